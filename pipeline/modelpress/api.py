@@ -1,0 +1,101 @@
+"""The one module that plugins import. Importing it does not load torch."""
+
+from typing import TYPE_CHECKING, Any
+
+from modelpress.builds.build import Build
+from modelpress.builds.info import BuildInfo
+from modelpress.builds.timing import interleave
+from modelpress.builds.worker import Worker, run_isolated
+from modelpress.builds.writing import Written
+from modelpress.errors import InputError, StageError, describe
+from modelpress.host.context import BuildFindings, Context, Findings
+from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
+from modelpress.host.hooks import hookimpl
+from modelpress.host.options import Options, RecipePath
+from modelpress.host.registry import lowering_rules, suggest
+from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
+from modelpress.ir.storage import load_graph, save_graph
+from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
+from modelpress.ops.builder import Builder
+from modelpress.ops.executor import execute, run_node
+from modelpress.ops.trait import Trait, UnsupportedOp
+from modelpress.passes.dead_code import remove_dead_code
+from modelpress.passes.driver import run_passes
+from modelpress.passes.patterns import Declined, Op, rewrite
+from modelpress.passes.quantizers import Grid, dequantize_weights, insert_quantizer, is_quantized
+from modelpress.sources.code import Code
+from modelpress.sources.model import Model, flatten_outputs
+from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
+from modelpress.sources.samples import Batch, Samples, Split
+
+if TYPE_CHECKING:
+    from modelpress.aten.capture import Capture
+
+__all__ = [
+    "Array",
+    "Batch",
+    "Block",
+    "Build",
+    "BuildFindings",
+    "BuildInfo",
+    "Builder",
+    "Capture",
+    "Code",
+    "Context",
+    "DataSource",
+    "Declined",
+    "Dim",
+    "Findings",
+    "Graph",
+    "Grid",
+    "InputError",
+    "Model",
+    "ModelOptions",
+    "ModelSource",
+    "ModuleCall",
+    "Node",
+    "Op",
+    "Options",
+    "Preprocess",
+    "QuantizedWeight",
+    "RecipePath",
+    "Runtime",
+    "Samples",
+    "Split",
+    "Stage",
+    "StageError",
+    "TensorSpec",
+    "TensorType",
+    "Trait",
+    "UnsupportedOp",
+    "Value",
+    "Worker",
+    "Written",
+    "dequantize_weights",
+    "describe",
+    "execute",
+    "flatten_outputs",
+    "hookimpl",
+    "insert_quantizer",
+    "interleave",
+    "is_quantized",
+    "load_graph",
+    "lowering_rules",
+    "map_values",
+    "remove_dead_code",
+    "rewrite",
+    "run_isolated",
+    "run_node",
+    "run_passes",
+    "save_graph",
+    "suggest",
+    "values_in",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Capture":
+        raise AttributeError(f"module 'modelpress.api' has no attribute '{name}'")
+    from modelpress.aten.capture import Capture  # The one name that needs torch.
+
+    return Capture

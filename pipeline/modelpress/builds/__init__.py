@@ -1,0 +1,1 @@
+"""Build folders, and running them in worker processes."""

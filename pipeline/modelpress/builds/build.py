@@ -1,0 +1,59 @@
+"""A finished build, as the stages that measure it see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from modelpress.builds.info import BuildInfo
+from modelpress.builds.loading import LoadedBuild
+from modelpress.builds.timing import time_calls
+from modelpress.builds.worker import Worker
+from modelpress.host.declarations import Runtime
+from modelpress.host.registry import implementation, registry
+from modelpress.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Build:
+    id: str
+    folder: Path
+    graph_folder: Path
+    """Where the graph that it was written from is saved."""
+    simulation_folder: Path
+    """Where the graph that simulates it is saved: see `Written.graph`."""
+
+    @cached_property
+    def info(self) -> BuildInfo:
+        return BuildInfo.read(self.folder)
+
+    def start(self, threads: int | None = None) -> Worker:
+        """Load the build in a worker, whose methods are those of `ServedBuild`."""
+        label = f"the build '{self.id}'"
+        return Worker(label, "modelpress.builds.build:ServedBuild", self.folder, threads)
+
+
+class ServedBuild:
+    def __init__(self, folder: Path, threads: int | None) -> None:
+        self._build = LoadedBuild(folder, threads)
+        self._runtime = registry().find(Runtime, self._build.info.target)
+        self._threads = threads
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._build(*inputs)
+
+    def time(self, inputs: Sequence[Array], seconds: float) -> list[float]:
+        return time_calls(lambda: self._build(*inputs), seconds)
+
+    def probe(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        """Intermediate values by name; none if the runtime does not expose them."""
+        if self._runtime.probe is None:
+            return {}
+        return implementation(self._runtime.probe)(self._build.folder, self._build.info, inputs)
+
+    def profile(self, inputs: Sequence[Array]) -> dict[str, float]:
+        """Milliseconds by layer; none if the runtime does not expose them."""
+        if self._runtime.profile is None:
+            return {}
+        profile = implementation(self._runtime.profile)
+        return profile(self._build.folder, self._build.info, inputs, self._threads)

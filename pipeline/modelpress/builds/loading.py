@@ -1,0 +1,71 @@
+"""Opening a build folder in this process."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelpress.builds.info import BuildInfo
+from modelpress.errors import InputError, describe
+from modelpress.host.declarations import Runtime
+from modelpress.host.registry import implementation, registry
+from modelpress.ir.types import Array
+
+
+class LoadedBuild:
+    """A build in its runtime. Call it with NumPy arrays; it returns a list of them."""
+
+    def __init__(self, folder: Path, threads: int | None) -> None:
+        self.folder = folder
+        self.info = BuildInfo.read(folder)
+        runtime = registry().find(Runtime, self.info.target)
+        try:
+            self._run: Callable[..., Sequence[Array]] = implementation(runtime.load)(
+                folder, self.info, threads
+            )
+        except InputError:
+            raise
+        except Exception as error:  # Runtimes share no base class for a damaged file.
+            raise InputError(
+                f"{runtime.name} cannot load {folder} ({describe(error)}). Build it again."
+            ) from error
+
+    def __call__(self, *inputs: Any) -> list[Array]:
+        return list(self._run(*self._checked(inputs)))
+
+    def _checked(self, inputs: Sequence[Any]) -> list[Array]:
+        """Refuse what the build was not made for: some runtimes would return numbers anyway."""
+        specs = self.info.inputs
+        if len(inputs) != len(specs):
+            names = ", ".join(spec.name for spec in specs)
+            raise InputError(
+                f"{self.folder} takes {len(specs)} inputs ({names}), not {len(inputs)}."
+            )
+        arrays = []
+        sizes: dict[Any, int] = {}
+        for spec, array in zip(specs, map(np.asarray, inputs), strict=True):
+            if array.ndim != len(spec.shape) or any(
+                size != (dim if isinstance(dim, int) else sizes.setdefault(dim, size))
+                for dim, size in zip(spec.shape, array.shape, strict=True)
+            ):
+                raise InputError(
+                    f"the input '{spec.name}' of {self.folder} has the shape {list(spec.shape)}, "
+                    f"not {list(array.shape)}. For other sizes, name a dynamic dimension in the "
+                    "recipe's model.inputs."
+                )
+            if array.dtype.kind != np.dtype(spec.dtype).kind:
+                raise InputError(
+                    f"the input '{spec.name}' of {self.folder} is {spec.dtype}, not {array.dtype}. "
+                    "Preprocess it as build.json says."
+                )
+            arrays.append(np.asarray(array, dtype=spec.dtype, order="C"))
+        return arrays
+
+
+def load(build_folder: str | os.PathLike[str], threads: int | None = None) -> LoadedBuild:
+    """Open a build of any target, importing only that target's runtime."""
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}.")
+    return LoadedBuild(Path(build_folder), threads)

@@ -1,0 +1,52 @@
+"""Timing several runtimes fairly in one run."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from modelpress.builds.worker import Worker
+
+TURN_SECONDS = 0.25
+"""Long enough for caches and clocks to settle, short enough for drift to hit every worker alike."""
+
+
+def time_calls(call: Callable[[], Any], seconds: float) -> list[float]:
+    """Milliseconds of each call made in about `seconds`, after one that refills the caches."""
+    call()
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < 2 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - start) * 1000)
+    return times
+
+
+def interleave(
+    workers: Mapping[str, Worker], inputs: Sequence[Any], rounds: Iterable[Any]
+) -> dict[str, list[list[float]]]:
+    """Each worker's times in each round, from its method `time(inputs, seconds)`.
+
+    Workers take turns, after a turn each to warm up, and all the others are paused meanwhile.
+    """
+
+    def turn(worker: Worker) -> list[float]:
+        worker.resume()
+        try:
+            return worker.call("time", inputs, TURN_SECONDS)
+        finally:
+            worker.pause()
+
+    for worker in workers.values():
+        worker.pause()
+    times: dict[str, list[list[float]]] = {name: [] for name in workers}
+    try:
+        for worker in workers.values():
+            turn(worker)
+        for _ in rounds:
+            for name, worker in workers.items():
+                times[name].append(turn(worker))
+    finally:
+        for worker in workers.values():
+            worker.resume()
+    return times

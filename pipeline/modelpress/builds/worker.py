@@ -1,0 +1,124 @@
+"""An object that lives in another process, so that a native crash cannot reach this one."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+from modelpress.errors import InputError, StageError, describe
+from modelpress.host.registry import implementation
+
+log = logging.getLogger(__name__)
+
+_BOOT = "from modelpress.builds.worker import serve; serve()"
+
+
+class Worker:
+    """Runs `factory(*args)`, a `"module:function"` string, in a new process and calls the result.
+
+    Any failure over there, a crash included, is a `StageError` here.
+    """
+
+    def __init__(self, label: str, factory: str, *args: Any) -> None:
+        self.label = label
+        self._connection, theirs = Pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            # In a group of its own it gets no Ctrl-C, and the kernel hangs it up if it is
+            # paused when this process dies.
+            process_group=0,
+        )
+        theirs.close()
+        try:
+            self._exchange((sys.path, factory, args))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def call(self, method: str, *args: Any) -> Any:
+        return self._exchange((method, args))
+
+    def pause(self) -> None:
+        """Stop the process, so that threads that spin while idle leave the cores to others."""
+        self._process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+        if not self._output.closed and (printed := self._printed()):
+            log.debug("%s printed:\n%s", self.label, printed)
+        self._output.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _exchange(self, message: Any) -> Any:
+        try:
+            self._connection.send(message)
+            failure, result = self._connection.recv()
+        except (EOFError, ConnectionError):
+            code = self._process.wait()
+            how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+            raise StageError(f"{self.label} crashed ({how}). {self._printed()}".strip()) from None
+        if failure is not None:
+            raise StageError(f"{self.label}: {failure}")
+        return result
+
+    def _printed(self) -> str:
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 2000))
+        return self._output.read().decode(errors="replace").strip()
+
+
+def run_isolated(label: str, function: str, *args: Any) -> Any:
+    """Call a `"module:function"` in a process of its own, and return its result."""
+    with Worker(label, "modelpress.host.registry:implementation", function) as worker:
+        return worker.call("__call__", *args)
+
+
+def serve() -> None:
+    """The worker's side: make the object, then answer calls until the other side hangs up."""
+    connection = Connection(int(sys.argv[1]))
+    served = None
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            connection.poll(None)
+            try:
+                message = connection.recv()
+                if served is None:
+                    sys.path[:], factory, args = message
+                    served, result = implementation(factory)(*args), None
+                else:
+                    result = getattr(served, message[0])(*message[1])
+            except EOFError:
+                return
+            except Exception as error:  # noqa: BLE001 - the other side raises it
+                if not isinstance(error, InputError | StageError):
+                    traceback.print_exc()
+                connection.send((describe(error), None))
+            else:
+                connection.send((None, result))

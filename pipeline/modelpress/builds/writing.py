@@ -1,0 +1,49 @@
+"""What a target hands back, and how the host completes its folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from modelpress.builds.info import BuildInfo, Precision
+from modelpress.ir.graph import Graph, Value
+from modelpress.sources.code import Code
+from modelpress.sources.model import Model
+from modelpress.sources.model_options import TensorSpec
+
+
+@dataclass(frozen=True)
+class Written:
+    """A target's account of the files that it wrote."""
+
+    target: str
+    """The name of the `Runtime` that runs them."""
+    precision: Precision = "fp32"
+    graph: Graph | None = None
+    """Canonical ops that simulate the build, rounding included. Default: the graph it was given.
+
+    Values that it shares with that graph keep their names.
+    """
+    details: dict[str, Any] = field(default_factory=dict)
+    """Stored in `build.json`, for the runtime."""
+
+
+def write_info(folder: Path, written: Written, graph: Graph, model: Model) -> None:
+    preprocess: dict[str, Any] | str | None = None
+    if isinstance(model.preprocess, Code):
+        preprocess = f"{Path(model.preprocess.location).name}:{model.preprocess.function}"
+    elif model.preprocess is not None:
+        preprocess = model.preprocess.model_dump(mode="json")
+    BuildInfo(
+        target=written.target,
+        precision=written.precision,
+        inputs=[_spec(value.name, value) for value in graph.inputs],
+        outputs=list(map(_spec, graph.output_names, graph.outputs)),
+        dims=graph.dims,
+        preprocess=preprocess,
+        labels=None if model.labels is None else list(model.labels),
+        details=written.details,
+    ).write(folder)
+
+
+def _spec(name: str, value: Value) -> TensorSpec:
+    return TensorSpec.model_validate({"name": name, "shape": value.shape, "dtype": value.dtype})

@@ -1,0 +1,1 @@
+"""Plugin declarations, hook specifications and discovery."""

@@ -1,0 +1,68 @@
+"""What a running stage can ask of the host, and what a measuring stage gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel
+
+from modelpress.errors import StageError
+
+if TYPE_CHECKING:
+    from modelpress.builds.worker import Worker
+    from modelpress.sources.model import Model
+    from modelpress.sources.samples import Split
+
+T = TypeVar("T")
+
+
+def _no_progress(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+    return iter(items)
+
+
+def _no_source(threads: int | None) -> Worker:
+    raise StageError("the source can be started in a worker only within a recipe's run.")
+
+
+@dataclass
+class Context:
+    folder: Path
+    """An empty folder for the stage's files. It is moved afterwards: store no path to it."""
+    model: Model | None = None
+    """The source, for a stage that takes the model or builds."""
+    splits: Mapping[str, Split] = field(default_factory=dict)
+    """The splits that the stage declared, as far as the recipe has data."""
+    store: Path | None = None
+    """A folder that the stage keeps from run to run, for timings that belong to this machine."""
+    warnings: list[str] = field(default_factory=list)
+    progress: Callable[[Iterable[Any], str, int | None], Iterator[Any]] = _no_progress
+    start_source: Callable[[int | None], Worker] = _no_source
+    """Given a number of threads, load the eager source in a worker that `interleave` can time."""
+
+    def warn(self, message: str) -> None:
+        """Tell the user, in this run and in every one that takes the stage from the cache."""
+        self.warnings.append(message)
+
+    def track(self, items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+        """Iterate with a progress bar."""
+        return self.progress(items, description, total)
+
+
+class BuildFindings(BaseModel):
+    metrics: dict[str, float] = {}
+    layers: dict[str, dict[str, float]] = {}
+    """A figure by module path, under the figure's name: `error` or `time_ms`."""
+    misses: list[str] = []
+    """Why the build is wrong. Any makes the run exit with 1."""
+    error: str | None = None
+    """Why the build could not be measured. It fails the stage, and other builds' findings stay."""
+
+
+class Findings(BaseModel):
+    source: dict[str, float] = {}
+    """The source's own metrics."""
+    builds: dict[str, BuildFindings] = {}
+    """By build id."""

@@ -1,0 +1,68 @@
+"""What plugins register. Implementations are `"module:function"` strings, imported on use."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from modelpress.host.options import Options
+
+SplitName: TypeAlias = Literal["calibration", "tuning", "train", "evaluation"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    name: str
+    summary: str = ""
+    packages: tuple[str, ...] = ()
+    """The distributions that it needs and whose versions affect its result."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(Declaration):
+    """A step of a recipe: `run(what it takes, options, context)` returns what it gives.
+
+    It takes a `Model`, its own copy of a `Graph`, or a list of every earlier `Build`. It gives a
+    `Graph`, a `Written` that describes the files it put in `context.folder`, or `Findings`.
+    """
+
+    takes: Literal["model", "graph", "builds"]
+    gives: Literal["graph", "build", "metrics"]
+    run: str
+    options: type[Options] = Options
+    splits: tuple[SplitName, ...] = ()
+    """The samples that it may read. Their content is part of its cache key."""
+    needs_data: bool = False
+    """Whether a recipe without `data` is refused."""
+    metrics: tuple[str, ...] = ()
+    """The metrics that it can measure, so that a misspelt gate is found before any work."""
+    cacheable: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSource(Declaration):
+    """`load(options)` returns a `Model`. Its options extend `ModelOptions`."""
+
+    load: str
+    options: type[Options]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSource(Declaration):
+    """`load(options, model)` returns `Samples` in the form that the model takes."""
+
+    load: str
+    options: type[Options] = Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime(Declaration):
+    """Runs the builds of one target. Each function starts with `(folder, info: BuildInfo)`.
+
+    `load(folder, info, threads)` returns a callable from NumPy arrays to a list of them.
+    `probe(folder, info, inputs)` returns the intermediate values that the runtime computed, by
+    the names, shapes and dtypes they have in `Written.graph`; fused-away values may be missing.
+    `profile(folder, info, inputs, threads)` returns milliseconds per call by module path.
+    """
+
+    load: str
+    probe: str | None = None
+    profile: str | None = None

@@ -1,0 +1,60 @@
+"""The hooks that a plugin may implement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
+    from modelpress.ops.trait import Trait
+
+hookspec = pluggy.HookspecMarker("modelpress")
+hookimpl = pluggy.HookimplMarker("modelpress")
+
+
+@hookspec
+def modelpress_stages() -> Iterable[Stage]:
+    """Stages for `uses`. Like the next three hooks, it must import nothing heavy."""
+    return ()
+
+
+@hookspec
+def modelpress_model_sources() -> Iterable[ModelSource]:
+    """Sources for `model.uses`."""
+    return ()
+
+
+@hookspec
+def modelpress_data_sources() -> Iterable[DataSource]:
+    """Sources for `data.uses`."""
+    return ()
+
+
+@hookspec
+def modelpress_runtimes() -> Iterable[Runtime]:
+    """Runtimes, named as the target whose builds they run."""
+    return ()
+
+
+@hookspec
+def modelpress_op_traits() -> Iterable[Trait]:
+    """More ops. Called only once a graph is built or run, so it may import torch."""
+    return ()
+
+
+@hookspec
+def modelpress_lowering_rules(target: str) -> Mapping[str, Callable[..., Any]] | None:
+    """More rules for `target`, by op. They take precedence over the target's own."""
+
+
+@hookspec
+def modelpress_stage_finished(record: dict[str, Any]) -> None:
+    """Observe a stage's entry in the manifest."""
+
+
+@hookspec
+def modelpress_run_finished(manifest: dict[str, Any]) -> None:
+    """Observe the finished manifest."""

@@ -1,0 +1,258 @@
+"""The graph: SSA values, nodes with named arguments, and nested blocks. Nothing is mutated."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
+
+
+class Value:
+    """A block's input, a node's output or, when `data` is set, a constant."""
+
+    def __init__(self, name: str, type: TensorType, data: Array | None = None) -> None:
+        self.name = name
+        self.type = type
+        self.data = data
+        self.producer: Node | None = None
+        self.users: list[Node] = []
+        """One entry per use. A block's outputs are used by its `return` node."""
+        self.parameter: str | None = None
+        """The name that a weight has in the source's `state_dict`."""
+        self.range: tuple[float, float] | None = None
+        """The calibrated lowest and highest value."""
+        self.quantized: QuantizedWeight | None = None
+        """Integer weights, beside the float ones in `data`."""
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def sole_user(self) -> Node | None:
+        """The node that holds this value's only use, if there is exactly one."""
+        return self.users[0] if len(self.users) == 1 else None
+
+    def replace_uses(self, new: Value, users: Sequence[Node] | None = None) -> None:
+        """Make `users` (default: all of them) read `new` instead."""
+        for user in dict.fromkeys(self.users if users is None else users):
+            user.update(**map_values(user.args, lambda value: new if value is self else value))
+
+    def __repr__(self) -> str:
+        return f"%{self.name}: {self.type}"
+
+
+def values_in(argument: Any) -> Iterator[Value]:
+    """Every value in an argument, a list of arguments or a mapping of them."""
+    if isinstance(argument, Value):
+        yield argument
+    elif isinstance(argument, list | tuple):
+        for item in argument:
+            yield from values_in(item)
+    elif isinstance(argument, Mapping):
+        yield from values_in(list(argument.values()))
+
+
+def map_values(argument: Any, function: Callable[[Value], Any]) -> Any:
+    """Copy an argument, list or mapping with `function` applied to each value. Tuples turn lists."""
+    if isinstance(argument, Value):
+        return function(argument)
+    if isinstance(argument, list | tuple):
+        return [map_values(item, function) for item in argument]
+    if isinstance(argument, Mapping):
+        return {name: map_values(item, function) for name, item in argument.items()}
+    return argument
+
+
+class Node:
+    """One op. An argument is a value, None, a bool, number or string, or a list of those."""
+
+    def __init__(
+        self,
+        op: str,
+        args: Mapping[str, Any],
+        outputs: Sequence[Value] = (),
+        blocks: Sequence[Block] = (),
+        scope: Sequence[ModuleCall] = (),
+    ) -> None:
+        self.op = op
+        self.outputs = list(outputs)
+        self.blocks = list(blocks)
+        self.scope = tuple(scope)
+        """The module calls that the node ran in, outermost first, without the root module."""
+        self.block: Block | None = None
+        self._args: dict[str, Any] = {}
+        self.update(**args)
+        for output in self.outputs:
+            output.producer = self
+
+    @property
+    def args(self) -> Mapping[str, Any]:
+        """The arguments by name. Change them with `update`, which keeps `Value.users` right."""
+        return MappingProxyType(self._args)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._args[name]
+
+    def update(self, /, **args: Any) -> None:
+        for name, argument in args.items():
+            for value in values_in(self._args.get(name)):
+                value.users.remove(self)
+            self._args[name] = map_values(argument, lambda value: value)
+            for value in values_in(argument):
+                value.users.append(self)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return list(values_in(self._args))
+
+    @property
+    def output(self) -> Value:
+        (output,) = self.outputs
+        return output
+
+    @property
+    def layer(self) -> str:
+        """The module path that the model's author knows, or for the root module's code the op's."""
+        return self.scope[-1].path if self.scope else f"({self.op})"
+
+    def remove(self) -> None:
+        """Take the node out of its block and give up its uses, nested ones included."""
+        for block in self.blocks:
+            for node in list(block.nodes):
+                node.remove()
+            block.outputs = []
+        self.update(**dict.fromkeys(self._args))
+        if self.block is not None:
+            self.block.nodes.remove(self)
+            self.block = None
+
+    def __repr__(self) -> str:
+        args = ", ".join(
+            f"{name}={map_values(argument, lambda value: '%' + value.name)}".replace("'", "")
+            for name, argument in self._args.items()
+        )
+        return f"{', '.join(map(repr, self.outputs))} = {self.op}({args})  # {self.layer}"
+
+
+class Block:
+    """Nodes in running order. A nested block may read the values of the blocks around it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self._return = Node("return", {"values": []})
+        self._return.block = self
+
+    @property
+    def outputs(self) -> list[Value]:
+        return list(self._return["values"])
+
+    @outputs.setter
+    def outputs(self, values: Sequence[Value]) -> None:
+        self._return.update(values=values)
+
+    def add_input(self, name: str, type: TensorType) -> Value:
+        self.inputs.append(self.graph.new_value(name, type))
+        return self.inputs[-1]
+
+    def insert(self, node: Node, before: Node | None = None) -> Node:
+        at_end = before is None or before is self._return
+        self.nodes.insert(
+            self.nodes.index(before) if before and not at_end else len(self.nodes), node
+        )
+        node.block = self
+        return node
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, nested ones before their owner. Nodes may be removed on the way."""
+        for node in list(self.nodes):
+            for block in node.blocks:
+                yield from block.walk()
+            if node.block is self:
+                yield node
+
+    def constants(self) -> list[Value]:
+        """The constants that this block and those in it read, in order of first use."""
+        read: list[Value] = []
+        for node in self.walk():
+            read += node.inputs + [value for block in node.blocks for value in block.outputs]
+        return [value for value in dict.fromkeys(read + self.outputs) if value.data is not None]
+
+    def __str__(self) -> str:
+        lines = [f"({', '.join(map(repr, self.inputs))}):"]
+        for node in self.nodes:
+            lines.append(f"  {node!r}")
+            lines += [f"    {line}" for block in node.blocks for line in str(block).splitlines()]
+        return "\n".join([*lines, f"  return {', '.join('%' + v.name for v in self.outputs)}"])
+
+
+class Graph(Block):
+    """A whole model: the outermost block, and what holds for all of it."""
+
+    def __init__(self) -> None:
+        super().__init__(self)
+        self.output_names: list[str] = []
+        """One unique name per output: a dictionary's keys, else `output` or `output_0`, ..."""
+        self.dims: dict[str, int] = {}
+        """The size at which each dynamic input dimension was captured."""
+        self.scheme: str | None = None
+        """The quantization scheme that ranges and integer weights were made for, if any."""
+        self.lossy = False
+        """Whether the float graph itself departs from the source on purpose, as by pruning."""
+        self._names: dict[str, int] = {}
+
+    def new_value(self, name: str, type: TensorType, data: Array | None = None) -> Value:
+        """Make a value whose name, close to `name`, is unique and safe in every file format."""
+        stem = name = re.sub(r"[^A-Za-z0-9_.]", "_", name)[-200:] or "value"
+        while name in self._names:
+            self._names[stem] += 1
+            name = f"{stem}_{self._names[stem]}"
+        self._names[name] = 0
+        return Value(name, type, data)
+
+    def constant(self, data: Any, name: str = "constant", parameter: str | None = None) -> Value:
+        array = np.asarray(data, order="C")
+        value = self.new_value(parameter or name, TensorType.of(array), array)
+        value.parameter = parameter
+        return value
+
+    def copy(self) -> Graph:
+        """Copy the structure under the same names. Arrays are shared: replace, never write, them."""
+        graph = Graph()
+        graph.output_names, graph.dims = list(self.output_names), dict(self.dims)
+        graph.scheme, graph.lossy, graph._names = self.scheme, self.lossy, dict(self._names)
+        copies: dict[Value, Value] = {}
+
+        def twin(value: Value) -> Value:
+            if value not in copies:
+                copies[value] = new = Value(value.name, value.type, value.data)
+                new.parameter, new.range = value.parameter, value.range
+                new.quantized = value.quantized
+            return copies[value]
+
+        def fill(new: Block, old: Block) -> Block:
+            new.inputs = map_values(old.inputs, twin)
+            for node in old.nodes:
+                blocks = [fill(Block(graph), block) for block in node.blocks]
+                args, outputs = map_values(node.args, twin), map_values(node.outputs, twin)
+                new.insert(Node(node.op, args, outputs, blocks, node.scope))
+            new.outputs = map_values(old.outputs, twin)
+            return new
+
+        fill(graph, self)
+        return graph

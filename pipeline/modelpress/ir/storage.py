@@ -1,0 +1,162 @@
+"""A graph on disk: its structure as JSON, and its arrays as safetensors."""
+
+import json
+import math
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from modelpress.errors import InputError, describe
+from modelpress.ir.graph import Block, Graph, Node, Value
+from modelpress.ir.types import Array, ModuleCall, QuantizedWeight, TensorType
+from modelpress.ir.verify import InvalidGraph, verify
+
+FORMAT = 1
+STRUCTURE = "graph.json"
+WEIGHTS = "weights.safetensors"
+
+
+def save_graph(graph: Graph, folder: Path) -> None:
+    """Write the graph's two files into `folder`. The same graph gives the same bytes."""
+    verify(graph)
+    arrays: dict[str, Array] = {}
+    constants = graph.constants()
+    for value in constants:
+        assert value.data is not None
+        arrays[value.name] = value.data
+        if value.quantized is not None:
+            arrays[f"{value.name}:integers"] = value.quantized.integers
+            arrays[f"{value.name}:scale"] = value.quantized.scale
+    document = {
+        "format": FORMAT,
+        "output_names": graph.output_names,
+        "dims": graph.dims,
+        "scheme": graph.scheme,
+        "lossy": graph.lossy,
+        "constants": [_dump_value(value) for value in constants],
+        **_dump_block(graph),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / STRUCTURE).write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
+    save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, folder / WEIGHTS)
+    # safetensors writes through a private temporary file, which other users could not read.
+    (folder / WEIGHTS).chmod((folder / STRUCTURE).stat().st_mode)
+
+
+def load_graph(folder: Path) -> Graph:
+    """Read what `save_graph` wrote, or raise `InputError`."""
+    try:
+        document = json.loads((folder / STRUCTURE).read_bytes())
+        if document["format"] != FORMAT:
+            raise InputError(
+                f"{folder / STRUCTURE} has graph format {document['format']!r}, and this release "
+                f"reads format {FORMAT}. Upgrade modelpress."
+            )
+        graph = _Reader(load_file(folder / WEIGHTS)).graph_from(document)
+        verify(graph)
+    except _DAMAGE as error:
+        raise InputError(
+            f"{folder} does not hold a whole graph ({describe(error)}). Build it again."
+        ) from error
+    return graph
+
+
+_DAMAGE = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    SafetensorError,
+    InvalidGraph,
+)
+
+
+def _dump_value(value: Value) -> dict[str, Any]:
+    optional = {
+        "sequence": value.type.sequence or None,
+        "parameter": value.parameter,
+        "range": value.range,
+        "quantized_axis": value.quantized.axis if value.quantized else None,
+    }
+    present = {key: item for key, item in optional.items() if item is not None}
+    return {"name": value.name, "dtype": value.dtype, "shape": value.shape, **present}
+
+
+def _dump_argument(argument: Any) -> Any:
+    if isinstance(argument, Value):
+        return {"value": argument.name}
+    if isinstance(argument, list):
+        return [_dump_argument(item) for item in argument]
+    if isinstance(argument, float) and not math.isfinite(argument):
+        return {"float": str(argument)}
+    return argument
+
+
+def _dump_block(block: Block) -> dict[str, Any]:
+    nodes = [
+        {
+            "op": node.op,
+            "args": {name: _dump_argument(argument) for name, argument in node.args.items()},
+            "outputs": [_dump_value(value) for value in node.outputs],
+            "blocks": [_dump_block(nested) for nested in node.blocks],
+            "scope": [astuple(call) for call in node.scope],
+        }
+        for node in block.nodes
+    ]
+    return {
+        "inputs": [_dump_value(value) for value in block.inputs],
+        "nodes": nodes,
+        "outputs": [value.name for value in block.outputs],
+    }
+
+
+class _Reader:
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self.arrays = arrays
+        self.graph = Graph()
+        self.values: dict[str, Value] = {}
+
+    def graph_from(self, document: dict[str, Any]) -> Graph:
+        graph = self.graph
+        graph.output_names = list(document["output_names"])
+        graph.dims = dict(document["dims"])
+        graph.scheme, graph.lossy = document["scheme"], document["lossy"]
+        for entry in document["constants"]:
+            self.define(entry).data = self.arrays[entry["name"]]
+        self.fill(graph, document)
+        return graph
+
+    def define(self, entry: dict[str, Any]) -> Value:
+        name = entry["name"]
+        type = TensorType(entry["dtype"], tuple(entry["shape"]), entry.get("sequence", False))
+        self.values[name] = value = self.graph.new_value(name, type)
+        value.parameter = entry.get("parameter")
+        if "range" in entry:
+            low, high = entry["range"]
+            value.range = (float(low), float(high))
+        if "quantized_axis" in entry:
+            integers, scale = self.arrays[f"{name}:integers"], self.arrays[f"{name}:scale"]
+            value.quantized = QuantizedWeight(integers, scale, entry["quantized_axis"])
+        return value
+
+    def argument(self, entry: Any) -> Any:
+        if isinstance(entry, dict):
+            return float(entry["float"]) if "float" in entry else self.values[entry["value"]]
+        return [self.argument(item) for item in entry] if isinstance(entry, list) else entry
+
+    def fill(self, block: Block, document: dict[str, Any]) -> Block:
+        block.inputs = [self.define(entry) for entry in document["inputs"]]
+        for entry in document["nodes"]:
+            args = {name: self.argument(item) for name, item in entry["args"].items()}
+            blocks = [self.fill(Block(self.graph), nested) for nested in entry["blocks"]]
+            outputs = [self.define(output) for output in entry["outputs"]]
+            scope = [ModuleCall(*call) for call in entry["scope"]]
+            block.insert(Node(entry["op"], args, outputs, blocks, scope))
+        block.outputs = [self.values[name] for name in document["outputs"]]
+        return block

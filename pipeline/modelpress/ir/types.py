@@ -1,0 +1,59 @@
+"""What is known about a value before the graph runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+Dim: TypeAlias = int | str | None
+"""A size, the name of a dynamic input dimension, or None when only running can tell."""
+
+DTYPES = ("float32", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A tensor of known dtype and rank or, with `sequence`, a list of any number of them."""
+
+    dtype: str
+    shape: tuple[Dim, ...]
+    sequence: bool = False
+
+    @classmethod
+    def of(cls, array: Array) -> TensorType:
+        return cls(array.dtype.name, array.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(dim, int) for dim in self.shape)
+
+    def __str__(self) -> str:
+        dims = ", ".join("?" if dim is None else str(dim) for dim in self.shape)
+        return f"list of {self.dtype}[{dims}]" if self.sequence else f"{self.dtype}[{dims}]"
+
+
+@dataclass(frozen=True)
+class ModuleCall:
+    """One call of a source module: `layer1.0.relu`, `torch.nn.modules.activation.ReLU`, call 1."""
+
+    path: str
+    cls: str
+    call: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedWeight:
+    """Symmetric int8 weights: real = integers * scale, with one scale per index of `axis`."""
+
+    integers: Array
+    scale: Array
+    axis: int = 0
+
+    def dequantize(self) -> Array:
+        shape = [-1 if axis == self.axis else 1 for axis in range(self.integers.ndim)]
+        return self.integers.astype(np.float32) * self.scale.reshape(shape)

@@ -1,0 +1,1 @@
+"""The pass driver, pattern rewrites, and the passes that several plugins share."""

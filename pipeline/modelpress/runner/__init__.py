@@ -1,0 +1,1 @@
+"""Plans, the stage cache, run folders, gates and the manifest."""

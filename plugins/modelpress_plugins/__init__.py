@@ -1,0 +1,1 @@
+"""The built-in plugins. Each registers by entry point, as any other plugin does."""
