@@ -67,7 +67,7 @@ def values_in(argument: Any) -> Iterator[Value]:
 
 
 def map_values(argument: Any, function: Callable[[Value], Any]) -> Any:
-    """Copy an argument, list or mapping with `function` applied to each value. Tuples turn lists."""
+    """Copy an argument or mapping with `function` applied to each value. Tuples become lists."""
     if isinstance(argument, Value):
         return function(argument)
     if isinstance(argument, list | tuple):
@@ -232,7 +232,7 @@ class Graph(Block):
         return value
 
     def copy(self) -> Graph:
-        """Copy the structure under the same names. Arrays are shared: replace, never write, them."""
+        """Copy the structure under the same names. Arrays are shared: never write to one."""
         graph = Graph()
         graph.output_names, graph.dims = list(self.output_names), dict(self.dims)
         graph.scheme, graph.lossy, graph._names = self.scheme, self.lossy, dict(self._names)

@@ -24,7 +24,7 @@ _imported: dict[Path, str] = {}
 
 @dataclass(frozen=True)
 class Code:
-    """An option that names a function. Its source, and the local files it imports, key the cache."""
+    """An option that names a function. Its file, and the local ones it imports, key the cache."""
 
     location: str
     """An absolute file path, or a module's name."""

@@ -16,7 +16,7 @@ from modelpress.sources.model_options import Preprocess, TensorSpec
 
 @dataclass
 class Model:
-    """What a model source returns. The recipe's `ModelOptions` then override the fields they set."""
+    """What a model source returns. The recipe's `ModelOptions` override the fields they set."""
 
     module: Any
     """An eager or TorchScript `torch.nn.Module` that takes the inputs by position."""

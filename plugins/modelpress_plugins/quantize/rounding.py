@@ -1,0 +1,90 @@
+"""Rounding weights to int8, with one scale per output channel.
+
+Without VNNI, x86 kernels add two uint8 x int8 products in 16 bits, which saturates. The two are
+those of input channels 2k and 2k + 1, so weights are *pair-safe* if each such pair's magnitudes
+sum to at most 128: 255 * 128 < 2 ** 15. With an odd number of input channels the pairing depends
+on the runtime, and every weight stays within 64.
+"""
+
+import numpy as np
+import torch
+
+from modelpress.api import Array, QuantizedWeight
+
+LARGEST = 127
+PAIR_SUM = 128
+
+DAMPING = 0.02
+"""The share of the mean variance added to each input's, against directions that few samples show."""
+
+_BLOCK = 128
+
+
+def round_nearest(weight: Array, pair_safe: bool) -> QuantizedWeight:
+    magnitudes = np.abs(weight.astype(np.float64))
+    if not pair_safe:
+        scale = _per_channel_max(magnitudes) / LARGEST
+    elif weight.shape[1] % 2:
+        scale = _per_channel_max(magnitudes) / (PAIR_SUM // 2)
+    else:
+        # Rounding adds at most a half to each of a pair, which leaves their sum within 128.
+        scale = _per_channel_max(magnitudes[:, 0::2] + magnitudes[:, 1::2]) / LARGEST
+    # A dead channel gets a small but ordinary step: runtimes divide its bias by it.
+    scale = np.maximum(scale, scale.max() * 2.0**-14 or 1.0).astype(np.float32)
+    integers = np.rint(weight / scale.reshape(-1, *[1] * (weight.ndim - 1)))
+    return QuantizedWeight(integers.astype(np.int8), scale)
+
+
+def round_compensated(
+    weight: Array, nearest: QuantizedWeight, covariance: torch.Tensor, pair_safe: bool
+) -> QuantizedWeight:
+    """Round on the grid of `nearest` so that the layer's output, not each weight, moves least.
+
+    With the error E = W - Q and the input covariance H = L Lᵀ, the output's squared error is
+    |E L|². Column j of E L holds only the columns j and later of E. So, going from the last column
+    to the first, Q_j = round(W_j + sum over i > j of E_i L_ij / L_jj) cancels what the columns
+    before it left (Babai's nearest plane, which GPTQ is too). The loudest inputs go first.
+    """
+    groups, width, _ = covariance.shape
+    variances = covariance.diagonal(dim1=1, dim2=2)
+    order = torch.argsort(variances.sum(0), stable=True)
+    level = variances.mean(1, keepdim=True)
+    variances += torch.where(level > 0, DAMPING * level, 1.0)
+    factor, failed = torch.linalg.cholesky_ex(covariance[:, order][:, :, order])
+    if failed.any():
+        return nearest
+    feedback = (factor / factor.diagonal(dim1=1, dim2=2).unsqueeze(1)).mT.contiguous().numpy()
+
+    def by_column(array: Array) -> Array:
+        """(groups, column, row), so that one column is contiguous."""
+        columns = array.reshape(groups, -1, width).transpose(0, 2, 1)[:, order.numpy()]
+        return np.ascontiguousarray(columns, dtype=np.float32)
+
+    exact = by_column(weight.reshape(len(weight), -1) / nearest.scale[:, None])
+    # Starting from the nearest integers reserves each partner's share of the pair's sum.
+    integers, error = by_column(nearest.integers), np.zeros_like(exact)
+    position = np.argsort(order.numpy())
+    partners = position[_partners(weight.shape)[order.numpy()]] if pair_safe else None
+    limit: Array | int = PAIR_SUM // 2 if pair_safe else LARGEST
+    for end in range(width, 0, -_BLOCK):
+        start = max(0, end - _BLOCK)
+        carried = torch.from_numpy(feedback[:, start:end, end:]) @ torch.from_numpy(error[:, end:])
+        wanted = exact[:, start:end] + carried.numpy()
+        for j in reversed(range(start, end)):
+            pushed = np.einsum("gi,gir->gr", feedback[:, j, j + 1 : end], error[:, j + 1 : end])
+            if partners is not None and weight.shape[1] % 2 == 0:
+                limit = np.minimum(LARGEST, PAIR_SUM - np.abs(integers[:, partners[j]]))
+            integers[:, j] = np.rint(wanted[:, j - start] + pushed).clip(-limit, limit)
+            error[:, j] = exact[:, j] - integers[:, j]
+    restored = integers[:, position].transpose(0, 2, 1).reshape(weight.shape)
+    return QuantizedWeight(np.ascontiguousarray(restored, dtype=np.int8), nearest.scale)
+
+
+def _per_channel_max(array: Array) -> Array:
+    return array.reshape(len(array), -1).max(1)
+
+
+def _partners(shape: tuple[int, ...]) -> Array:
+    """For each column of a flattened filter, that of the paired channel at the same tap."""
+    columns = np.arange(np.prod(shape[1:])).reshape(shape[1], -1)
+    return columns[np.minimum(np.arange(shape[1]) ^ 1, shape[1] - 1)].ravel()
