@@ -11,6 +11,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.host.context import BuildFindings, Context, Findings
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
+from modelpress.host.machine import cpu_name
 from modelpress.host.options import Options, RecipePath
 from modelpress.host.registry import lowering_rules, suggest
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
@@ -71,6 +72,7 @@ __all__ = [
     "Value",
     "Worker",
     "Written",
+    "cpu_name",
     "dequantize_weights",
     "describe",
     "execute",

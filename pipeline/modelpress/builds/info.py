@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from modelpress.errors import InputError
+from modelpress.host.documents import read_document
 from modelpress.sources.model_options import TensorSpec
 
 FORMAT = 1
@@ -32,23 +32,5 @@ class BuildInfo(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "BuildInfo":
-        path = folder / FILE
-        try:
-            info = cls.model_validate_json(path.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise InputError(
-                f"cannot read {path}: {error.strerror}. Give the folder of one build, such as "
-                "artifacts/resnet50/latest/onnx-int8."
-            ) from error
-        except UnicodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Build it again.") from error
-        except ValidationError as error:
-            first = error.errors()[0]
-            cause = ": ".join([*map(str, first["loc"]), first["msg"]])
-            raise InputError(f"{path} is damaged ({cause}). Build it again.") from error
-        if info.format != FORMAT:
-            raise InputError(
-                f"{path} has build format {info.format}, and this release reads format {FORMAT}. "
-                "Upgrade modelpress."
-            )
-        return info
+        way_out = "Give a whole build folder, such as artifacts/resnet50/latest/onnx-int8."
+        return read_document(cls, folder / FILE, FORMAT, way_out)

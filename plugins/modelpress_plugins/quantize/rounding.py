@@ -15,7 +15,7 @@ LARGEST = 127
 PAIR_SUM = 128
 
 DAMPING = 0.02
-"""The share of the mean variance added to each input's, against directions that few samples show."""
+"""The share of the mean variance added to each input, for directions that few samples show."""
 
 _BLOCK = 128
 
