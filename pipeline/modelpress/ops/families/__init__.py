@@ -1,0 +1,1 @@
+"""The traits, a file per family. Each file lists its own in `TRAITS`."""

@@ -1,0 +1,96 @@
+"""Activations."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special
+from torch.nn import functional
+
+from modelpress.ir.graph import Value
+from modelpress.ir.types import Array, TensorType
+from modelpress.ops.dims import dim_at
+from modelpress.ops.families.precision import float_type, in_float, same_type
+from modelpress.ops.trait import Trait
+
+
+def activation(name: str, kernel: Callable[..., Any], formula: Callable[..., Any]) -> Trait:
+    return Trait(name, kernel, in_float(formula), float_type)
+
+
+def hardsigmoid(x: Array) -> Array:
+    return np.clip(x + 3, 0, 6) / 6
+
+
+def gelu(x: Array, approximate: str) -> Array:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * special.ndtr(x)
+
+
+def softplus(x: Array, beta: float, threshold: float) -> Array:
+    return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
+
+
+def infer_clamp(input: Value, min: float | None, max: float | None) -> TensorType:
+    return float_type(input) if isinstance(min, float) or isinstance(max, float) else input.type
+
+
+def clamp_reference(input: Array, min: float | None, max: float | None) -> Array:
+    if input.dtype.kind != "f" and (isinstance(min, float) or isinstance(max, float)):
+        input = input.astype(np.float32)
+    return np.clip(input, min, max)
+
+
+def clamp_kernel(input: torch.Tensor, min: float | None, max: float | None) -> torch.Tensor:
+    return input if min is None and max is None else torch.clamp(input, min, max)
+
+
+def prelu_reference(input: Array, weight: Array) -> Array:
+    slope = weight.reshape((-1,) + (1,) * (input.ndim - 2) if input.ndim > 1 else ())
+    return np.where(input > 0, input, slope * input)
+
+
+def infer_softmax(input: Value, dim: int) -> TensorType:
+    if input.rank:
+        dim_at(input, dim)
+    return input.type
+
+
+def _below_peak(x: Array, dim: int) -> Array:
+    return x - np.max(x, axis=dim, keepdims=True, initial=-np.inf)
+
+
+def softmax(x: Array, dim: int) -> Array:
+    weights = np.exp(_below_peak(x, dim))
+    return weights / np.sum(weights, axis=dim, keepdims=True)
+
+
+def log_softmax(x: Array, dim: int) -> Array:
+    shifted = _below_peak(x, dim)
+    return shifted - np.log(np.sum(np.exp(shifted), axis=dim, keepdims=True))
+
+
+TRAITS = (
+    Trait("relu", torch.relu, lambda input: np.maximum(input, 0), same_type),
+    activation("sigmoid", torch.sigmoid, special.expit),
+    activation("tanh", torch.tanh, np.tanh),
+    activation("silu", functional.silu, lambda x: x * special.expit(x)),
+    activation("mish", functional.mish, lambda x: x * np.tanh(np.logaddexp(0, x))),
+    activation("hardswish", functional.hardswish, lambda x: x * hardsigmoid(x)),
+    activation("hardsigmoid", functional.hardsigmoid, hardsigmoid),
+    activation("gelu", functional.gelu, gelu),
+    activation(
+        "leaky_relu",
+        functional.leaky_relu,
+        lambda x, negative_slope: np.where(x > 0, x, x * negative_slope),
+    ),
+    activation("elu", functional.elu, lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x))),
+    activation("softplus", functional.softplus, softplus),
+    Trait("clamp", clamp_kernel, clamp_reference, infer_clamp),
+    Trait("prelu", torch.prelu, prelu_reference, same_type),
+    Trait("softmax", torch.softmax, in_float(softmax), infer_softmax),
+    Trait("log_softmax", torch.log_softmax, in_float(log_softmax), infer_softmax),
+)

@@ -1,0 +1,88 @@
+"""Counting multiply-accumulates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from modelpress.ir.graph import Block, Graph, Node, Value, map_values
+from modelpress.ir.types import Array
+from modelpress.ops.dims import dim_of
+from modelpress.ops.executor import execute
+from modelpress.ops.registry import trait
+
+
+def count_macs(graph: Graph) -> int:
+    """Multiply-accumulates per sample, with dynamic dimensions at their captured sizes."""
+    return sum(macs_by_node(graph).values())
+
+
+def macs_by_node(graph: Graph) -> dict[Node, int]:
+    """Each product's count per sample: of an `if` the dearer branch, of a loop every pass."""
+    first = graph.inputs[0].shape if graph.inputs else ()
+    batch = max(_size(first[0], graph), 1) if first else 1
+    return {node: macs // batch for node, macs in _Counter(graph).block(graph).items()}
+
+
+def _size(dim: Any, graph: Graph) -> int:
+    return dim if isinstance(dim, int) else graph.dims.get(dim, 1)
+
+
+class _Counter:
+    """Counts from the types, and runs the graph once only if they leave something open."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._seen: dict[Value, list[tuple[int, ...]]] | None = None
+
+    def block(self, block: Block) -> dict[Node, int]:
+        counts: dict[Node, int] = {}
+        for node in block.nodes:
+            if node.op == "if":
+                branches = [self.block(branch) for branch in node.blocks]
+                counts |= max(branches, key=lambda branch: sum(branch.values()))
+            elif node.op == "loop":
+                body = self.block(node.blocks[0])
+                passes = self.passes(node) if body else 0
+                counts |= {inner: macs * passes for inner, macs in body.items()}
+            elif (count := trait(node.op).macs) is not None:
+                args = map_values(node.args, self.shape)
+                counts[node] = int(count(self.shape(node.outputs[0]), **args))
+        return counts
+
+    def passes(self, loop: Node) -> int:
+        (body,) = loop.blocks
+        limit = None if loop["count"] is None else dim_of(loop["count"])
+        conditions = [c for c in (loop["condition"], body.outputs[0]) if isinstance(c, Value)]
+        if limit is not None and all(c.data is not None and c.data for c in conditions):
+            return max(_size(limit, self.graph), 0)
+        made = next(value for node in body.nodes for value in node.outputs if self.watched(value))
+        entries = len(self.seen.get(loop.outputs[0], [()])) if loop.outputs else 1
+        return len(self.seen.get(made, [])) // entries
+
+    @staticmethod
+    def watched(value: Value) -> bool:
+        return not value.type.sequence
+
+    def shape(self, value: Value) -> tuple[int, ...]:
+        if None in value.shape and value in self.seen:
+            return self.seen[value][0]
+        return tuple(_size(dim, self.graph) for dim in value.shape)
+
+    @property
+    def seen(self) -> Mapping[Value, list[tuple[int, ...]]]:
+        """Every shape that each value took in a run on stand-in inputs."""
+        if self._seen is None:
+            seen = self._seen = {}
+
+            def record(value: Value, array: Array) -> None:
+                seen.setdefault(value, []).append(array.shape)
+
+            execute(self.graph, list(map(self.stand_in, self.graph.inputs)), observe=record)
+        return self._seen
+
+    def stand_in(self, value: Value) -> Array:
+        shape = [_size(dim, self.graph) for dim in value.shape]
+        if np.dtype(value.dtype).kind == "f":
+            return np.random.default_rng(0).standard_normal(shape).astype(value.dtype)
+        return np.ones(shape, value.dtype)

@@ -1,0 +1,127 @@
+"""Output types for an op without a type rule, found by calling its kernel."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from modelpress.errors import describe
+from modelpress.ir.graph import Value, map_values, values_in
+from modelpress.ir.types import Dim, TensorType
+from modelpress.ops.dims import dim_of, require
+from modelpress.ops.tensors import dtype_name, to_torch, torch_dtype
+
+_TRIAL_SIZES = (1, 2, 8)
+_LARGEST_TRIAL = 2**24
+
+
+def probe_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:
+    """Sizes come only from a symbolic run. Failing that, stand-in data gives dtypes and ranks."""
+    with torch.no_grad(), _quiet():
+        try:
+            return _symbolic_types(kernel, args)
+        except Exception:  # noqa: BLE001 - no meta kernel, or one that branches on a dynamic size
+            return _stand_in_types(kernel, args)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Torch logs a traceback for each failure, and here failures are expected."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _call(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[torch.Tensor]:
+    result = kernel(**args)
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _symbolic_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:
+    """Run on tensors without data, whose dynamic sizes have no example for torch to peek at."""
+    environment = ShapeEnv()
+    symbols: dict[Any, torch.SymInt] = {}
+
+    def size(value: Value, axis: int, dim: Dim) -> int | torch.SymInt:
+        if isinstance(dim, int):
+            return dim
+        key = dim or (value, axis)
+        if key not in symbols:
+            symbols[key] = environment.create_unbacked_symint()
+            torch._check(symbols[key] >= 0)
+        return symbols[key]
+
+    def fake(value: Value) -> torch.Tensor:
+        require(not value.type.sequence, "a sequence has no known length")
+        dtype = torch_dtype(value.dtype)
+        if value.data is not None and value.rank == 0:
+            return torch.tensor(value.data.item(), dtype=dtype)
+        return torch.empty([size(value, *pair) for pair in enumerate(value.shape)], dtype=dtype)
+
+    with FakeTensorMode(shape_env=environment, allow_fallback_kernels=False):
+        outputs = _call(kernel, map_values(args, fake))
+
+    # Torch broadcasts a symbol by assuming that it equals the other size, though it may be 1.
+    assumed = {symbol.node._expr: symbol.node.expr for symbol in symbols.values()}
+    changed = [now for before, now in assumed.items() if now != before]
+    require(not any(now.is_number for now in changed), "a dynamic size was taken to be fixed")
+    names = {s.node.expr: key for key, s in symbols.items() if isinstance(key, str) and not changed}
+
+    def dim(size: int | torch.SymInt) -> Dim:
+        return size if isinstance(size, int) else names.get(size.node.expr)
+
+    return [TensorType(dtype_name(out.dtype), tuple(map(dim, out.shape))) for out in outputs]
+
+
+def _stand_in_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:
+    values = [value for value in values_in(args) if value.data is None]
+    dynamic = any(not value.type.is_static or value.rank == 0 for value in values)
+    fixed = [dim for value in values_in(args) for dim in value.shape if isinstance(dim, int)]
+    answers: set[tuple[TensorType, ...]] = set()
+    failure = None
+    for trial in dict.fromkeys([*_TRIAL_SIZES, *fixed, 64] if dynamic else [1]):
+        if answers and trial not in _TRIAL_SIZES:
+            break
+        for fill in (0, 1):
+            try:
+                outputs = _call(kernel, _stand_ins(args, trial, fill))
+            except Exception as error:  # noqa: BLE001 - another stand-in may suit the kernel
+                failure = failure or error
+            else:
+                answers.add(
+                    tuple(TensorType(dtype_name(t.dtype), (None,) * t.ndim) for t in outputs)
+                )
+                break
+    if not answers:
+        assert failure is not None
+        raise ValueError(f"it fails on stand-in tensors ({describe(failure)})") from failure
+    require(len(answers) == 1, "the number or rank of its outputs depends on a dynamic size")
+    return list(answers.pop())
+
+
+def _stand_ins(args: Mapping[str, Any], trial: int, fill: int) -> Any:
+    def stand_in(value: Value) -> Any:
+        if value.data is not None:
+            return to_torch(value.data)
+        dtype = torch_dtype(value.dtype)
+        shape = torch.Size(dim if isinstance(dim, int) else trial for dim in value.shape)
+        require(value.type.is_static or shape.numel() <= _LARGEST_TRIAL, "a stand-in is too large")
+        if value.producer and value.producer.op == "size":
+            known = dim_of(value)
+            tensor = torch.tensor(known if isinstance(known, int) else trial)
+        elif dtype.is_floating_point:
+            tensor = torch.rand(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+        else:
+            tensor = torch.full(shape, fill, dtype=dtype)
+        return [tensor] if value.type.sequence else tensor
+
+    return map_values(args, stand_in)
