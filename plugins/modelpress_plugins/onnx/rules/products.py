@@ -1,0 +1,67 @@
+"""Convolutions, matrix products and attention."""
+
+import numpy as np
+
+from modelpress.api import Node
+from modelpress_plugins.onnx.emitter import Emitter, Rule, Tensor
+from modelpress_plugins.onnx.rules.dtypes import is_float
+from modelpress_plugins.onnx.rules.rounding import stored
+
+
+def convolution(onnx: Emitter, node: Node) -> Tensor:
+    operands = node["input"], stored(onnx, node, "weight"), stored(onnx, node, "bias")
+    attributes = {
+        "strides": node["stride"],
+        "pads": node["padding"] * 2,
+        "dilations": node["dilation"],
+        "group": node["groups"],
+    }
+    if node["weight"].type.is_static:
+        attributes["kernel_shape"] = list(node["weight"].shape[2:])
+    if not node["transposed"]:
+        return onnx.Conv(*operands, **attributes)
+    extra = node["output_padding"]
+    if all(size < step for size, step in zip(extra, node["stride"], strict=True)):
+        return onnx.ConvTranspose(*operands, output_padding=extra, **attributes)
+    # torch also allows an output padding up to the dilation. Zeros after the input give as much.
+    steps = [size // step for size, step in zip(extra, node["stride"], strict=True)]
+    padded = onnx.Pad(operands[0], [0] * (len(steps) + 4) + steps)
+    rest = [size % step for size, step in zip(extra, node["stride"], strict=True)]
+    return onnx.ConvTranspose(padded, *operands[1:], output_padding=rest, **attributes)
+
+
+def linear(onnx: Emitter, node: Node) -> Tensor:
+    x, bias = node["input"], stored(onnx, node, "bias")
+    if x.rank == 2 and is_float(x):
+        return onnx.Gemm(x, stored(onnx, node, "weight"), bias, transB=1)
+    product = onnx.MatMul(x, stored(onnx, node, "weight", transposed=True))
+    return product if bias is None else onnx.Add(product, bias)
+
+
+def attention(onnx: Emitter, node: Node) -> Tensor:
+    """ONNX Runtime takes the transposition and the scale into the first product."""
+    query, value, mask = node["query"], node["value"], node["attn_mask"]
+    scores = onnx.MatMul(query, onnx.Transpose(node["key"], perm=[0, 1, 3, 2]))
+    scores = onnx.Mul(scores, onnx.constant(node["scale"], query.dtype))
+
+    def attend(scores: Tensor) -> Tensor:
+        return onnx.MatMul(onnx.Softmax(scores, axis=3), value)
+
+    if mask is None:
+        return attend(scores)
+    if mask.data is not None and not np.isneginf(mask.data).all(-1).any():
+        return attend(onnx.Add(scores, mask))
+    # Softmax makes NaN of a fully masked row, where torch gives zeros. Working on the mask, which
+    # layers share, costs less than searching the weights for NaN.
+    highest = onnx.reduce("ReduceMax", mask, [mask.rank - 1], keepdim=True)
+    masked = onnx.Equal(highest, onnx.constant(-np.inf, mask.dtype))
+    finite = onnx.Where(masked, onnx.constant(0, mask.dtype), mask)
+    return onnx.Mul(attend(onnx.Add(scores, finite)), onnx.cast(onnx.Not(masked), query.dtype))
+
+
+RULES: dict[str, Rule] = {
+    "convolution": convolution,
+    "linear": linear,
+    "matmul": lambda onnx, node: onnx.MatMul(node["input"], node["other"]),
+    "scaled_dot_product_attention": attention,
+}
