@@ -1,0 +1,117 @@
+"""From a decoded image to a model's input, pixel for pixel as torchvision's transforms do it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from modelpress.api import Array, Code, InputError, Model, Preprocess
+from modelpress_plugins.data.inputs import user_preprocessing
+
+_MODES = {1: "L", 3: "RGB"}
+_UNKNOWN = (
+    "the model's preprocessing is not known, so images are only resized, cropped and scaled to "
+    "0..1. If it was trained with a mean and std, give them in model.preprocess."
+)
+
+
+@dataclass(frozen=True)
+class ImagePreprocessing:
+    apply: Callable[[Image.Image, str], list[Array]]
+    """Takes an RGB image, and its name for errors."""
+    digest: str
+    notes: tuple[str, ...] = ()
+
+
+def image_preprocessing(model: Model) -> ImagePreprocessing:
+    inputs = repr([(spec.shape[1:], spec.dtype) for spec in model.inputs])
+    if isinstance(model.preprocess, Code):
+        function = user_preprocessing(model.preprocess, model)
+        return ImagePreprocessing(function, model.preprocess.digest() + inputs)
+    transform = _Transform(model, model.preprocess or Preprocess())
+    digest = f"{transform.settings!r}{transform.size}{inputs}"
+    unknown = model.preprocess is None and transform.dtype != "uint8"
+    return ImagePreprocessing(transform, digest, (_UNKNOWN,) if unknown else ())
+
+
+class _Transform:
+    def __init__(self, model: Model, settings: Preprocess) -> None:
+        shape, self.dtype = model.inputs[0].shape, model.inputs[0].dtype
+        self.settings = settings
+        if (
+            len(model.inputs) > 1
+            or len(shape) != 4
+            or not (shape[1] in _MODES or shape[3] in _MODES)
+            or not self.dtype.startswith(("float", "uint8"))
+        ):
+            found = ", ".join(f"{spec.dtype}{list(spec.shape)}" for spec in model.inputs)
+            raise InputError(
+                f"images need one input of the shape [batch, 1 or 3, height, width], but the "
+                f"model takes {found}. Correct model.inputs, or give model.preprocess as "
+                "file.py:function, from an image to the inputs."
+            )
+        self.channels_first = shape[1] in _MODES
+        channels, *sides = shape[1:] if self.channels_first else (shape[3], *shape[1:3])
+        self.mode = _MODES[int(channels or 0)]
+        captured = [dim if isinstance(dim, int) else model.dims[str(dim)] for dim in sides]
+        self.size = _pair(settings.crop) if settings.crop else (captured[0], captured[1])
+        if any(isinstance(d, int) and d != side for d, side in zip(sides, self.size, strict=True)):
+            raise InputError(
+                f"model.preprocess crops to {list(self.size)}, but the model's input is "
+                f"{sides}. Make model.preprocess.crop and model.inputs agree."
+            )
+        for name, values in (("mean", settings.mean), ("std", settings.std)):
+            if len(values) not in (1, channels):
+                raise InputError(
+                    f"model.preprocess.{name} has {len(values)} values, and the model takes "
+                    f"{channels} channel(s). Give one for each, or one for all."
+                )
+        if self.dtype == "uint8" and (any(settings.mean) or set(settings.std) != {1}):
+            raise InputError(
+                "a uint8 input takes pixels as they are. Remove mean and std from model.preprocess."
+            )
+
+    def __call__(self, image: Image.Image, name: str) -> list[Array]:
+        image = self._resize_and_crop(image if image.mode == self.mode else image.convert("L"))
+        pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
+        if self.dtype != "uint8":
+            mean, std = (
+                np.array(values, np.float32).reshape(-1, 1, 1)
+                for values in (self.settings.mean, self.settings.std)
+            )
+            pixels = (pixels / np.float32(255) - mean) / std
+        pixels = pixels if self.channels_first else pixels.transpose(1, 2, 0)
+        return [np.ascontiguousarray(pixels, self.dtype)]
+
+    def _resize_and_crop(self, image: Image.Image) -> Image.Image:
+        resampling = Image.Resampling[self.settings.interpolation.upper()]
+        height, width = self._resized(image.height, image.width)
+        left, top = _margin(width, self.size[1]), _margin(height, self.size[0])
+        right, bottom = left + self.size[1], top + self.size[0]
+        if max(height, width) < 50 * max(self.size):
+            return image.resize((width, height), resampling).crop((left, top, right, bottom))
+        # A thin strip would grow to gigabytes, so only the part that is kept is resized.
+        x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
+        box = [x * image.width / width for x in (x0, x1)]
+        box += [y * image.height / height for y in (y0, y1)]
+        part = image.resize((x1 - x0, y1 - y0), resampling, (box[0], box[2], box[1], box[3]))
+        return part.crop((left - x0, top - y0, right - x0, bottom - y0))
+
+    def _resized(self, height: int, width: int) -> tuple[int, int]:
+        resize = self.settings.resize
+        if isinstance(resize, tuple):
+            return resize
+        cover = _pair(resize or self.size)
+        if cover[0] * width >= cover[1] * height:
+            return cover[0], cover[0] * width // height
+        return cover[1] * height // width, cover[1]
+
+
+def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+def _margin(side: int, crop: int) -> int:
+    """Where a centred crop starts. Below zero, the image is padded with black."""
+    return round((side - crop) / 2) if side >= crop else -((crop - side) // 2)

@@ -1,0 +1,56 @@
+"""Telling PyTorch's kinds of file apart by content, as `.pt` and `.pth` may be any of them."""
+
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from modelpress.api import InputError
+
+Kind = Literal["torchscript", "exported", "checkpoint", "safetensors"]
+
+_KIND_BY_MEMBER: dict[str, Kind] = {
+    "constants.pkl": "torchscript",
+    "archive_format": "exported",
+    "serialized_exported_program.json": "exported",
+    "data.pkl": "checkpoint",
+}
+_PICKLE = b"\x80"
+_GIT_LFS_POINTER = b"version https://git-lfs"
+
+
+def kind_of(path: Path) -> Kind:
+    try:
+        with path.open("rb") as file:
+            head = file.read(32)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Name the model's file.") from error
+    if head.startswith(b"PK\x03\x04"):
+        members = _members(path)
+        for member, kind in _KIND_BY_MEMBER.items():
+            if member in members:
+                return kind
+    elif head[4:9] == b"\0\0\0\0{":
+        return "safetensors"
+    elif head.startswith(_PICKLE):
+        return "checkpoint"
+    elif head.startswith(_GIT_LFS_POINTER):
+        raise InputError(f"{path} is a Git LFS pointer, not the model. Run: git lfs pull")
+    elif not head:
+        raise InputError(f"{path} is empty. Save or download it again.")
+    raise InputError(
+        f"{path} is not a PyTorch file, or is damaged. Give a TorchScript or .pt2 file as "
+        "model.path, or a checkpoint or safetensors file as model.weights."
+    )
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    first_line = cause.partition("\n")[0]
+    return InputError(f"{path} is truncated or damaged ({first_line}). Save or download it again.")
+
+
+def _members(path: Path) -> set[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.split("/", 1)[-1] for name in archive.namelist()}
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise damaged(path, "the archive's index is unreadable") from error
