@@ -41,6 +41,8 @@ class TextOptions(ClassOptions):
     """The second text, for a model that compares two."""
     label_column: str | None = None
     """Default: the column called label, labels, class or target, if there is one."""
+    encoding: str = "utf-8-sig"
+    """For a file that is not UTF-8: `cp1252`, `utf-16` and so on."""
 
 
 class ArraysOptions(Options):

@@ -1,0 +1,127 @@
+"""Rows from CSV as spreadsheets save it, and from JSON Lines."""
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from modelpress.api import InputError
+
+_DELIMITERS = "\t,;|"
+_LINES_ABOVE_HEADER = 20
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    """As `column_key` spells them."""
+    rows: list[tuple[int, dict[str, Any]]]
+    """Each with its line number."""
+
+
+def column_key(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+def read_table(path: Path, encoding: str, expected: Collection[str]) -> Table:
+    """`expected` are column keys that tell the header from a title above it."""
+    try:
+        text = path.read_text(encoding=encoding)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Name a text file.") from error
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"cannot decode {path} ({error}). Save it as UTF-8, or set data.encoding."
+        ) from error
+    if "\0" in text:
+        raise InputError(f"{path} is not {encoding} text. Save it as UTF-8, or set data.encoding.")
+    if not text.strip():
+        raise InputError(f"{path} is empty. Give a header and a row for each sample.")
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
+        return _json_lines(text, path)
+    return _delimited(text, path, expected)
+
+
+def _json_lines(text: str, path: Path) -> Table:
+    rows = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line, object_pairs_hook=tuple)
+        except (ValueError, RecursionError) as error:
+            record = error
+        if not isinstance(record, tuple):
+            cause = f" ({record.msg})" if isinstance(record, json.JSONDecodeError) else ""
+            raise InputError(
+                f"{path}:{number} is not a JSON object{cause}. Write one on each line, as in "
+                '{"text": "Fine.", "label": 1}.'
+            )
+        keys = _distinct([column_key(key) for key, _ in record], f"{path}:{number}")
+        rows.append((number, dict(zip(keys, (value for _, value in record), strict=True))))
+    return Table(list(dict.fromkeys(key for _, row in rows for key in row)), rows)
+
+
+def _delimited(text: str, path: Path, expected: Collection[str]) -> Table:
+    start, delimiter = _find_header(text, expected)
+    try:
+        (line, header), *records = _records(text, start, delimiter, csv.QUOTE_MINIMAL, path)
+    except InputError:
+        if delimiter != "\t":
+            raise
+        # Tab-separated files often have no quoting: there a quotation mark is just text.
+        (line, header), *records = _records(text, start, delimiter, csv.QUOTE_NONE, path)
+    columns = _distinct([column_key(name) for name in header], f"{path}:{line}")
+    width = max((place + 1 for place, name in enumerate(columns) if name), default=0)
+    for line, cells in records:
+        if any(cell.strip() for cell in cells[width:]):
+            raise InputError(
+                f"{path}:{line} has more fields than the header's {width}. Put quotes around a "
+                f"text that contains {delimiter!r}."
+            )
+    return Table(
+        [name for name in columns if name],
+        [(line, dict(zip(columns, cells, strict=False))) for line, cells in records],
+    )
+
+
+def _find_header(text: str, expected: Collection[str]) -> tuple[int, str]:
+    """The line, from 0, and the delimiter that give the most expected column names."""
+    lines = ((number, line) for number, line in enumerate(io.StringIO(text)) if line.strip())
+    choices = {}
+    for number, line in itertools.islice(lines, _LINES_ABOVE_HEADER):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+            found = len({column_key(cell) for cell in cells}.intersection(expected))
+            choices[number, delimiter] = (found, -number, len(cells))
+    return max(choices, key=choices.__getitem__)
+
+
+def _records(
+    text: str, start: int, delimiter: str, quoting: Any, path: Path
+) -> Iterator[tuple[int, list[str]]]:
+    lines = itertools.islice(io.StringIO(text), start, None)
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    line = start + 1
+    try:
+        for cells in reader:
+            if line == start + 1 or any(cell.strip() for cell in cells):
+                yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f'{path}:{line} is not valid CSV ({error}). Close its quotes, and write " as "" '
+            "inside them."
+        ) from error
+
+
+def _distinct(keys: list[str], where: str) -> list[str]:
+    named = [key for key in keys if key]
+    if len(set(named)) < len(named):
+        twice = next(key for key in named if named.count(key) > 1)
+        raise InputError(f"{where} names '{twice}' twice. Rename one.")
+    return keys
