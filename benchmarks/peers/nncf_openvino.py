@@ -1,0 +1,50 @@
+"""OpenVINO's own route: its PyTorch converter, then NNCF's quantizer at its best settings."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+
+import openvino
+
+FILE = "model.xml"
+
+
+def convert(
+    module: Any,
+    example_inputs: Sequence[Any],
+    calibration_batches: Iterable[Sequence[Any]] | None,
+    folder: Path,
+) -> None:
+    """Write int8, or fp32 if there are no calibration batches. A batch has an array per input."""
+    import nncf
+    import numpy as np
+    import torch
+
+    inputs = tuple(map(torch.as_tensor, example_inputs))
+    shapes = [list(tensor.shape) for tensor in inputs]
+    with torch.no_grad():
+        model = openvino.convert_model(module, example_input=inputs, input=shapes)
+    if calibration_batches is not None:
+        batches = [list(map(np.asarray, batch)) for batch in calibration_batches]
+        ops = {op.get_type_name() for op in model.get_ops()}
+        transformer = ops & {"Softmax", "ScaledDotProductAttention"}
+        model = nncf.quantize(
+            model,
+            nncf.Dataset(batches),
+            subset_size=len(batches),
+            model_type=nncf.ModelType.TRANSFORMER if transformer else None,
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    openvino.save_model(model, folder / FILE, compress_to_fp16=False)
+
+
+def load(folder: Path, threads: int, precision: str | None = None) -> Callable[..., list[Any]]:
+    """`precision` is that of the float layers, `f32` or `bf16`. By default OpenVINO picks it."""
+    config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if precision is not None:
+        config["INFERENCE_PRECISION_HINT"] = precision
+    request = openvino.Core().compile_model(folder / FILE, "CPU", config).create_infer_request()
+    return lambda *arrays: list(request.infer(arrays, share_inputs=True).to_tuple())
