@@ -1,0 +1,24 @@
+"""The reports of a run. Each is made from the manifest alone."""
+
+import os
+from pathlib import Path
+
+from modelpress.runner.durable import write_atomically
+from modelpress.runner.manifest import Manifest
+from modelpress.tracking.junit import render_junit
+from modelpress.tracking.page import render_page
+from modelpress.tracking.summary import render_summary
+
+_REPORTS = {"report.html": render_page, "summary.md": render_summary, "junit.xml": render_junit}
+
+
+def write_reports(manifest: Manifest, folder: Path) -> None:
+    for name, render in _REPORTS.items():
+        write_atomically(folder / name, render(manifest))
+
+
+def append_step_summary(manifest: Manifest) -> None:
+    """Add the summary to that of the GitHub Actions step, if there is one. May raise `OSError`."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(f"\n{render_summary(manifest)}")
