@@ -13,7 +13,8 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def dtype_name(dtype: torch.dtype) -> str:
+def dtype_name(dtype: Any) -> str:
+    """The name of a torch or NumPy dtype."""
     return str(dtype).removeprefix("torch.")
 
 

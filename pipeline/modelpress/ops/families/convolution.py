@@ -1,17 +1,18 @@
-"""Convolution as ATen has it."""
+"""Convolution as ATen has it, and as MegEngine does."""
 
 import math
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import special
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.dims import require, shared_dtype, transposed_size, unify, window_count
-from modelpress.ops.families.windows import Ints, correlate, correlate_backward
+from modelpress.ops.megengine.backward import Convolution3DBackwardData, ConvolutionBackwardData
+from modelpress.ops.megengine.forward import ConvBias, Convolution, Convolution3D
 from modelpress.ops.trait import Trait
+from modelpress.ops.windows import Ints
 
 
 def infer_convolution(
@@ -42,35 +43,64 @@ def infer_convolution(
 
 
 def convolution_reference(
-    input,
-    weight,
-    bias,
-    stride,
-    padding,
-    dilation,
-    transposed,
-    output_padding,
-    groups,
-    z=None,
-    nonlinear_mode="IDENTITY",
-):
-    filter = weight.reshape(groups, -1, *weight.shape[1:])
-    axes = list(zip(input.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True))
+    input: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+    z: Array | None = None,
+    nonlinear_mode: str = "IDENTITY",
+) -> Array:
+    """Run on MegEngine's operators. The executor passes `z` and the mode for a fused chain."""
+    if input.ndim == 3:
+        rows = convolution_reference(
+            input[:, :, None],
+            weight[:, :, None],
+            bias,
+            (1, *stride),
+            (0, *padding),
+            (1, *dilation),
+            transposed,
+            (0, *output_padding),
+            groups,
+            None if z is None else z[:, :, None],
+            nonlinear_mode,
+        )
+        return rows[:, :, 0]
+    parameters: dict[str, Any] = {"stride": stride, "pad": padding, "dilate": dilation}
+    if groups > 1:
+        parameters["sparse"] = "GROUP"
+    filter = weight.reshape(groups, -1, *weight.shape[1:]) if groups > 1 else weight
+    bias = None if bias is None else bias.reshape(1, -1, *[1] * len(stride))
     if transposed:
-        sizes = [transposed_size(*a, extra) for a, extra in zip(axes, output_padding, strict=True)]
-        y = correlate_backward(input, filter, sizes, stride, padding, dilation)
+        result = _transposed(input, filter, output_padding, parameters)
+    elif input.ndim == 5:
+        result = Convolution3D(**parameters).reference(input, filter)
+    elif bias is None and z is None and nonlinear_mode == "IDENTITY":
+        result = Convolution(**parameters).reference(input, filter)
     else:
-        y = correlate(input, filter, [window_count(*a) for a in axes], stride, padding, dilation)
-    if bias is not None:
-        y = y + bias.reshape(-1, *[1] * len(stride))
-    if z is not None:
-        y = y + z
-    return {
-        "IDENTITY": lambda x: x,
-        "RELU": lambda x: np.maximum(x, 0),
-        "SIGMOID": special.expit,
-        "H_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    }[nonlinear_mode](y)
+        fused = ConvBias(**parameters, nonlinear_mode=nonlinear_mode)
+        return fused.reference(input, filter, bias, z)
+    return result if bias is None else result + bias
+
+
+def _transposed(
+    input: Array, filter: Array, output_padding: Ints, parameters: dict[str, Any]
+) -> Array:
+    kind = Convolution3DBackwardData if input.ndim == 5 else ConvolutionBackwardData
+    operator = kind(**parameters)
+    meta = operator.filter_meta(filter.shape)
+    axes = zip(operator.geometry(input.shape[2:], meta.kernel), output_padding, strict=True)
+    shape = operator.pack(len(input), meta.ins, [transposed_size(*a, extra) for a, extra in axes])
+    # With dilation, ATen allows more output padding than a stride: room for positions of zeros.
+    zeros = [
+        (0, extra // step) for extra, step in zip(output_padding, operator.stride, strict=True)
+    ]
+    return operator.reference(filter, np.pad(input, [(0, 0), (0, 0), *zeros]), shape)
 
 
 def convolution_macs(output: Ints, input: Ints, weight: Ints, transposed: bool, **_: Any) -> int:
@@ -81,4 +111,9 @@ TRAITS = (
     Trait(
         "convolution", torch.convolution, convolution_reference, infer_convolution, convolution_macs
     ),
+    Convolution.trait(),
+    ConvBias.trait(),
+    ConvolutionBackwardData.trait(),
+    Convolution3D.trait(),
+    Convolution3DBackwardData.trait(),
 )

@@ -51,8 +51,11 @@ def batch_norm_reference(
     )
 
 
-def batch_norm_kernel(**args: Any) -> torch.Tensor:
-    return torch.batch_norm(**args, training=False, momentum=0.0, cudnn_enabled=False)
+def batch_norm_kernel(
+    input: torch.Tensor, running_mean: torch.Tensor, running_var: torch.Tensor, **args: Any
+) -> torch.Tensor:
+    # Statistics are not trained, even by a caller that asks for every constant's gradient.
+    return functional.batch_norm(input, running_mean.detach(), running_var.detach(), **args)
 
 
 def infer_layer_norm(input: Value, normalized_shape: Sequence[int], **_: Any) -> TensorType:

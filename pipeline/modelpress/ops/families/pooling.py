@@ -12,8 +12,8 @@ from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.dims import Shape, require, window_count
 from modelpress.ops.families.precision import in_float
-from modelpress.ops.families.windows import Ints, taps
 from modelpress.ops.trait import Trait
+from modelpress.ops.windows import Ints, taps
 
 
 def _counts(

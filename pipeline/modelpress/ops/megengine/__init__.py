@@ -1,0 +1,1 @@
+"""MegEngine's convolution operators, which the NumPy reference of `convolution` runs on."""
