@@ -18,6 +18,7 @@ __all__ = ["InputError", "load", "run"]
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 _HOMES = {"load": "modelpress.builds.loading", "run": "modelpress.runner.run"}

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from modelpress.builds.build import Build
 from modelpress.builds.info import BuildInfo
+from modelpress.builds.starting import start_workers
 from modelpress.builds.timing import interleave
 from modelpress.builds.worker import Worker, run_isolated
 from modelpress.builds.writing import Written
@@ -11,7 +12,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.host.context import BuildFindings, Context, Findings
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
-from modelpress.host.machine import cpu_name
+from modelpress.host.machine import cpu_name, usable_cores
 from modelpress.host.options import Options, RecipePath
 from modelpress.host.registry import lowering_rules, suggest
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
@@ -19,6 +20,7 @@ from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ops.builder import Builder
 from modelpress.ops.executor import execute, run_node
+from modelpress.ops.registry import trait
 from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
@@ -90,7 +92,10 @@ __all__ = [
     "run_node",
     "run_passes",
     "save_graph",
+    "start_workers",
     "suggest",
+    "trait",
+    "usable_cores",
     "values_in",
 ]
 

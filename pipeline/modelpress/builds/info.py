@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
 
+from modelpress.builds.summary import Layer
 from modelpress.host.documents import read_document
 from modelpress.sources.model_options import TensorSpec
 
@@ -26,6 +27,8 @@ class BuildInfo(BaseModel):
     labels: list[str] | None = None
     details: dict[str, Any] = {}
     """Whatever else the target's runtime needs to know."""
+    layers: list[Layer] = []
+    """Of the graph that the build was written from."""
 
     def write(self, folder: Path) -> None:
         (folder / FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")

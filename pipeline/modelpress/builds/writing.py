@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from modelpress.builds.info import BuildInfo, Precision
+from modelpress.builds.summary import summarize
 from modelpress.ir.graph import Graph, Value
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
@@ -27,21 +28,23 @@ class Written:
     """Stored in `build.json`, for the runtime."""
 
 
-def write_info(folder: Path, written: Written, graph: Graph, model: Model) -> None:
-    preprocess: dict[str, Any] | str | None = None
+def described_preprocess(model: Model) -> dict[str, Any] | str | None:
     if isinstance(model.preprocess, Code):
-        preprocess = f"{Path(model.preprocess.location).name}:{model.preprocess.function}"
-    elif model.preprocess is not None:
-        preprocess = model.preprocess.model_dump(mode="json")
+        return f"{Path(model.preprocess.location).name}:{model.preprocess.function}"
+    return None if model.preprocess is None else model.preprocess.model_dump(mode="json")
+
+
+def write_info(folder: Path, written: Written, graph: Graph, model: Model) -> None:
     BuildInfo(
         target=written.target,
         precision=written.precision,
         inputs=[_spec(value.name, value) for value in graph.inputs],
         outputs=list(map(_spec, graph.output_names, graph.outputs)),
         dims=graph.dims,
-        preprocess=preprocess,
+        preprocess=described_preprocess(model),
         labels=None if model.labels is None else list(model.labels),
         details=written.details,
+        layers=summarize(graph),
     ).write(folder)
 
 

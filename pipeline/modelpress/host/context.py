@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,7 +33,7 @@ class Context:
     folder: Path
     """An empty folder for the stage's files. It is moved afterwards: store no path to it."""
     model: Model | None = None
-    """The source, for a stage that takes the model or builds."""
+    """The source, for a stage that takes the model or builds, or declares `needs_model`."""
     splits: Mapping[str, Split] = field(default_factory=dict)
     """The splits that the stage declared, as far as the recipe has data."""
     store: Path | None = None
@@ -66,3 +67,20 @@ class Findings(BaseModel):
     """The source's own metrics."""
     builds: dict[str, BuildFindings] = {}
     """By build id."""
+
+    def finite(self) -> Findings:
+        """The same, with a miss in place of each of a build's metrics that is NaN or infinite."""
+
+        def kept(figures: dict[str, float]) -> dict[str, float]:
+            return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+        builds = {}
+        for id, found in self.builds.items():
+            lost = [f"{k} is {v}." for k, v in found.metrics.items() if not math.isfinite(v)]
+            builds[id] = BuildFindings(
+                metrics=kept(found.metrics),
+                layers={name: kept(figures) for name, figures in found.layers.items()},
+                misses=found.misses or lost,
+                error=found.error,
+            )
+        return Findings(source=kept(self.source), builds=builds)

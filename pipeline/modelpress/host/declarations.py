@@ -1,11 +1,14 @@
 """What plugins register. Implementations are `"module:function"` strings, imported on use."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from modelpress.host.options import Options
 
 SplitName: TypeAlias = Literal["calibration", "tuning", "train", "evaluation"]
+
+_FLOWS = (("model", "graph"), ("graph", "graph"), ("graph", "build"), ("builds", "metrics"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +35,24 @@ class Stage(Declaration):
     """The samples that it may read. Their content is part of its cache key."""
     needs_data: bool = False
     """Whether a recipe without `data` is refused."""
-    metrics: tuple[str, ...] = ()
-    """The metrics that it can measure, so that a misspelt gate is found before any work."""
+    needs_model: bool = False
+    """Whether a stage that takes a graph reads `context.model` too."""
+    metrics: tuple[str, ...] | Callable[[Any], Iterable[str]] = ()
+    """The metrics that it can measure, or a function of its options that names them, so that a
+    misspelt gate is found before any work."""
     cacheable: bool = True
+
+    def __post_init__(self) -> None:
+        if (self.takes, self.gives) not in _FLOWS:
+            flows = ", ".join(f"{takes} to {gives}" for takes, gives in _FLOWS)
+            raise ValueError(f"the stage '{self.name}' must lead from one of: {flows}")
+
+    @property
+    def reads_model(self) -> bool:
+        return self.takes != "graph" or self.needs_model
+
+    def metric_names(self, options: Options) -> list[str]:
+        return list(self.metrics(options) if callable(self.metrics) else self.metrics)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,9 @@ def resolve_path(text: str | Path, source: Any, info: ValidationInfo) -> Path:
 
 def _existing_path(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or not str(value):
-        raise ValueError("expected a path")
+        raise ValueError(
+            f"expected a path, not {value!r}. Start one that looks like a number with ./"
+        )
     path = resolve_path(value, value, info)
     if not path.exists():
         raise ValueError(

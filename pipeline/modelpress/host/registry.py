@@ -63,7 +63,7 @@ class Registry:
         try:
             implementation = entry_point.load()
             declarations = _declarations_of(implementation)
-            self.manager.register(implementation, f"{dist.name}:{entry_point.name}")
+            self.manager.register(implementation, str(plugin))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
             plugin.error = describe(error)
         else:
@@ -104,6 +104,23 @@ class Registry:
     def owner(self, declaration: Declaration) -> Plugin:
         return self._claims[type(declaration), declaration.name][0][0]
 
+    def extending_graphs(self) -> list[Plugin]:
+        """The plugins that add op traits or lowering rules."""
+        hook = self.manager.hook
+        callers = (hook.modelpress_op_traits, hook.modelpress_lowering_rules)
+        names = {found.plugin_name for caller in callers for found in caller.get_hookimpls()}
+        return [plugin for plugin in self.plugins if str(plugin) in names]
+
+    def notify(self, event: str, **arguments: Any) -> list[str]:
+        """Call each observer of an event, and return what went wrong: none may end the run."""
+        failures = []
+        for found in getattr(self.manager.hook, f"modelpress_{event}").get_hookimpls():
+            try:
+                found.function(*(arguments[name] for name in found.argnames))
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
+                failures.append(f"the plugin {found.plugin_name} failed: {describe(error)}")
+        return failures
+
 
 def _new_manager() -> pluggy.PluginManager:
     manager = pluggy.PluginManager("modelpress")
@@ -129,7 +146,9 @@ def _declarations_of(implementation: object) -> list[Declaration]:
 @functools.cache
 def registry() -> Registry:
     """The installed plugins, found once per process."""
-    found = [point for point in metadata.entry_points() if point.group.startswith(GROUP_PREFIX)]
+    points = metadata.entry_points()
+    groups = [group for group in points.groups if group.startswith(GROUP_PREFIX)]
+    found = [point for group in groups for point in points.select(group=group)]
     return Registry(sorted(found, key=lambda point: (point.name, point.value)))
 
 

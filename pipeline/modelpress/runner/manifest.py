@@ -81,6 +81,8 @@ class MlflowRecord(BaseModel):
     """Without credentials."""
     run_id: str | None = None
     """None until the whole run is logged: `deploy sync` looks for such manifests."""
+    registered: str | None = None
+    """The registered model version, such as `models:/resnet50/3`."""
 
 
 class Manifest(BaseModel):

@@ -36,10 +36,18 @@ class Samples(ABC):
     def digest(self, index: int) -> str:
         """A hash of all that decides one sample. Override it where that is quicker than reading."""
         inputs, labels, _ = self.batch([index])
-        digest = hashlib.sha256()
-        for array in inputs if labels is None else [*inputs, labels]:
-            digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
-        return digest.hexdigest()
+        return arrays_digest(inputs if labels is None else [*inputs, labels])
+
+    def identity(self, index: int) -> str:
+        """A hash of a sample without its label, which tells if two sources both hold it."""
+        return arrays_digest(self.batch([index]).inputs)
+
+
+def arrays_digest(arrays: Sequence[Array]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install run test lint bench
+
+install: .venv/.installed
+
+run: .venv/.installed
+	$(BIN)/deploy run recipes/resnet.yaml $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# With transformers, so that every recipe in recipes/ runs.
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[transformers]'
+	touch $@
+
+.venv/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[$*]'
+	touch $@ .venv/.installed

@@ -1,0 +1,97 @@
+"""Checking part of a recipe against its pydantic model, with errors that say where and what."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from modelpress.errors import InputError
+from modelpress.host.registry import suggest
+from modelpress.recipe.reading import Document, Key
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+
+def check(
+    kind: type[Checked],
+    values: Mapping[str, Any],
+    document: Document,
+    at: Key,
+    subject: str,
+    host_keys: Sequence[str] = (),
+) -> Checked:
+    """Validate `values`, found `at` in the document, where `host_keys` are allowed as well."""
+    try:
+        return kind.model_validate(values, context={"folder": document.path.absolute().parent})
+    except ValidationError as error:
+        by_key: dict[Key, list[ErrorDetails]] = defaultdict(list)
+        for details in error.errors():
+            by_key[_key_of(details, values)].append(details)
+        lines = [
+            f"{document.where((*at, *key))}: {_explain(found, key, kind, subject, host_keys)}"
+            for key, found in by_key.items()
+            # A union fails once per member; the member that got furthest is the one meant.
+            if not any(len(other) > len(key) > 0 and other[: len(key)] == key for other in by_key)
+        ]
+        raise InputError("\n".join(lines)) from error
+
+
+def _key_of(details: ErrorDetails, values: Any) -> Key:
+    """pydantic's location, without the names of union members and validators."""
+    key: list[str | int] = []
+    for part in details["loc"]:
+        is_list = isinstance(values, list) and isinstance(part, int) and part < len(values)
+        if is_list or (isinstance(values, Mapping) and part in values):
+            key.append(part)
+            values = values[part]
+    missing = details["type"] == "missing" and isinstance(details["loc"][-1], str)
+    return (*key, details["loc"][-1]) if missing else tuple(key)
+
+
+def _explain(
+    found: list[ErrorDetails], key: Key, kind: type[BaseModel], subject: str, extra: Sequence[str]
+) -> str:
+    dotted = ".".join(map(str, key))
+    types = {details["type"] for details in found}
+    if "extra_forbidden" in types:
+        choices = [*_field_names(kind, key), *(extra if len(key) == 1 else ())]
+        hint = suggest(str(key[-1]), choices) if choices else "Remove it."
+        return f"{subject} has no option '{dotted}'. {hint}"
+    if "missing" in types and isinstance(key[-1], str):
+        return f"{subject} needs the key '{dotted}'. Add it."
+    where = f"'{dotted}' of {subject}" if key else subject
+    if own := [details["msg"] for details in found if details["type"] == "value_error"]:
+        return f"{where}: {own[0].removeprefix('Value error, ').rstrip('.')}."
+    wanted = " or ".join(dict.fromkeys(map(_wanted, found)))
+    return f"{where} {wanted}, not {found[0]['input']!r:.80}."
+
+
+def _wanted(details: ErrorDetails) -> str:
+    if details["type"] in ("model_type", "dict_type"):
+        return "should be a mapping"
+    if details["type"] in ("tuple_type", "list_type"):
+        return "should be a list"
+    message = details["msg"].split(", unable to")[0].replace(" after validation", "")
+    _, should, rest = message.partition("should")
+    return should + rest if should else f"is wrong: {message}"
+
+
+def _field_names(kind: type[BaseModel], key: Key) -> list[str]:
+    """The keys allowed beside `key`."""
+    annotations: list[Any] = [kind]
+    for part in key[:-1]:
+        fields = _fields(annotations)
+        annotations = [fields[part]] if part in fields else annotations
+    return list(_fields(annotations))
+
+
+def _fields(annotations: Sequence[Any]) -> dict[Any, Any]:
+    fields: dict[Any, Any] = {}
+    for annotation in annotations:
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            fields |= {f.alias or name: f.annotation for name, f in annotation.model_fields.items()}
+        else:
+            fields |= _fields(getattr(annotation, "__args__", ()))
+    return fields

@@ -1,0 +1,112 @@
+"""Hashes of content: of files, options, code and weights."""
+
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from modelpress.errors import InputError
+from modelpress.sources.code import Code
+from modelpress.sources.model import Model
+from modelpress.sources.samples import arrays_digest
+
+
+def digest(*parts: Any) -> str:
+    """Hash plain data."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def folder_digests(folder: Path) -> dict[str, str]:
+    """Each file's hash, by its path within the folder."""
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files_in(folder)}
+
+
+def files_in(folder: Path) -> list[Path]:
+    walk = os.walk(folder, followlinks=True)
+    paths = (Path(parent, name) for parent, _, names in walk for name in names)
+    return sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
+
+
+def content_of(value: Any, files: bool = True) -> Any:
+    """Options as plain data, with code and, if `files`, each path replaced by a hash of it."""
+    if isinstance(value, Code):
+        return value.digest()
+    if isinstance(value, Path):
+        try:
+            return files and (folder_digests(value) if value.is_dir() else file_digest(value))
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+    if isinstance(value, BaseModel | Mapping):
+        return [[str(name), content_of(item, files)] for name, item in dict(value).items()]
+    if isinstance(value, list | tuple):
+        return [content_of(item, files) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(digest(content_of(item, files)) for item in value)
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+@functools.cache
+def package_digest(name: str) -> str:
+    """The code of a top-level package or module, as it was when this process first asked."""
+    spec = importlib.util.find_spec(name)
+    folders = (spec and spec.submodule_search_locations) or ()
+    if not folders:
+        return Code(name, "", Path(spec.origin).parent).digest() if spec and spec.origin else ""
+    return digest(*(folder_digests(Path(folder)) for folder in folders))
+
+
+def weights_digest(model: Model) -> str:
+    import torch
+
+    hashed = hashlib.sha256()
+    for name, tensor in _tensors_of(model.module):
+        hashed.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
+        dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+        hashed.update(dense.contiguous().reshape(-1).view(torch.uint8).numpy())
+    return hashed.hexdigest()
+
+
+def behaviour_digest(model: Model) -> str:
+    """What decides a model's results besides its weights, wherever the user's code got it from."""
+    modules = list(model.module.modules())
+    classes = {cls for module in modules for cls in type(module).__mro__}
+    sources = {getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in classes}
+    settings = [
+        (type(module).__qualname__, name, repr(value))
+        for module in modules
+        for name, value in vars(module).items()
+        if _is_setting(value)
+    ]
+    return digest(
+        sorted(file_digest(Path(file)) for file in sources if file and Path(file).is_file()),
+        settings,
+        arrays_digest(model.run(model.random_inputs())),
+    )
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_setting, value))
+    return isinstance(value, str | int | float | None)
+
+
+def _tensors_of(module: Any) -> Iterator[tuple[str, Any]]:
+    import torch
+
+    yield from module.named_parameters()
+    yield from module.named_buffers()
+    for path, child in module.named_modules():
+        plain = vars(child).items()
+        yield from ((f"{path}.{name}", v) for name, v in plain if isinstance(v, torch.Tensor))

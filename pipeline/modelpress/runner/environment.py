@@ -1,0 +1,24 @@
+"""The machine and the libraries that a run's figures belong to."""
+
+import platform
+
+from modelpress.host.machine import cpu_name, usable_cores
+from modelpress.host.registry import installed_version, registry
+from modelpress.runner.keys import HOST_PACKAGES
+from modelpress.runner.manifest import Environment
+from modelpress.runner.plan import Plan
+
+
+def environment_of(plan: Plan) -> Environment:
+    sources = [plan.model, plan.data, *(draw.separate for draw in plan.draws.values())]
+    used = [*(s.declaration for s in sources if s), *(step.stage for step in plan.steps)]
+    names = {"modelpress", "mlflow", *HOST_PACKAGES}
+    for declaration in used:
+        names |= {registry().owner(declaration).distribution, *declaration.packages}
+    return Environment(
+        python=platform.python_version(),
+        platform=platform.platform(),
+        cpu=cpu_name(),
+        cores=usable_cores(),
+        packages={name: version for name in sorted(names) if (version := installed_version(name))},
+    )

@@ -1,0 +1,99 @@
+"""Taking a plan's steps in order, from the cache where possible."""
+
+import ctypes
+import gc
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from modelpress.errors import InputError, describe
+from modelpress.host.context import Findings
+from modelpress.host.registry import registry
+from modelpress.runner.cache import Artifact, DamagedEntry
+from modelpress.runner.keys import Keys
+from modelpress.runner.manifest import StageRecord
+from modelpress.runner.plan import Step
+from modelpress.runner.steps import Notes, Workbench
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Execution:
+    bench: Workbench
+    keys: Keys
+    scratch: Path
+    use_cache: bool
+    quieten: Callable[[], None]
+    """Waits for the host's background work, which would disturb a stage that measures time."""
+    records: list[StageRecord] = field(default_factory=list)
+    done: dict[str, Artifact] = field(default_factory=dict)
+    """The results of the steps that did not fail."""
+    findings: dict[str, Findings] = field(default_factory=dict)
+
+    def run(self) -> None:
+        """Run every step that can be. Only bad input or an interruption stops the others."""
+        reporter = self.bench.reporter
+        for step in self.bench.plan.steps:
+            record = StageRecord(id=step.id, uses=step.stage.name)
+            started = time.perf_counter()
+            with reporter.working(step.id):
+                self._attempt(step, record)
+            record.seconds = round(time.perf_counter() - started, 3)
+            self.records.append(record)
+            reporter.finished(record)
+            for failure in registry().notify("stage_finished", record=record.model_dump()):
+                reporter.warn(failure)
+
+    def _attempt(self, step: Step, record: StageRecord) -> None:
+        inputs = {id: self.done[id] for id in step.inputs if id in self.done}
+        if step.inputs and not inputs:
+            record.error = f"not run, because '{step.inputs[0]}' failed."
+            return
+        folder = self.scratch / step.id
+        try:
+            notes = self._fetch_or_perform(step, inputs, folder, record)
+        except InputError as error:
+            raise InputError(
+                f"{self.bench.plan.document.path}: stage '{step.id}': {error}"
+            ) from error
+        except (Exception, SystemExit) as error:
+            log.debug("stage '%s' failed", step.id, exc_info=True)
+            record.error = describe(error)
+            shutil.rmtree(folder, ignore_errors=True)
+        else:
+            record.warnings += notes.warnings
+            record.error = "\n".join(notes.errors) or None
+            self.findings[step.id] = notes.findings
+
+    def _fetch_or_perform(
+        self, step: Step, inputs: dict[str, Artifact], folder: Path, record: StageRecord
+    ) -> Notes:
+        cache, caching = self.bench.cache, self.use_cache and step.cache
+        key = self.keys.of(step, inputs)
+        try:
+            found = cache.fetch(key) if caching else None
+        except DamagedEntry:
+            found = None
+            record.warnings.append("its cache entry was damaged, and is rebuilt.")
+        if found is not None:
+            record.cached, self.done[step.id] = True, found
+            return Notes.read(found)
+        if not step.stage.cacheable:
+            self.quieten()
+        notes = self.bench.perform(step, self.done, folder)
+        keep = caching and not notes.errors  # A crash may not happen again.
+        self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
+        _release_memory()
+        return notes
+
+
+def _release_memory() -> None:
+    """Graphs hold cycles, and glibc keeps freed memory, which the workers to come will need."""
+    gc.collect()
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim is not None:
+        trim(0)

@@ -1,0 +1,110 @@
+"""What a stage's cache key covers: all that could change its result, and no name or date."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from modelpress.builds.info import BuildInfo
+from modelpress.builds.writing import described_preprocess
+from modelpress.host.declarations import DataSource, Declaration, ModelSource, Runtime, Stage
+from modelpress.host.machine import cpu_name
+from modelpress.host.registry import Plugin, installed_version, registry
+from modelpress.runner.cache import Artifact
+from modelpress.runner.digests import (
+    behaviour_digest,
+    content_of,
+    digest,
+    package_digest,
+    weights_digest,
+)
+from modelpress.runner.plan import Plan, Step
+from modelpress.runner.splits import Drawn
+from modelpress.sources.model import Model
+from modelpress.sources.samples import arrays_digest
+
+HOST_PACKAGES = ("numpy", "safetensors", "scipy", "torch")
+"""Every stage reaches these through the host, whether it declares them or not."""
+
+
+class Keys:
+    def __init__(self, plan: Plan, model: Model, splits: Mapping[str, Drawn]) -> None:
+        self._plan, self._model = plan, model
+        self.weights = weights_digest(model)
+        self.samples = {name: _samples_digest(drawn) for name, drawn in splits.items()}
+        self._splits = {name: self._split(name, drawn) for name, drawn in splits.items()}
+
+    def of(self, step: Step, inputs: Mapping[str, Artifact]) -> str:
+        stage = step.stage
+        parts: list[Any] = [
+            _shared_code(),
+            _code_of(stage),
+            content_of(step.options),
+            [artifact.digest for artifact in inputs.values()],
+            [self._splits.get(name) for name in stage.splits],
+        ]
+        if stage.reads_model:
+            parts.append(self._source)
+        if stage.gives == "build":  # build.json holds these.
+            parts += [described_preprocess(self._model), content_of(self._model.labels)]
+        if stage.takes == "builds":
+            targets = [BuildInfo.read(item.folder / "build").target for item in inputs.values()]
+            runtimes = [_code_of(registry().find(Runtime, target)) for target in targets]
+            # A build that is right on one CPU can be wrong on the next.
+            parts += [list(inputs), runtimes, cpu_name()]
+        return digest(*parts)
+
+    @cached_property
+    def _source(self) -> str:
+        model, configured = self._model, self._plan.model
+        return digest(
+            _code_of(configured.declaration),
+            content_of(configured.options),
+            content_of([model.inputs, model.dims, model.integer_limits]),
+            self.weights,
+            behaviour_digest(model),
+        )
+
+    def _split(self, name: str, drawn: Drawn) -> str:
+        return digest(
+            _code_of(drawn.source.declaration),
+            # Not the files: one split must not change with another's samples.
+            content_of(drawn.source.options, files=False),
+            content_of([self._model.preprocess, self._model.inputs]),
+            self.samples[name],
+            arrays_digest(next(drawn.split.batches(1)).inputs),
+        )
+
+
+def _samples_digest(drawn: Drawn) -> str:
+    return digest([drawn.split.samples.digest(index) for index in drawn.split.indices])
+
+
+def _code_of(declaration: Stage | ModelSource | DataSource | Runtime) -> list[Any]:
+    reference = declaration.run if isinstance(declaration, Stage) else declaration.load
+    return [
+        declaration.name,
+        reference,
+        package_digest(_top_level(reference)),
+        _plugin_code(registry().owner(declaration)),
+        _versions(declaration.packages),
+    ]
+
+
+def _shared_code() -> list[Any]:
+    """The host, and each plugin that adds ops or rules to other plugins' stages."""
+    extending = registry().extending_graphs()
+    declarations: list[Declaration] = [d for plugin in extending for d in plugin.declarations]
+    packages = [*HOST_PACKAGES, *(name for d in declarations for name in d.packages)]
+    return [package_digest("modelpress"), list(map(_plugin_code, extending)), _versions(packages)]
+
+
+def _plugin_code(plugin: Plugin) -> list[str]:
+    return [plugin.version, package_digest(_top_level(plugin.module))]
+
+
+def _top_level(reference: str) -> str:
+    return reference.partition(":")[0].partition(".")[0]
+
+
+def _versions(packages: Sequence[str]) -> list[Any]:
+    return [[name, installed_version(name)] for name in packages]

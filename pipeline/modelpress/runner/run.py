@@ -1,0 +1,139 @@
+"""One run of one recipe, from its plan to its manifest."""
+
+import logging
+import os
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from modelpress.errors import describe
+from modelpress.host.registry import registry
+from modelpress.recipe.overrides import Overrides
+from modelpress.runner.cache import Cache
+from modelpress.runner.environment import environment_of
+from modelpress.runner.execution import Execution
+from modelpress.runner.folders import move_latest, new_run_id, write_run_folder
+from modelpress.runner.gates import judge
+from modelpress.runner.keys import Keys
+from modelpress.runner.manifest import Manifest, SourceRecord, SplitRecord, StageRecord
+from modelpress.runner.plan import Plan, make_plan
+from modelpress.runner.progress import Reporter
+from modelpress.runner.splits import draw_splits
+from modelpress.runner.steps import Workbench
+from modelpress.runner.verdicts import build_records, conclude
+from modelpress.sources.opening import open_model
+from modelpress.tracking.reports import append_step_summary
+from modelpress.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    recipe: str | os.PathLike[str],
+    *,
+    overrides: Overrides | None = None,
+    artifacts: str | os.PathLike[str] = "artifacts",
+    cache: bool = True,
+) -> dict[str, Any]:
+    """Do what `deploy run` does, and return the manifest. Bad input raises `InputError`."""
+    return run_plan(make_plan(recipe, overrides), Path(artifacts), cache).model_dump(mode="json")
+
+
+def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
+    clock, started = time.perf_counter(), datetime.now(UTC)
+    artifacts, run_id = artifacts.expanduser().resolve(), new_run_id(started)
+    reporter, cache = Reporter(), Cache(artifacts)
+    with reporter.working("opening the model and the data"):
+        bench, keys = _open(plan, cache, reporter)
+    tracker = Tracker(artifacts, plan.name, run_id, reporter.warn)
+    with cache.in_use() as scratch:
+        try:
+            tracker.start()
+            execution = Execution(bench, keys, scratch, use_cache, tracker.wait)
+            execution.run()
+            manifest = _manifest(execution, tracker, artifacts / plan.name / run_id, started)
+            manifest.seconds = round(time.perf_counter() - clock, 3)
+            with reporter.working("writing the results"):
+                _publish(manifest, execution, tracker)
+        except BaseException as error:
+            tracker.abort(isinstance(error, KeyboardInterrupt), describe(error))
+            raise
+    for failure in registry().notify("run_finished", manifest=manifest.model_dump(mode="json")):
+        reporter.warn(failure)
+    return manifest
+
+
+def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[Workbench, Keys]:
+    """Load the model and list the samples, so that bad ones are found before any work."""
+    part = "model"
+    try:
+        model = open_model(plan.model.declaration.name, plan.model.options)
+        part = "data"
+        splits = draw_splits(plan, model, reporter.warn)
+        keys = Keys(plan, model, splits)
+    except (Exception, SystemExit) as error:  # The user's code may raise anything.
+        log.debug("cannot open the %s", part, exc_info=True)
+        if str(error).startswith(str(plan.document.path)):
+            raise
+        raise plan.document.error((part,), describe(error)) from error
+    return Workbench(plan, model, splits, cache, reporter), keys
+
+
+def _manifest(
+    execution: Execution, tracker: Tracker, directory: Path, started: datetime
+) -> Manifest:
+    bench, keys = execution.bench, execution.keys
+    environment, baseline = environment_of(bench.plan), tracker.baseline()
+    builds = build_records(execution, bench.reporter.warn)
+    metrics = {id: build.metrics for id, build in builds.items()}
+    gates = judge(bench.plan.gates, metrics, baseline, environment.cpu)
+    source = {k: v for found in execution.findings.values() for k, v in found.source.items()}
+    return Manifest(
+        status=conclude(builds, gates, execution.records),
+        directory=str(directory),
+        name=bench.plan.name,
+        run_id=directory.name,
+        started=started.isoformat(timespec="seconds"),
+        seconds=0.0,
+        recipe=bench.plan.document.data,
+        source=SourceRecord(metrics=source, weights=keys.weights),
+        data={
+            name: SplitRecord(samples=len(drawn.split), digest=keys.samples[name])
+            for name, drawn in bench.splits.items()
+        },
+        builds=builds,
+        stages=execution.records,
+        gates=gates,
+        warnings=bench.reporter.warnings,
+        environment=environment,
+        baseline=baseline,
+    )
+
+
+def _publish(manifest: Manifest, execution: Execution, tracker: Tracker) -> None:
+    """`latest` moves last, so that a kill at any point leaves it on a run that is whole."""
+    directory, reporter = Path(manifest.directory), execution.bench.reporter
+    try:
+        write_run_folder(
+            manifest, {id: execution.done[id].folder / "build" for id in manifest.builds}
+        )
+        manifest.warnings = reporter.warnings  # The same list: MLflow may still add to it.
+        tracker.finish(manifest)
+        for record in manifest.stages[len(execution.records) :]:
+            reporter.finished(record)
+        if manifest.status == "passed":
+            move_latest(directory)
+    except OSError as error:
+        cause = (
+            f"cannot write the results to {directory} ({describe(error):.300}). Make room, as with "
+            "`deploy cache --max-gb N`, and run again: finished stages are kept."
+        )
+        manifest.status = "failed"
+        manifest.stages.append(StageRecord(id="(results)", uses="", error=cause))
+        reporter.finished(manifest.stages[-1])
+        tracker.abort(False, cause)
+    try:
+        append_step_summary(manifest)
+    except OSError as error:
+        reporter.warn(f"cannot write to GITHUB_STEP_SUMMARY: {describe(error)}")

@@ -1,0 +1,91 @@
+"""Running one step: from its inputs on disk to its result on disk."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from modelpress.builds.build import Build
+from modelpress.builds.worker import Worker
+from modelpress.builds.writing import write_info
+from modelpress.host.calling import call_stage
+from modelpress.host.context import Context, Findings
+from modelpress.ir.storage import load_graph, save_graph
+from modelpress.runner.cache import NOTES, Artifact, Cache
+from modelpress.runner.plan import Plan, Step
+from modelpress.runner.progress import Reporter
+from modelpress.runner.splits import Drawn
+from modelpress.sources.model import Model
+
+
+class Notes(BaseModel):
+    """What a stage told the user and measured."""
+
+    warnings: list[str] = []
+    findings: Findings = Findings()
+
+    @classmethod
+    def read(cls, artifact: Artifact) -> "Notes":
+        return cls.model_validate_json((artifact.folder / NOTES).read_bytes())
+
+    @property
+    def errors(self) -> list[str]:
+        return [found.error for found in self.findings.builds.values() if found.error]
+
+
+@dataclass
+class Workbench:
+    """What all the steps of one run share."""
+
+    plan: Plan
+    model: Model
+    splits: Mapping[str, Drawn]
+    cache: Cache
+    reporter: Reporter
+
+    def perform(self, step: Step, done: Mapping[str, Artifact], folder: Path) -> Notes:
+        """Fill `folder` with `graph/`, or `build/` and perhaps `simulation/`, and the notes."""
+        stage = step.stage
+        context = Context(
+            folder / ("build" if stage.gives == "build" else "files"),
+            model=self.model if stage.reads_model else None,
+            splits={name: self.splits[name].split for name in stage.splits if name in self.splits},
+            store=self.cache.store_of(stage.name),
+            progress=functools.partial(self.reporter.track, step.id),
+            start_source=self._start_source,
+        )
+        context.folder.mkdir(parents=True)
+        taken = self._taken(step, done)
+        result = call_stage(stage, taken, step.options, context)
+        notes = Notes(warnings=list(dict.fromkeys(context.warnings)))
+        if stage.gives == "graph":
+            save_graph(result, folder / "graph")
+        elif stage.gives == "build":
+            write_info(context.folder, result, taken, self.model)
+            if result.graph is not None:
+                save_graph(result.graph, folder / "simulation")
+        else:
+            notes.findings = result.finite()
+        (folder / NOTES).write_text(notes.model_dump_json(), encoding="utf-8")
+        return notes
+
+    def _taken(self, step: Step, done: Mapping[str, Artifact]) -> Any:
+        if step.stage.takes == "model":
+            return self.model
+        if step.stage.takes == "graph":
+            return load_graph(done[step.inputs[0]].folder / "graph")
+        steps = {other.id: other for other in self.plan.steps}
+        builds = []
+        for id in filter(done.__contains__, step.inputs):
+            folder, graph = done[id].folder, done[steps[id].inputs[0]].folder / "graph"
+            simulation = folder / "simulation" if (folder / "simulation").exists() else graph
+            builds.append(Build(id, folder / "build", graph, simulation))
+        return builds
+
+    def _start_source(self, threads: int | None) -> Worker:
+        source = self.plan.model
+        factory = "modelpress.sources.serving:ServedSource"
+        return Worker("the source", factory, source.declaration.name, source.options, threads)

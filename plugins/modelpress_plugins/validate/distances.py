@@ -1,0 +1,70 @@
+"""How far one result is from another. NaN, infinity or another shape is infinitely far."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from modelpress.api import Array
+
+Outputs: TypeAlias = Sequence[Array]
+Distance: TypeAlias = Callable[[Array, Array], float]
+
+
+def max_error(actual: Array, expected: Array) -> float:
+    """The largest absolute difference over the largest absolute expected value."""
+    return _relative(actual, expected, lambda array: float(np.abs(array).max(initial=0)))
+
+
+def rms_error(actual: Array, expected: Array) -> float:
+    """The norm of the difference over the norm of what was expected."""
+    return _relative(actual, expected, lambda array: math.sqrt(np.square(array).sum()))
+
+
+def _relative(actual: Array, expected: Array, size: Callable[[Array], float]) -> float:
+    if actual.shape != expected.shape:
+        return math.inf
+    with np.errstate(all="ignore"):
+        wide = expected.astype(np.float64)
+        error = size(actual - wide) / (size(wide) or 1.0)
+    return error if math.isfinite(error) else math.inf
+
+
+def inner_error(distance: Distance, actual: Array, expected: Array) -> float:
+    """Inside a model infinity can be meant, as in an attention mask: there it need only agree."""
+    if actual.shape == expected.shape and expected.dtype.kind == "f":
+        agreed = np.isinf(expected) & (actual == expected)
+        if agreed.any():
+            actual, expected = np.where(agreed, 0, actual), np.where(agreed, 0, expected)
+    return distance(actual, expected)
+
+
+def worst_error(actual: Outputs, expected: Outputs) -> float:
+    if len(actual) != len(expected):
+        return math.inf
+    return max(map(max_error, actual, expected))
+
+
+def pooled(
+    distance: Distance, actual: Sequence[Outputs], expected: Sequence[Outputs]
+) -> list[float]:
+    """Each output's distance over all trials at once, which is steadier than any one trial's."""
+    return [
+        distance(
+            *(np.concatenate([run[index].ravel() for run in runs]) for runs in (actual, expected))
+        )
+        for index in range(len(expected[0]))
+    ]
+
+
+def defect(actual: Outputs, expected: Outputs, names: Sequence[str]) -> str | None:
+    """What makes two results impossible to compare, if anything."""
+    if len(actual) != len(expected):
+        return f"it gives {len(actual)} outputs instead of {len(expected)}"
+    for name, got, want in zip(names, actual, expected, strict=True):
+        if (got.dtype, got.shape) != (want.dtype, want.shape):
+            return f"'{name}' is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+        if not np.isfinite(got).all():
+            return f"'{name}' holds NaN or infinity"
+    return None

@@ -1,0 +1,68 @@
+"""The inputs to compare on, each with the source's answer."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelpress.api import Array, Context, Model, Split, describe
+
+BATCH = 4
+"""Where the batch is dynamic. It differs from the size at which models are captured by default."""
+
+PROBES = ((0.0, 1.0), (1.0, 0.5), (-1.0, 2.0))
+"""The means and spreads of random inputs: far apart, to take branches that the trace did not."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    inputs: list[Array]
+    source: list[Array]
+    typical: bool
+    """Whether it is like the data. Int8 ranges fit no other input."""
+
+
+def make_trials(context: Context, count: int) -> list[Trial]:
+    model, split = context.model, context.splits.get("evaluation")
+    assert model is not None
+    typical = _from_samples(split, count) if split else _random(model, count)
+    trials = [Trial(name, inputs, model.run(inputs), True) for name, inputs in typical]
+    for name, inputs in _unusual(model):
+        try:
+            source = model.run(inputs)
+        except Exception as error:  # noqa: BLE001 - the user's forward() may raise anything
+            context.warn(f"the source refuses {name} ({describe(error):.200}), so it is left out.")
+            continue
+        # Where the source itself has no answer, the input is outside its domain.
+        if all(np.isfinite(output).all() for output in source):
+            trials.append(Trial(name, inputs, source, False))
+    return trials
+
+
+def _from_samples(split: Split, count: int) -> Iterator[tuple[str, list[Array]]]:
+    spread = split.indices[:: max(1, len(split) // count)][:count]
+    for number, batch in enumerate(dataclasses.replace(split, indices=spread).batches(BATCH), 1):
+        yield f"sample batch {number}", batch.inputs
+
+
+def _random(model: Model, count: int) -> Iterator[tuple[str, list[Array]]]:
+    for seed in range(1, count + 1):
+        inputs = model.random_inputs(seed)
+        yield f"random input {seed}", inputs
+        if inputs[0].ndim and seed * len(inputs[0]) >= count and seed > 1:
+            return
+
+
+def _unusual(model: Model) -> Iterator[tuple[str, list[Array]]]:
+    leading = {spec.shape[0] for spec in model.inputs if spec.shape}
+    larger = {dim: size + 1 if dim in leading else size * 2 for dim, size in model.dims.items()}
+    smaller = {dim: 1 if dim in leading else max(1, size - 1) for dim, size in model.dims.items()}
+    for seed, ((mean, spread), dims) in enumerate(zip(PROBES, ({}, larger, smaller), strict=True)):
+        inputs = [
+            np.asarray(array * spread + mean, array.dtype) if array.dtype.kind == "f" else array
+            for array in model.random_inputs(1000 + seed, dims)
+        ]
+        sizes = "".join(f", {dim} = {size}" for dim, size in dims.items())
+        yield f"a random input (mean {mean:g}{sizes})", inputs
