@@ -36,14 +36,16 @@ class ImageFolder(Samples):
         return Batch(stack(samples, "model.preprocess"), labels)
 
     def digest(self, index: int) -> str:
+        label = None if self.labels is None else self.labels[index]
+        facts = f"{self.identity(index)} {label} {self.preprocessing.digest}"
+        return hashlib.sha256(facts.encode()).hexdigest()
+
+    def identity(self, index: int) -> str:
         path = self.root / self.files[index]
         try:
-            digest = hashlib.sha256(path.read_bytes())
+            return hashlib.sha256(path.read_bytes()).hexdigest()
         except OSError as error:
             raise image_files.UnreadableImage(path, str(error.strerror)) from error
-        label = None if self.labels is None else self.labels[index]
-        digest.update(f"{label} {self.preprocessing.digest}".encode())
-        return digest.hexdigest()
 
 
 def load(options: ImagesOptions, model: Model) -> Samples:

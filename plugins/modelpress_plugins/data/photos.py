@@ -48,6 +48,9 @@ class PhotoCrops(Samples):
         facts = f"{self._hashes[name]}{box}{self._preprocessing.digest}"
         return hashlib.sha256(facts.encode()).hexdigest()
 
+    def identity(self, index: int) -> str:
+        return self.digest(index)
+
     def _crop(self, index: int) -> tuple[str, tuple[int, int, int, int]]:
         name = _ROTATION[index % len(_ROTATION)]
         width, height = self._photos[name].size

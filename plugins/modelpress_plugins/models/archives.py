@@ -51,6 +51,10 @@ def damaged(path: Path, cause: str) -> InputError:
 def _members(path: Path) -> set[str]:
     try:
         with zipfile.ZipFile(path) as archive:
-            return {name.split("/", 1)[-1] for name in archive.namelist()}
+            members = archive.infolist()
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
         raise damaged(path, "the archive's index is unreadable") from error
+    # Cut short, a .pt2 file can end with the index of a checkpoint that is stored inside it.
+    if not any(member.header_offset == 0 for member in members):
+        raise damaged(path, "the archive's index is missing")
+    return {member.filename.split("/", 1)[-1] for member in members}

@@ -1,0 +1,121 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage import data as photos
+
+from modelpress.api import InputError, Model, TensorSpec
+from modelpress_plugins.data.preprocessing import image_preprocessing
+from modelpress_plugins.models.image_processor import preprocess_of, size_of
+
+transformers = pytest.importorskip("transformers")
+
+TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+
+
+@pytest.fixture
+def bert(tmp_path):
+    config = transformers.BertConfig(
+        vocab_size=8, max_position_embeddings=12, id2label={0: "no", 1: "yes"}, **TINY
+    )
+    module = transformers.BertForSequenceClassification(config).eval()
+    module.save_pretrained(tmp_path / "bert")
+    tokenizer = transformers.BertTokenizer({word: i for i, word in enumerate(WORDS)})
+    tokenizer.save_pretrained(tmp_path / "bert")
+    return module
+
+
+def test_a_text_model_has_dynamic_batch_and_length(load, bert):
+    model = load("transformers", name="bert")
+    assert [(spec.name, spec.shape, spec.dtype) for spec in model.inputs] == [
+        (name, ("batch", "length"), "int64")
+        for name in ("input_ids", "attention_mask", "token_type_ids")
+    ]
+    assert (model.labels, model.integer_limits["input_ids"]) == (["no", "yes"], 8)
+    ids, mask, types = model.tokenize(["good film", "bad"])
+    assert ids.tolist() == [[2, 5, 7, 3], [2, 6, 3, 0]]
+    assert mask.tolist() == [[1, 1, 1, 1], [1, 1, 1, 0]]
+    expected = bert(torch.tensor(ids), torch.tensor(mask)).logits.detach()
+    assert np.allclose(model.run([ids, mask, types])[0], expected, atol=1e-7)
+    assert model.tokenize(["good " * 50])[0].shape == (1, 12)
+    assert model.tokenize([("good", "bad")])[2].tolist() == [[0, 0, 0, 1, 1]]
+    assert dict(model.module.named_modules()).keys() == dict(bert.named_modules()).keys()
+
+
+def test_a_fixed_length_pads_and_truncates(load, bert):
+    model = load("transformers", name="bert", inputs=[[1, 5], [1, 5]])
+    assert model.tokenize(["bad"])[0].tolist() == [[2, 6, 3, 0, 0]]
+    assert [array.tolist() for array in model.tokenize(["good " * 9])] == [
+        [[2, 5, 5, 5, 3]],
+        [[1, 1, 1, 1, 1]],
+    ]
+
+
+def test_a_folder_without_a_tokenizer_gets_no_empty_one(load, bert, tmp_path):
+    bert.save_pretrained(tmp_path / "bare")
+    assert load("transformers", name="bare").tokenize is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"architecture": "BertForMaskedLM"}, "would be random"),
+        ({"architecture": "AutoModle"}, "Did you mean 'AutoModel'"),
+        ({"inputs": [{"name": "input_id", "shape": [1, 4]}]}, "Did you mean 'input_ids'"),
+    ],
+)
+def test_mistakes_are_named(load, bert, options, message):
+    with pytest.raises(InputError, match=message):
+        load("transformers", name="bert", **options)
+
+
+def test_truncated_weights(load, bert, tmp_path):
+    path = tmp_path / "bert" / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match="files are complete"):
+        load("transformers", name="bert")
+
+
+def test_code_in_a_repository_is_not_run(load, tmp_path):
+    (tmp_path / "custom").mkdir()
+    config = {"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}
+    (tmp_path / "custom" / "config.json").write_text(json.dumps(config))
+    (tmp_path / "custom" / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(InputError, match="never run"):
+        load("transformers", name="custom")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_image_model_at_its_own_size_and_another(load, tmp_path):
+    config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=3, **TINY)
+    transformers.ViTForImageClassification(config).half().save_pretrained(tmp_path / "vit")
+    processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    processor.save_pretrained(tmp_path / "vit")
+    model = load("transformers", name="vit")
+    assert [(spec.name, spec.shape) for spec in model.inputs] == [("pixel_values", (1, 3, 32, 32))]
+    assert model.labels is None
+    photo = Image.fromarray(photos.chelsea())
+    (pixels,) = image_preprocessing(model).apply(photo, "cat")
+    assert np.allclose(pixels, processor(photo)["pixel_values"][0], atol=1e-6)
+    larger = load("transformers", name="vit", inputs=[1, 3, 48, 64])
+    assert (larger.preprocess.resize, larger.preprocess.crop) == ((48, 64), (48, 64))
+
+
+@pytest.mark.parametrize(
+    "name", ["DeiT", "ConvNext", "CLIP", "PoolFormer", "Levit", "EfficientNet"]
+)
+def test_settings_do_what_the_processor_does(name):
+    processor = getattr(transformers, f"{name}ImageProcessorPil")()
+    size = size_of(processor, 3)
+    model = Model(None, [TensorSpec(shape=(1, 3, *size))], {}, preprocess_of(processor, 3, size))
+    # At 2:1 the margins are even, so no rounding decides where the crop starts.
+    photo = Image.fromarray(photos.coffee()[:300])
+    (pixels,) = image_preprocessing(model).apply(photo, "cup")
+    assert np.allclose(pixels, processor(photo)["pixel_values"][0], atol=1e-4)
+
+
+def test_a_processor_that_swaps_channels_is_not_passed_off_as_known():
+    assert preprocess_of(transformers.MobileViTImageProcessorPil(), 3, (256, 256)) is None
