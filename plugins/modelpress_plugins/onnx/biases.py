@@ -19,7 +19,9 @@ def quantize_biases(graph: Graph) -> bool:
             weight = _with_integers(graph, weight, _coarsened(weight.quantized, least))
         scale = np.maximum(input_scale * weight.quantized.scale, np.finfo("float32").tiny)
         integers = np.rint(bias.data / scale).astype(np.int32)
-        node.update(weight=weight, bias=_with_integers(graph, bias, QuantizedWeight(integers, scale)))
+        node.update(
+            weight=weight, bias=_with_integers(graph, bias, QuantizedWeight(integers, scale))
+        )
     return bool(nodes)
 
 

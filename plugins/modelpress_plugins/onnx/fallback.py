@@ -46,7 +46,9 @@ class Fallback:
             )
         results = onnx.inline(model, inputs)
         return [
-            result if made.dtype and made.dtype.numpy() == value.dtype else onnx.cast(result, value.dtype)
+            result
+            if made.dtype and made.dtype.numpy() == value.dtype
+            else onnx.cast(result, value.dtype)
             for value, made, result in zip(node.outputs, model.graph.outputs, results, strict=True)
         ]
 

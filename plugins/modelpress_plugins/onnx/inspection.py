@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 
 from modelpress.api import Array, BuildInfo
-from modelpress_plugins.onnx.names import is_graph_value, layer_of
-from modelpress_plugins.onnx.runtime import FILE, open_session, session_options
+from modelpress_plugins.onnx.names import FILE, is_graph_value, layer_of
+from modelpress_plugins.onnx.runtime import open_session, session_options
 
 _PROFILED_CALLS = 11
 

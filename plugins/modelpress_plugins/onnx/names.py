@@ -6,6 +6,8 @@ is called `<layer>/<ONNX op>#<number>`, which no graph value can be.
 
 import re
 
+FILE = "model.onnx"
+
 _MADE_NAME = re.compile(r"(.*?)/\w+#\d+")
 
 

@@ -4,6 +4,7 @@ Convolutions and linear layers read integers. Between two of them, ops that have
 keep the data in 8 bits, and anything else runs in float.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from modelpress.api import (
@@ -29,14 +30,18 @@ CLIPPING = frozenset({"relu", "clamp"})
 """Ops whose work a quantizer does by saturating."""
 
 
+def affine_grid(value: Value) -> Grid:
+    assert value.range is not None
+    return Grid.affine(*value.range)
+
+
 @dataclass(frozen=True)
 class Kernels:
     """What a runtime's int8 kernels can do."""
 
     float_results: bool
     """Whether a convolution can give floats. If not, each one needs a quantizer after it."""
-    transposed: bool
-    """Whether there is one for transposed convolutions."""
+    grid: Callable[[Value], Grid] = affine_grid
 
 
 def is_int8(graph: Graph, target: str) -> bool:
@@ -49,36 +54,41 @@ def is_int8(graph: Graph, target: str) -> bool:
 
 
 def place_quantizers(graph: Graph, kernels: Kernels) -> bool:
-    products = [node for node in graph.nodes if _has_kernel(node, kernels)]
-    wanted = _leading_to(graph, products)
-    grids: dict[Value, Grid] = {}
-    for node in graph.nodes:
-        if node in products and node.op == "convolution":
-            result = _after_clipping(node.output)
-            if result.range and (result in wanted or not kernels.float_results):
-                grids[result] = Grid.affine(*result.range)
-        elif _can_stay_int8(node) and all(value in grids for value in _data(node)):
-            for value in node.outputs:
-                if node.op in SAME_GRID and value in wanted:
-                    grids[value] = grids[node["input"]]
-                elif (result := _after_clipping(value)) in wanted and result.range:
-                    grids[result] = Grid.affine(*result.range)
-    for value, grid in grids.items():
+    products = [node for node in graph.nodes if _has_kernel(node)]
+    for value, grid in _choose_grids(graph, products, kernels).items():
         _round_for_all(graph, value, grid)
     for node in products:
         value = node["input"]
         if value.producer is None or value.producer.op != "fake_quantize":
             readers = [user for user in value.users if user in products and user["input"] is value]
-            insert_quantizer(value, Grid.affine(*value.range), readers)
+            insert_quantizer(value, kernels.grid(value), readers)
     return bool(products)
 
 
-def _has_kernel(node: Node, kernels: Kernels) -> bool:
+def _choose_grids(graph: Graph, products: list[Node], kernels: Kernels) -> dict[Value, Grid]:
+    """The values that exist only in 8 bits."""
+    wanted = _leading_to(graph, products)
+    convolved = {node.output for node in products if node.op == "convolution"}
+    grids: dict[Value, Grid] = {}
+    for node in graph.nodes:
+        if convolved.intersection(node.outputs):
+            result = _after_clipping(node.output)
+            if result.range and (result in wanted or not kernels.float_results):
+                grids[result] = kernels.grid(result)
+        elif _can_stay_int8(node) and all(value in grids for value in _data(node)):
+            for value in node.outputs:
+                if node.op in SAME_GRID and value in wanted:
+                    grids[value] = grids[node["input"]]
+                elif (result := _after_clipping(value)) in wanted and result.range:
+                    grids[result] = kernels.grid(result)
+    return grids
+
+
+def _has_kernel(node: Node) -> bool:
     return (
         node.op in ("convolution", "linear")
         and is_quantized(node)
         and node["input"].range is not None
-        and (kernels.transposed or not node.args.get("transposed"))
     )
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import onnxruntime
 
 from modelpress.api import Array, BuildInfo
-
-FILE = "model.onnx"
+from modelpress_plugins.onnx.names import FILE
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -22,6 +21,17 @@ def open_session(
     model: Path | bytes, options: onnxruntime.SessionOptions
 ) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def try_opening(path: Path) -> str | None:
+    """ONNX Runtime's complaint, if any. Valid ONNX may have no kernel, as a float64 Conv has none."""
+    options = session_options(threads=1)
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        open_session(path, options)
+    except Exception as error:  # noqa: BLE001 - its errors share no base class
+        return str(error).replace(str(path), path.name)
+    return None
 
 
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:

@@ -24,7 +24,9 @@ def write_onnx(
     emitter = Emitter(target, opset, rules, Fallback())
     model = emitter.model(graph)
     RemoveUnusedNodesPass()(model)
-    weights = [value.const_value for block in model.graphs() for value in block.initializers.values()]
+    weights = [
+        value.const_value for block in model.graphs() for value in block.initializers.values()
+    ]
     large = sum(weight.nbytes for weight in weights if weight is not None) > EMBEDDED_LIMIT
     ir.save(model, path, external_data=f"{path.name}.data" if large else None)
     try:

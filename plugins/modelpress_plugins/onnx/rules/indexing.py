@@ -29,8 +29,12 @@ def take(onnx: Emitter, node: Node) -> Tensor:
 
 
 def gather(onnx: Emitter, node: Node) -> Tensor:
+    return onnx.GatherElements(cut_to_index(onnx, node), node["index"], axis=node["dim"])
+
+
+def cut_to_index(onnx: Emitter, node: Node) -> Tensor:
+    """torch lets a gather's index be smaller along the other axes; not every runtime does."""
     x, index, dim = node["input"], node["index"], node["dim"]
-    # torch lets the index be smaller than the input along the other axes; not every runtime does.
     axes = [
         axis
         for axis in range(x.rank)
@@ -38,7 +42,7 @@ def gather(onnx: Emitter, node: Node) -> Tensor:
     ]
     if axes:
         x = onnx.Slice(x, [0] * len(axes), [onnx.size(index, axis) for axis in axes], axes)
-    return onnx.GatherElements(x, index, axis=dim)
+    return x
 
 
 def nonzero(onnx: Emitter, node: Node) -> Tensor:

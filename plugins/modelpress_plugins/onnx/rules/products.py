@@ -1,5 +1,7 @@
 """Convolutions, matrix products and attention."""
 
+from typing import Any
+
 import numpy as np
 
 from modelpress.api import Node
@@ -10,7 +12,7 @@ from modelpress_plugins.onnx.rules.rounding import stored
 
 def convolution(onnx: Emitter, node: Node) -> Tensor:
     operands = node["input"], stored(onnx, node, "weight"), stored(onnx, node, "bias")
-    attributes = {
+    attributes: dict[str, Any] = {
         "strides": node["stride"],
         "pads": node["padding"] * 2,
         "dilations": node["dilation"],
@@ -20,14 +22,18 @@ def convolution(onnx: Emitter, node: Node) -> Tensor:
         attributes["kernel_shape"] = list(node["weight"].shape[2:])
     if not node["transposed"]:
         return onnx.Conv(*operands, **attributes)
-    extra = node["output_padding"]
-    if all(size < step for size, step in zip(extra, node["stride"], strict=True)):
+    extra, strides, producer = node["output_padding"], node["stride"], node["input"].producer
+    steps = [size // stride for size, stride in zip(extra, strides, strict=True)]
+    if not any(steps) and not (producer and producer.op == "pad"):
         return onnx.ConvTranspose(*operands, output_padding=extra, **attributes)
     # torch also allows an output padding up to the dilation. Zeros after the input give as much.
-    steps = [size // step for size, step in zip(extra, node["stride"], strict=True)]
     padded = onnx.Pad(operands[0], [0] * (len(steps) + 4) + steps)
-    rest = [size % step for size, step in zip(extra, node["stride"], strict=True)]
-    return onnx.ConvTranspose(padded, *operands[1:], output_padding=rest, **attributes)
+    rest = [size % stride for size, stride in zip(extra, strides, strict=True)]
+    # Cropped apart, since OpenVINO would take the Pad off the padding without minding the stride.
+    del attributes["pads"]
+    whole = onnx.ConvTranspose(padded, *operands[1:], output_padding=rest, **attributes)
+    ends = [-pad or np.iinfo("int64").max for pad in node["padding"]]
+    return onnx.Slice(whole, node["padding"], ends, list(range(2, 2 + len(ends))))
 
 
 def linear(onnx: Emitter, node: Node) -> Tensor:
@@ -53,10 +59,11 @@ def attention(onnx: Emitter, node: Node) -> Tensor:
         return attend(onnx.Add(scores, mask))
     # Softmax makes NaN of a fully masked row, where torch gives zeros. Working on the mask, which
     # layers share, costs less than searching the weights for NaN.
-    highest = onnx.reduce("ReduceMax", mask, [mask.rank - 1], keepdim=True)
-    masked = onnx.Equal(highest, onnx.constant(-np.inf, mask.dtype))
-    finite = onnx.Where(masked, onnx.constant(0, mask.dtype), mask)
-    return onnx.Mul(attend(onnx.Add(scores, finite)), onnx.cast(onnx.Not(masked), query.dtype))
+    zero = onnx.constant(0, mask.dtype)
+    visible = onnx.cast(onnx.Greater(mask, onnx.constant(-np.inf, mask.dtype)), mask.dtype)
+    sees_any = onnx.reduce("ReduceMax", visible, [mask.rank - 1], keepdim=True)
+    finite = onnx.Where(onnx.Equal(sees_any, zero), zero, mask)
+    return onnx.Mul(attend(onnx.Add(scores, finite)), sees_any)
 
 
 RULES: dict[str, Rule] = {

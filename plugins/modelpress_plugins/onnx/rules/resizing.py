@@ -10,6 +10,7 @@ from modelpress_plugins.onnx.emitter import Emitter, Rule, Tensor
 from modelpress_plugins.onnx.rules.dtypes import narrowed, wide_dtype, widened
 
 _CUBIC = -0.75
+_SMALL_IMAGE = 128
 _EXACT_FACTORS = range(1, 17)
 """Whole factors at which torch's float32 product and a runtime's quotient pick the same pixel."""
 
@@ -60,6 +61,11 @@ def _resample(onnx: Emitter, node: Node, source: Tensor, axis: int) -> Tensor:
         step = onnx.Div(onnx.cast(old, "float32"), onnx.cast(new, "float32"))
     if mode == "linear":
         step = onnx.Where(same, number(1), step)
+    elif mode == "nearest" and x.rank == 4 and node["scales"]:
+        # torch's kernel for small images ignores the scale if the size stays or doubles.
+        small = onnx.LessOrEqual(onnx.Add(*node["size"]), _SMALL_IMAGE)
+        doubled = onnx.Where(onnx.Equal(onnx.Mul(old, 2), new), number(0.5), step)
+        step = onnx.Where(small, onnx.Where(same, number(1), doubled), step)
     positions = onnx.cast(onnx.Range(0, new, 1), "float32")
     centres = onnx.Mul(positions if mode == "nearest" else onnx.Add(positions, number(0.5)), step)
 

@@ -1,0 +1,36 @@
+"""From our ONNX to OpenVINO's files. It runs in a process of its own."""
+
+from pathlib import Path
+from typing import Any
+
+import openvino
+
+from modelpress_plugins.onnx.names import layer_of, made_name
+from modelpress_plugins.openvino.runtime import FILE, Session
+
+
+def convert(source: Path, folder: Path, floats: str) -> dict[str, Any]:
+    """Write the model and compile it once. Return OpenVINO's complaint, and what this CPU has."""
+    core = openvino.Core()
+    complaint = None
+    try:
+        model = core.read_model(source)
+        _name_by_layer(model)
+        openvino.save_model(model, folder / FILE, compress_to_fp16=False)
+        Session(folder / FILE, floats, threads=1)
+    except Exception as error:  # noqa: BLE001 - its errors share no base class
+        complaint = str(error)
+    capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return {"complaint": complaint, "capabilities": list(capabilities)}
+
+
+def _name_by_layer(model: openvino.Model) -> None:
+    """One ONNX node may become several, of which only the last has its name."""
+    for number, op in reversed(list(enumerate(model.get_ordered_ops()))):
+        if layer_of(op.friendly_name) or op.get_type_name() in ("Parameter", "Result", "Constant"):
+            continue
+        readers = [
+            port.get_node() for output in op.outputs() for port in output.get_target_inputs()
+        ]
+        if layers := sorted(filter(None, (layer_of(node.friendly_name) for node in readers))):
+            op.friendly_name = made_name(layers[0], f"{op.get_type_name()}_part", number)

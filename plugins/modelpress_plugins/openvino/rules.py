@@ -1,0 +1,62 @@
+"""Rules that take the place of the onnx target's, where OpenVINO needs another spelling."""
+
+import numpy as np
+
+from modelpress.api import Node
+from modelpress_plugins.onnx.emitter import Emitter, Rule, Tensor
+from modelpress_plugins.onnx.rules import arithmetic
+from modelpress_plugins.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
+from modelpress_plugins.onnx.rules.indexing import cut_to_index
+from modelpress_plugins.onnx.rules.reductions import reduction
+
+DOMAIN = "org.openvinotoolkit"
+
+
+def fake_quantize(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO's own quantizer, which its int8 transformations start from."""
+    first, last = node["quant_min"], node["quant_max"]
+    ends = [np.float32((end - node["zero_point"]) * node["scale"]) for end in (first, last)]
+    return onnx.FakeQuantize(node["input"], *ends, *ends, levels=last - first + 1, domain=DOMAIN)
+
+
+def gather(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO drops a Slice just before GatherElements, then refuses the shapes. A Pad hides it."""
+    x, dim = node["input"], node["dim"]
+    pads = [int(index == x.rank + dim) for index in range(2 * x.rank)]
+    padded = onnx.Pad(onnx.cast(cut_to_index(onnx, node), wide_dtype(x)), pads)
+    return narrowed(onnx, onnx.GatherElements(padded, node["index"], axis=dim), x)
+
+
+def extreme(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO starts from the last finite number, which wins over a row of infinities."""
+    x, result = node["input"], reduction(onnx, node)
+    if not (is_float(x) and x.rank and node["dims"]):
+        return result
+    infinity = onnx.constant(-np.inf if node.op == "amax" else np.inf, x.dtype)
+    infinite = onnx.cast(onnx.Equal(x, infinity), "float32")
+    only_infinite = onnx.reduce("ReduceMin", infinite, node["dims"], node["keepdim"])
+    return onnx.Where(onnx.cast(only_infinite, "bool"), infinity, result)
+
+
+def division(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO divides integers in float32. Dividing what that leaves over restores the low bits."""
+    if is_float(node.output) or node.output.rank == 0:
+        return arithmetic.RULES[node.op](onnx, node)
+    a, b = widened(onnx, node["input"]), widened(onnx, node["other"])
+    dividend, divisor = (onnx.Abs(a), onnx.Abs(b)) if node.op == "fmod" else (a, b)
+    rough = onnx.Div(dividend, divisor)
+    left = onnx.Sub(dividend, onnx.Mul(rough, divisor))
+    result = onnx.Mod(left, divisor)
+    if node.op == "floor_divide":
+        result = onnx.Add(rough, onnx.Div(onnx.Sub(left, result), divisor))
+    elif node.op == "fmod":
+        result = onnx.Mul(onnx.Sign(a), result)
+    return narrowed(onnx, result, node.output)
+
+
+RULES: dict[str, Rule] = {
+    "fake_quantize": fake_quantize,
+    "gather": gather,
+    **dict.fromkeys(("amax", "amin"), extreme),
+    **dict.fromkeys(("floor_divide", "remainder", "fmod"), division),
+}

@@ -1,0 +1,65 @@
+"""The `openvino` stage."""
+
+import tempfile
+from pathlib import Path
+
+from modelpress.api import (
+    Context,
+    Graph,
+    Grid,
+    Value,
+    Written,
+    dequantize_weights,
+    is_quantized,
+    lowering_rules,
+    run_isolated,
+    run_passes,
+)
+from modelpress_plugins.onnx.placement import Kernels, affine_grid, is_int8, place_quantizers
+from modelpress_plugins.onnx.writing import blame, write_onnx
+from modelpress_plugins.openvino import OpenVinoOptions
+from modelpress_plugins.openvino.bf16 import round_to_bf16
+from modelpress_plugins.openvino.rules import RULES
+
+OPSET = 20
+
+
+def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
+    int8 = is_int8(graph, "openvino")
+    if int8:
+        run_passes(graph, [place_for_openvino, dequantize_weights])
+    floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
+    with tempfile.TemporaryDirectory(dir=context.folder) as scratch:
+        source = Path(scratch, "model.onnx")
+        origins = write_onnx(graph, source, "openvino", OPSET, RULES | lowering_rules("openvino"))
+        converted = run_isolated(
+            "OpenVINO's converter",
+            "modelpress_plugins.openvino.conversion:convert",
+            source,
+            context.folder,
+            floats,
+        )
+    if converted["complaint"] is not None:
+        raise blame("openvino", origins, "OpenVINO", converted["complaint"])
+    if options.precision == "bf16":
+        run_passes(graph, [round_to_bf16])
+        if "BF16" not in converted["capabilities"]:
+            context.warn(
+                "this CPU has no bf16 instructions, so the figures measured for this build say "
+                "little about a CPU that has them."
+            )
+    precision = "int8" if int8 else options.precision
+    simulation = None if precision == "fp32" else graph
+    return Written("openvino", precision, simulation, {"inference_precision": floats})
+
+
+def place_for_openvino(graph: Graph) -> bool:
+    return place_quantizers(graph, Kernels(float_results=True, grid=_grid))
+
+
+def _grid(value: Value) -> Grid:
+    """A term of a sum is signed: a convolution adds it for free only if it has no zero point."""
+    assert value.range is not None
+    if value.range[0] >= 0 or any(map(is_quantized, value.users)):
+        return affine_grid(value)
+    return Grid.symmetric(*value.range)._replace(quant_min=-128)
