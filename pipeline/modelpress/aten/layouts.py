@@ -1,0 +1,87 @@
+"""Whether `reshape`, `contiguous` and their like gave a view or a copy, which strides decide.
+
+It matters only when one of the two is written to, so calls are merely logged. The first question
+replays them on tensors without data, and torch itself gives the answer.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from modelpress.aten.memory import Tensor
+from modelpress.aten.scalars import KINDS, Scalar
+from modelpress.ir.types import TensorType
+from modelpress.ops.probing import _quiet
+from modelpress.ops.tensors import torch_dtype
+
+_ANY_SIZE = 2
+
+
+class Layouts:
+    def __init__(self, dims: Mapping[str, int]) -> None:
+        self._dims = dims
+        self._log: list[tuple[Any, dict[str, Any], Any]] = []
+        self._replayed = 0
+        self._types: dict[Tensor, TensorType] = {}
+        self._strides: dict[Tensor, tuple[int, ...]] = {}
+        self._examples: dict[Any, Any] = {}
+        self._mode: FakeTensorMode | None = None
+
+    def declare(self, tensor: Tensor, type: TensorType, like: torch.Tensor | None = None) -> None:
+        self._types[tensor] = type
+        if like is not None:
+            self._strides[tensor] = like.stride()
+
+    def hand_over(self, old: Tensor, new: Tensor) -> None:
+        self._types[new] = old.value.type
+        self.log(torch.ops.aten.alias.default, {"self": old}, new)
+
+    def log(self, op: Any, args: dict[str, Any], result: Any) -> None:
+        self._log.append((op, args, result))
+
+    def share_memory(self, first: Tensor, second: Tensor) -> bool:
+        return torch._C._is_alias_of(self.example(first), self.example(second))
+
+    def example(self, tensor: Tensor) -> torch.Tensor:
+        """A tensor without data that has the sizes and strides of the captured run."""
+        self._mode = self._mode or FakeTensorMode()
+        with self._mode, torch.no_grad(), _quiet():
+            for call in self._log[self._replayed :]:
+                self._replay(*call)
+            self._replayed = len(self._log)
+            return self._example(tensor)
+
+    def _replay(self, op: Any, args: dict[str, Any], result: Any) -> None:
+        try:
+            examples = op(**tree_map(self._example, args))
+        except Exception:  # noqa: BLE001 - a size depends on data: such results are contiguous
+            return
+        for item, example in zip(tree_leaves(result), tree_leaves(examples), strict=False):
+            if isinstance(item, Scalar) or (
+                isinstance(item, Tensor) and isinstance(example, torch.Tensor)
+            ):
+                self._examples[item] = example.item() if _is_boxed(item, example) else example
+
+    def _example(self, item: Any) -> Any:
+        if isinstance(item, Scalar):
+            return self._examples.get(item, KINDS[item.value.dtype](_ANY_SIZE))
+        if not isinstance(item, Tensor):
+            return item
+        if item not in self._examples:
+            type = self._types[item]
+            shape = [
+                dim if isinstance(dim, int) else self._dims.get(dim or "", _ANY_SIZE)
+                for dim in type.shape
+            ]
+            example = torch.empty(shape, dtype=torch_dtype(type.dtype))
+            if item in self._strides:
+                example = torch.empty_strided(shape, self._strides[item], dtype=example.dtype)
+            self._examples[item] = example
+        return self._examples[item]
+
+
+def _is_boxed(item: Any, example: Any) -> bool:
+    return isinstance(item, Scalar) and getattr(example, "constant", None) is not None

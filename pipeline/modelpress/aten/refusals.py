@@ -1,0 +1,20 @@
+"""The two ways in which lowering a call can stop."""
+
+
+class NoRule(Exception):
+    """These arguments have no canonical form, so the op is decomposed or keeps its torch name."""
+
+
+class Inexpressible(Exception):
+    """No graph computes what the program does. The message says why, and the way out."""
+
+
+def random_op(what: str) -> Inexpressible:
+    return Inexpressible(
+        f"{what} draws random numbers, so no build could match the source. Put the model in eval "
+        "mode before saving it, or pass the noise in as an input"
+    )
+
+
+class Raised(Exception):
+    """The program raises on this path, so the graph need not have the path."""

@@ -1,0 +1,165 @@
+"""Batch, instance, group, layer and RMS normalization."""
+
+from typing import Any
+
+import numpy as np
+
+from modelpress.aten.emitter import Emitter
+from modelpress.aten.refusals import Inexpressible, NoRule
+from modelpress.aten.rules.reduction import reduce
+from modelpress.aten.rules.table import rule
+from modelpress.ir.graph import Value
+
+
+def _standardize(g: Emitter, input: Value, dims: list[int], eps: float) -> tuple[Value, ...]:
+    mean = reduce(g, "mean", input, dims, True)
+    centred = g.sub(input, mean)
+    variance = reduce(g, "mean", g.mul(centred, centred), dims, True)
+    inverse = g.op("rsqrt", input=g.add(variance, eps))
+    return g.mul(centred, inverse), mean, inverse
+
+
+def _per_channel(g: Emitter, input: Value, weight: Value | None, bias: Value | None) -> Value:
+    for op, operand in (("mul", weight), ("add", bias)):
+        if operand is not None:
+            input = g.binary(op, input, g.reshape(operand, [-1] + [1] * (input.rank - 2)))
+    return input
+
+
+@rule("batch_norm")
+def batch_norm(
+    g: Emitter,
+    input: Value,
+    weight: Value | None,
+    bias: Value | None,
+    running_mean: Value | None,
+    running_var: Value | None,
+    eps: float,
+    training: bool = False,
+) -> Value:
+    if running_mean is None or running_var is None:
+        normalized = _standardize(g, input, [0, *range(2, input.rank)], eps)[0]
+        return _per_channel(g, normalized, weight, bias)
+    if training:
+        raise Inexpressible(
+            "this batch norm is in training mode, where it uses each batch's own statistics and "
+            "updates its running ones. Put the model in eval mode before saving it"
+        )
+    given = {"weight": weight, "bias": bias, "running_mean": running_mean}
+    given["running_var"] = running_var
+    tensors = {name: value and g.cast(value, input.dtype) for name, value in given.items()}
+    return g.op("batch_norm", input=input, **tensors, eps=eps)
+
+
+@rule(
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_functional",
+    "_native_batch_norm_legit_no_training",
+)
+def native_batch_norm(
+    g: Emitter,
+    input: Value,
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+    running_mean: Value | None = None,
+    running_var: Value | None = None,
+    training: bool = False,
+) -> tuple[Value, None, None]:
+    """The other two results are saved for the backward pass."""
+    return batch_norm(g, input, weight, bias, running_mean, running_var, eps, training), None, None
+
+
+@rule("instance_norm")
+def instance_norm(
+    g: Emitter,
+    input: Value,
+    weight: Value | None,
+    bias: Value | None,
+    running_mean: Value | None,
+    running_var: Value | None,
+    use_input_stats: bool,
+    eps: float,
+) -> Value:
+    if not use_input_stats:
+        return batch_norm(g, input, weight, bias, running_mean, running_var, eps)
+    if not isinstance(input.shape[1], int):
+        normalized = _standardize(g, input, list(range(2, input.rank)), eps)[0]
+        return _per_channel(g, normalized, weight, bias)
+    return group_norm(g, input, input.shape[1], weight, bias, eps)
+
+
+@rule("group_norm")
+def group_norm(
+    g: Emitter, input: Value, num_groups: int, weight: Value | None, bias: Value | None, eps: float
+) -> Value:
+    return g.op("group_norm", input=input, num_groups=num_groups, weight=weight, bias=bias, eps=eps)
+
+
+@rule("native_group_norm")
+def native_group_norm(
+    g: Emitter,
+    input: Value,
+    weight: Value | None,
+    bias: Value | None,
+    N: Any,
+    C: Any,
+    HxW: Any,
+    group: int,
+    eps: float,
+) -> tuple[Value, ...]:
+    _, mean, inverse = _standardize(g, g.reshape(input, [N, group, -1]), [2], eps)
+    result = group_norm(g, input, group, weight, bias, eps)
+    return result, g.squeeze(mean, 2), g.squeeze(inverse, 2)
+
+
+@rule("layer_norm")
+def layer_norm(
+    g: Emitter,
+    input: Value,
+    normalized_shape: list[Any],
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+) -> Value:
+    settings = {"normalized_shape": normalized_shape, "weight": weight, "bias": bias, "eps": eps}
+    try:
+        return g.op("layer_norm", input=input, **settings)
+    except NoRule:
+        result = _standardize(g, input, list(range(-len(normalized_shape), 0)), eps)[0]
+        result = result if weight is None else g.mul(result, weight)
+        return result if bias is None else g.add(result, bias)
+
+
+@rule("native_layer_norm")
+def native_layer_norm(
+    g: Emitter,
+    input: Value,
+    normalized_shape: list[Any],
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+) -> tuple[Value, ...]:
+    _, mean, inverse = _standardize(g, input, list(range(-len(normalized_shape), 0)), eps)
+    return layer_norm(g, input, normalized_shape, weight, bias, eps), mean, inverse
+
+
+@rule("rms_norm")
+def rms_norm(
+    g: Emitter, input: Value, normalized_shape: list[Any], weight: Value | None, eps: float | None
+) -> Value:
+    wide = g.cast(input, "float32") if input.dtype == "float16" else input
+    eps = float(np.finfo(wide.dtype).eps) if eps is None else eps
+    dims = list(range(-len(normalized_shape), 0))
+    power = reduce(g, "mean", g.binary("pow", wide, 2), dims, True)
+    result = g.mul(wide, g.op("rsqrt", input=g.add(power, eps)))
+    return g.cast(result if weight is None else g.mul(result, weight), input.dtype)
+
+
+@rule("_weight_norm")
+def weight_norm(emitter: Emitter, v: Value, g: Value, dim: int) -> Value:
+    dims = [axis for axis in range(v.rank) if dim == -1 or axis != dim % v.rank]
+    squares = emitter.mul(v, v)
+    total = reduce(emitter, "sum", squares, dims, True) if dims else squares
+    return emitter.mul(v, emitter.div(g, emitter.op("sqrt", input=total)))

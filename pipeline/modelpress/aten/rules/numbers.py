@@ -1,0 +1,60 @@
+"""Reading sizes and numbers out of tensors, and what TorchScript asks about a tensor."""
+
+from typing import Any
+
+import torch
+
+from modelpress.aten.emitter import Emitter, Operand, is_float
+from modelpress.aten.rules.table import rule
+from modelpress.aten.scalars import Number, convert
+from modelpress.aten.schemas import SCALAR_TYPES
+from modelpress.ir.graph import Value
+from modelpress.ops.tensors import torch_dtype
+
+
+@rule("size", "sym_size")
+def size(g: Emitter, input: Value, dim: int | None = None) -> Any:
+    return g.sizes(input) if dim is None else g.size(input, dim)
+
+
+rule("shape")(lambda g, a: g.sizes(a))
+rule("dim")(lambda g, input: input.rank)
+rule("numel", "sym_numel")(lambda g, input: g.numel(input))
+rule("len.Tensor")(lambda g, t: g.size(t, 0))
+rule("dtype")(lambda g, a: SCALAR_TYPES.index(torch_dtype(a.dtype)))
+rule("device.default")(lambda g, a: torch.device("cpu"))
+rule("is_floating_point")(lambda g, input: is_float(input.dtype))
+rule("is_complex")(lambda g, input: False)
+rule("is_cpu")(lambda g, a: True)
+rule("layout")(lambda g, a: 0)
+rule("is_cuda", "is_nested", "is_sparse", "is_quantized", "is_meta", "is_mkldnn", "requires_grad")(
+    lambda g, a: False
+)
+
+
+@rule("item", "_local_scalar_dense", "ScalarImplicit", takes_numbers=True)
+def item(g: Emitter, input: Any = None, a: Any = None) -> Number:
+    return g.item(a if input is None else input)
+
+
+def _conversion(dtype: str) -> Any:
+    def to_number(g: Emitter, a: Any = None, input: Any = None) -> Number:
+        return convert(item(g, input, a), dtype)
+
+    return to_number
+
+
+rule("Int", "IntImplicit", takes_numbers=True)(_conversion("int64"))
+rule("Float", "FloatImplicit", takes_numbers=True)(_conversion("float64"))
+rule("Bool", "is_nonzero", takes_numbers=True)(_conversion("bool"))
+
+
+@rule("NumToTensor", takes_numbers=True)
+def number_to_tensor(g: Emitter, a: Operand) -> Operand:
+    """Tracing boxes each size. Left a number, it keeps the meaning that it has in eager code."""
+    return a
+
+
+@rule("_shape_as_tensor")
+def shape_as_tensor(g: Emitter, input: Value) -> Value:
+    return g.op("cat", tensors=[g.unsqueeze(g.tensor(n), 0) for n in g.sizes(input)], dim=0)

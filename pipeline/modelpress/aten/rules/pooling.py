@@ -1,0 +1,104 @@
+"""Pooling of every rank, batched or not."""
+
+from typing import Any
+
+from modelpress.aten.emitter import Emitter
+from modelpress.aten.refusals import NoRule
+from modelpress.aten.rules.convolution import per_axis
+from modelpress.aten.rules.table import rule
+from modelpress.aten.scalars import Scalar
+from modelpress.ir.graph import Value
+from modelpress.ops.dims import dim_of
+
+
+def _pool(g: Emitter, op: str, rank: int, input: Value, **settings: Any) -> Value:
+    return g.with_rank(g.op(op, input=g.with_rank(input, rank + 2), **settings), input.rank)
+
+
+def _window(rank: int, kernel_size: Any, stride: Any, padding: Any) -> dict[str, Any]:
+    return {
+        "kernel_size": per_axis(kernel_size, rank),
+        "stride": per_axis(stride or kernel_size, rank),
+        "padding": per_axis(padding, rank),
+    }
+
+
+def _is_whole_axis(size: Any, input: Value, dim: int) -> bool:
+    if not isinstance(size, Scalar):
+        return size == input.shape[dim]
+    node, name = size.value.producer, dim_of(size.value)
+    reads_it = node and node.op == "size" and (node["input"], node["dim"]) == (input, dim)
+    return bool(reads_it) or (name is not None and name == input.shape[dim])
+
+
+def _is_global(input: Value, kernel_size: list[Any], stride: Any, padding: list[Any]) -> bool:
+    """`avg_pool2d(x, x.shape[2:])` has no fixed window when the image's size is dynamic."""
+    sizes = enumerate(kernel_size, start=input.rank - len(kernel_size))
+    dynamic = any(isinstance(size, Scalar) for size in kernel_size)
+    return dynamic and not any(padding) and all(_is_whole_axis(n, input, d) for d, n in sizes)
+
+
+def _register(rank: int) -> None:
+    @rule(f"max_pool{rank}d")
+    def max_pool(
+        g: Emitter,
+        input: Value,
+        kernel_size: Any,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        ceil_mode: bool,
+    ) -> Value:
+        window, dilation = _window(rank, kernel_size, stride, padding), per_axis(dilation, rank)
+        if _is_global(input, **window):
+            return _pool(g, "adaptive_max_pool", rank, input, output_size=[1] * rank)
+        return _pool(g, "max_pool", rank, input, **window, dilation=dilation, ceil_mode=ceil_mode)
+
+    @rule(f"avg_pool{rank}d")
+    def avg_pool(
+        g: Emitter,
+        input: Value,
+        kernel_size: Any,
+        stride: Any,
+        padding: Any,
+        ceil_mode: bool,
+        count_include_pad: bool,
+        divisor_override: int | None = None,
+    ) -> Value:
+        window = _window(rank, kernel_size, stride, padding)
+        if _is_global(input, **window) and divisor_override is None:
+            return adaptive_avg_pool(g, input, 1)
+        counting = {"count_include_pad": count_include_pad, "divisor_override": divisor_override}
+        return _pool(g, "avg_pool", rank, input, **window, ceil_mode=ceil_mode, **counting)
+
+    @rule(f"adaptive_avg_pool{rank}d", f"_adaptive_avg_pool{rank}d")
+    def adaptive_avg_pool(g: Emitter, input: Value, output_size: Any) -> Value:
+        return _pool(g, "adaptive_avg_pool", rank, input, output_size=per_axis(output_size, rank))
+
+    @rule(f"adaptive_max_pool{rank}d")
+    def adaptive_max_pool(g: Emitter, input: Value, output_size: Any) -> tuple[Value, Value]:
+        size = per_axis(output_size, rank)
+        values = _pool(g, "adaptive_max_pool", rank, input, output_size=size)
+        return values, g.ops(f"aten::adaptive_max_pool{rank}d", self=input, output_size=size)[1]
+
+    @rule(f"max_pool{rank}d_with_indices")
+    def max_pool_with_indices(
+        g: Emitter,
+        input: Value,
+        kernel_size: Any,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        ceil_mode: bool,
+    ) -> tuple[Value, Value]:
+        """The indices have no canonical op. If nothing reads them, their node goes as dead code."""
+        settings = _window(rank, kernel_size, stride, padding)
+        settings |= {"dilation": per_axis(dilation, rank), "ceil_mode": ceil_mode}
+        if any(isinstance(size, Scalar) for size in settings["kernel_size"]):
+            raise NoRule("the window's size is known only at run time")
+        indices = g.ops(f"aten::max_pool{rank}d_with_indices", self=input, **settings)[1]
+        return _pool(g, "max_pool", rank, input, **settings), indices
+
+
+for _rank in (1, 2, 3):
+    _register(_rank)

@@ -1,0 +1,112 @@
+"""Interpolation, padding and the shuffles that trade channels for resolution."""
+
+from typing import Any
+
+from modelpress.aten.emitter import Emitter, is_float
+from modelpress.aten.refusals import NoRule
+from modelpress.aten.rules.table import rule
+from modelpress.aten.scalars import Scalar, compute
+from modelpress.ir.graph import Value
+
+_MODES = {
+    "nearest": [f"upsample_nearest{rank}d" for rank in (1, 2, 3)],
+    "nearest-exact": [f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)],
+    "linear": ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"],
+    "cubic": ["upsample_bicubic2d"],
+}
+
+
+def scaled_size(size: Any, factor: Any) -> Any:
+    whole = not isinstance(factor, Scalar) and factor == int(factor)
+    return size * int(factor) if whole else compute("floor", size * factor)
+
+
+def _upsample(mode: str) -> Any:
+    def lower(
+        g: Emitter,
+        input: Value,
+        output_size: list[Any] | None,
+        align_corners: bool = False,
+        scale_factors: list[float] | None = None,
+        scales: float | None = None,
+        scales_d: float | None = None,
+        scales_h: float | None = None,
+        scales_w: float | None = None,
+    ) -> Value:
+        given = [s for s in (scales, scales_d, scales_h, scales_w) if s is not None]
+        factors = scale_factors or given
+        if factors and len(factors) != input.rank - 2:
+            raise NoRule("only some axes have a scale")
+        if output_size is None:
+            output_size = list(map(scaled_size, g.sizes(input)[2:], factors))
+        return g.op(
+            "interpolate",
+            input=input,
+            size=output_size,
+            scales=[factor * 1.0 for factor in factors] or None,
+            mode=mode,
+            align_corners=bool(align_corners),
+        )
+
+    return lower
+
+
+for _mode, _ops in _MODES.items():
+    rule(*_ops)(_upsample(_mode))
+
+
+@rule("pad", "constant_pad_nd")
+def pad(g: Emitter, input: Value, pad: list[Any], mode: str = "constant", value: Any = 0) -> Value:
+    """Negative amounts crop: before a wrap-around, and after any other padding."""
+    grow = [compute("maximum", amount, 0) for amount in pad]
+    if mode == "circular":
+        input = _crop(g, input, pad)
+    if any(amount != 0 for amount in grow):
+        fill = (value or 0) * (1.0 if is_float(input.dtype) else 1)
+        input = g.op("pad", input=input, pad=grow, mode=mode, value=fill)
+    return input if mode == "circular" else _crop(g, input, pad)
+
+
+def _crop(g: Emitter, input: Value, pad: list[Any]) -> Value:
+    for index in range(len(pad) // 2):
+        before, after = (compute("minimum", amount, 0) for amount in pad[2 * index : 2 * index + 2])
+        if before != 0 or after != 0:
+            dim = input.rank - 1 - index
+            input = g.slice(input, dim, -before, None if after == 0 else g.size(input, dim) + after)
+    return input
+
+
+def _edge_pad(mode: str) -> Any:
+    return lambda g, input, padding: pad(g, input, padding, mode)
+
+
+rule(*(f"reflection_pad{rank}d" for rank in (1, 2, 3)))(_edge_pad("reflect"))
+rule(*(f"replication_pad{rank}d" for rank in (1, 2, 3)))(_edge_pad("replicate"))
+
+
+def _regroup(g: Emitter, input: Value, apart: list[Any], order: list[int], joined: Any) -> Value:
+    """Split the last three axes, reorder the parts, and join them again."""
+    leading = g.sizes(input)[:-3]
+    dims = [*range(len(leading)), *(len(leading) + dim for dim in order)]
+    return g.reshape(g.permute(g.reshape(input, leading + apart), dims), leading + joined)
+
+
+@rule("pixel_shuffle")
+def pixel_shuffle(g: Emitter, input: Value, upscale_factor: int) -> Value:
+    (channels, height, width), r = g.sizes(input)[-3:], upscale_factor
+    apart = [channels // (r * r), r, r, height, width]
+    return _regroup(g, input, apart, [0, 3, 1, 4, 2], [apart[0], height * r, width * r])
+
+
+@rule("pixel_unshuffle")
+def pixel_unshuffle(g: Emitter, input: Value, downscale_factor: int) -> Value:
+    (channels, height, width), r = g.sizes(input)[-3:], downscale_factor
+    apart = [channels, height // r, r, width // r, r]
+    return _regroup(g, input, apart, [0, 2, 4, 1, 3], [channels * r * r, apart[1], apart[3]])
+
+
+@rule("channel_shuffle", "native_channel_shuffle")
+def channel_shuffle(g: Emitter, input: Value, groups: int) -> Value:
+    batch, channels, *rest = sizes = g.sizes(input)
+    apart = g.reshape(input, [batch, groups, channels // groups, *rest])
+    return g.reshape(g.permute(apart, [0, 2, 1, *range(3, apart.rank)]), sizes)

@@ -1,0 +1,53 @@
+"""Constant folding: a node that reads only constants is run now."""
+
+import math
+
+import torch
+
+from modelpress.api import Block, Graph, Node, StageError, Value, run_node
+
+_LARGEST_GROWTH = 2**20
+"""In elements. A larger `expand` or `full` is cheaper to compute than to store and load."""
+_SPREADING = {"expand", "full", "repeat"}
+
+
+def fold_constants(graph: Graph) -> bool:
+    changed = False
+    computed: dict[Value, torch.Tensor] = {}
+    for node in graph.walk():
+        if node.op == "size" and isinstance(size := node["input"].shape[node["dim"]], int):
+            results = [torch.tensor(size)]
+        elif _is_foldable(node, computed):
+            try:
+                with torch.no_grad():
+                    results = run_node(node, computed)
+            except StageError:
+                continue  # It may lie on a path that no input takes.
+        else:
+            continue
+        if node.op in _SPREADING and results[0].numel() > _LARGEST_GROWTH:
+            computed[node.output] = results[0]
+            continue
+        for index, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
+            value.replace_uses(_constant(graph, node, index, result))
+        node.remove()
+        changed = True
+    return changed
+
+
+def _is_foldable(node: Node, computed: dict[Value, torch.Tensor]) -> bool:
+    if node.blocks or any(value.type.sequence for value in node.outputs):
+        return False
+    if node.op == "fake_quantize" or any(value.quantized for value in node.inputs):
+        return False
+    return all(value.data is not None or value in computed for value in node.inputs)
+
+
+def _constant(graph: Block, node: Node, index: int, result: torch.Tensor) -> Value:
+    """A weight that is only rearranged or rescaled keeps its parameter's name."""
+    weights = [value for value in node.inputs if value.parameter]
+    largest = max(weights, key=lambda value: math.prod(value.data.shape), default=None)
+    parameter = largest.parameter if largest else None
+    constant = graph.graph.constant(result.numpy(), node.outputs[index].name, parameter)
+    constant.range = node.outputs[index].range
+    return constant

@@ -1,0 +1,41 @@
+"""Common subexpression elimination. No op has a side effect, so equal nodes give equal values."""
+
+from collections import ChainMap
+from collections.abc import Hashable
+from typing import Any
+
+from modelpress.api import Block, Graph, Node, Value
+
+_LARGEST_COMPARED = 2**16
+"""In elements. Larger constants, and weights, are equal only to themselves."""
+
+
+def merge_duplicates(graph: Graph) -> bool:
+    return _merge(graph, ChainMap())
+
+
+def _merge(block: Block, earlier: ChainMap[Hashable, Node]) -> bool:
+    changed = False
+    for node in list(block.nodes):
+        for nested in node.blocks:
+            changed |= _merge(nested, earlier.new_child())
+        if node.blocks:
+            continue
+        key = (node.op, *((name, _key(item)) for name, item in sorted(node.args.items())))
+        first = earlier.setdefault(key, node)
+        if first is not node:
+            for old, new in zip(node.outputs, first.outputs, strict=True):
+                old.replace_uses(new)
+            node.remove()
+            changed = True
+    return changed
+
+
+def _key(item: Any) -> Hashable:
+    if isinstance(item, list):
+        return tuple(map(_key, item))
+    if not isinstance(item, Value):
+        return repr(item)  # 0.0 equals -0.0, and 1 equals True.
+    if item.data is None or item.parameter or item.data.size > _LARGEST_COMPARED:
+        return item
+    return item.type, item.data.tobytes()

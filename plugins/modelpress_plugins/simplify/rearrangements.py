@@ -1,0 +1,34 @@
+"""Chains of reshapes or permutes become one, and a reshape has one spelling."""
+
+from modelpress.api import Builder, Graph, Node, Op, Value, rewrite
+
+
+@rewrite(pattern=Op("permute", input=Op("permute")))
+def merge_permutes(builder: Builder, outer: Node, inner: Node) -> Value:
+    dims = [inner["dims"][dim] for dim in outer["dims"]]
+    return builder.op("permute", input=inner["input"], dims=dims)
+
+
+@rewrite(pattern=Op("reshape", input=Op(("reshape", "squeeze", "unsqueeze"))))
+def merge_reshapes(builder: Builder, outer: Node, inner: Node) -> Value:
+    """None of them moves an element, so only the last shape counts."""
+    args = {**outer.args, "input": inner["input"]}
+    return builder.node("reshape", args, [outer.output.type]).output
+
+
+def spell_shape(graph: Graph) -> bool:
+    """Write out each fixed size, and -1 for a lone dynamic one, which then needs no `size` node."""
+    changed = False
+    for node in graph.walk():
+        if node.op != "reshape":
+            continue
+        sizes = node.output.shape
+        lone = sum(not isinstance(size, int) for size in sizes) == 1 and 0 not in sizes
+        shape = [
+            size if isinstance(size, int) else -1 if lone else given
+            for size, given in zip(sizes, node["shape"], strict=True)
+        ]
+        if shape != node["shape"]:
+            node.update(shape=shape)
+            changed = True
+    return changed

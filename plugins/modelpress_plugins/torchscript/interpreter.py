@@ -1,0 +1,251 @@
+"""Stepping through TorchScript's IR, with `Capture`'s stand-ins for tensors."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from modelpress.api import Capture, StageError
+
+aten = torch.ops.aten
+
+_MODULE_CALL = "modelpress::call"
+_ANSWERS = {
+    "aten::is_grad_enabled": False,
+    "aten::is_autocast_enabled": False,
+    "aten::is_autocast_cpu_enabled": False,
+    "aten::is_scripting": True,
+}
+"""What the program is told about the settings it runs under."""
+_WITHOUT_EFFECT = {"aten::warn", "prim::Print", "aten::set_grad_enabled", "prim::Exit"}
+
+
+@dataclass(eq=False)
+class _Module:
+    script: Any
+    path: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    methods: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def cls(self) -> str:
+        name = self.script._type().qualified_name().removeprefix("__torch__.")
+        return re.sub(r"___torch_mangle_\d+\.", "", name)
+
+
+@functools.cache
+def _operator(schema: str) -> Any:
+    namespace, name, overload = re.split(r"::|\.", schema.partition("(")[0] + ".default")[:3]
+    return getattr(getattr(getattr(torch.ops, namespace), name), overload)
+
+
+class Interpreter:
+    def __init__(self, capture: Capture, root: str = "") -> None:
+        """`root` is the attribute that holds the user's model, if the module only wraps it."""
+        self.capture, self.root = capture, root
+        self._module_types: set[str] = set()
+        self._unchanged: list[tuple[str, Any, _Module, str]] = []
+
+    def run(self, module: Any, inputs: Sequence[Any]) -> Any:
+        self._module_types = {item._c._type().qualified_name() for item in module.modules()}
+        result = self._method(_Module(module._c, ""), "forward", inputs)
+        for what, before, owner, name in self._unchanged:
+            if not self.capture.is_same(before, self.capture.element(owner.attributes[name], 0)):
+                raise StageError(
+                    f"the model changes '{what}' in each call and reads it in the next, and a "
+                    "build keeps no state. Make it an input and an output instead."
+                )
+        return result
+
+    def _method(self, module: _Module, name: str, args: Sequence[Any]) -> Any:
+        method = module.script._get_method(name)
+        if name not in module.methods:
+            module.methods[name] = self._with_functions_inlined(method.graph)
+        defaults = [self._lift(p.default_value) for p in method.schema.arguments[1 + len(args) :]]
+        (result,) = self._block(module.methods[name], [module, *args, *defaults], {})
+        return result
+
+    def _with_functions_inlined(self, graph: Any) -> Any:
+        """Python cannot reach a called function's graph. Module calls hide from the inliner."""
+        if not graph.findAllNodes("prim::CallFunction") and not graph.findAllNodes(
+            "prim::CreateObject"
+        ):
+            return graph
+        graph = graph.copy()
+        for node in graph.findAllNodes("prim::CallMethod"):
+            if str(node.inputsAt(0).type()) in self._module_types:
+                hidden = graph.create(_MODULE_CALL, list(node.inputs()), 1)
+                hidden.s_("name", node.s("name")).insertBefore(node)
+                hidden.output().setType(node.output().type())
+                node.output().replaceAllUsesWith(hidden.output())
+                node.destroy()
+        torch._C._jit_pass_inline(graph)
+        return graph
+
+    def _block(self, block: Any, args: Sequence[Any], env: dict[int, Any]) -> list[Any]:
+        env.update(zip((value.unique() for value in block.inputs()), args, strict=True))
+        for node in block.nodes():
+            outputs = list(node.outputs())
+            results = self._node(node, [env[value.unique()] for value in node.inputs()], env)
+            env.update(zip((value.unique() for value in outputs), results, strict=True))
+        return [env[value.unique()] for value in block.outputs()]
+
+    def _node(self, node: Any, args: list[Any], env: dict[int, Any]) -> Sequence[Any]:
+        kind, count = node.kind(), node.outputsSize()
+        if kind in _STRUCTURES:
+            return _STRUCTURES[kind](self, node, args, env)
+        if kind in _WITHOUT_EFFECT or kind in _ANSWERS:
+            return [_ANSWERS.get(kind)] * count
+        with self.capture.blame(kind):
+            if kind in _VALUES:
+                return [_VALUES[kind](self, node, *args)]
+            if node.schema() == "(no schema)":
+                raise StageError(
+                    f"cannot import {kind}{self._where(node)}: a graph has nothing like it. "
+                    "Trace the model, or use the torch-export stage."
+                )
+            result = self.capture.call(_operator(node.schema()), args)
+        results = [result] if count == 1 else result or ()
+        return [
+            self.capture.box(item) if value.type().kind() in ("ListType", "DictType") else item
+            for value, item in zip(node.outputs(), results, strict=True)
+        ]
+
+    def _where(self, node: Any) -> str:
+        scope = self.capture.scope
+        return f" (layer '{scope[-1].path}')" if scope else ""
+
+    def _lift(self, item: Any, path: str = "") -> Any:
+        """The program's form of an attribute or a constant."""
+        if isinstance(item, torch.Tensor):
+            return self.capture.constant(item)
+        if isinstance(item, torch._C.ScriptModule):
+            return _Module(item, path)
+        if isinstance(item, tuple):
+            return tuple(map(self._lift, item))
+        if isinstance(item, list | torch._C.ScriptList):
+            return self.capture.box([self._lift(part) for part in item])
+        if isinstance(item, dict | torch._C.ScriptDict):
+            return self.capture.box({key: self._lift(part) for key, part in item.items()})
+        if hasattr(item, "__dict__") and not callable(item):  # An instance of a script class.
+            return self.capture.box({key: self._lift(part) for key, part in vars(item).items()})
+        return item
+
+    def _constant(self, node: Any) -> Any:
+        kind = node.output().type().kind()
+        if kind == "FunctionType":
+            return None
+        return self._lift(node.output().toIValue())
+
+    def _get_attribute(self, node: Any, owner: Any) -> Any:
+        name = node.s("name")
+        if not isinstance(owner, _Module):
+            return self.capture.element(owner, name)
+        if name not in owner.attributes:
+            path = f"{owner.path}.{name}".lstrip(".")
+            item = self._lift(owner.script.getattr(name), path)
+            owner.attributes[name] = self.capture.box([item])
+            if not isinstance(item, _Module | bool):
+                self._unchanged.append((path, item, owner, name))
+        return self.capture.element(owner.attributes[name], 0)
+
+    def _set_attribute(self, node: Any, args: list[Any], env: Any) -> list[Any]:
+        (owner, item), key = args, node.s("name")
+        if isinstance(owner, _Module):
+            owner, key = owner.attributes.setdefault(key, self.capture.box([item])), 0
+        self.capture.call(aten._set_item.t, [owner, key, item])
+        return []
+
+    def _call_module(self, node: Any, module: _Module, *args: Any) -> Any:
+        name, scope = node.s("name"), self.capture.scope
+        path = module.path.removeprefix(self.root).lstrip(".")
+        # A module that is traced twice has the methods forward and forward1.
+        if path and re.fullmatch(r"forward\d*|forward__\d+", name):
+            scope = (*scope, self.capture.new_call(path, module.cls))
+        with self.capture.within(scope):
+            return self._method(module, name, args)
+
+    def _if(self, node: Any, args: list[Any], env: dict[int, Any]) -> Any:
+        sides = [functools.partial(self._block, block, [], env) for block in node.blocks()]
+        return self.capture.branch(args[0], *sides)
+
+    def _loop(self, node: Any, args: list[Any], env: dict[int, Any]) -> Any:
+        def body(index: Any, carried: list[Any]) -> tuple[Any, list[Any]]:
+            condition, *carried = self._block(next(node.blocks()), [index, *carried], env)
+            return condition, carried
+
+        return self.capture.loop(args[0], args[1], args[2:], body)
+
+    def _raise(self, node: Any, args: list[Any], env: Any) -> Any:
+        raise self.capture.fail(str(args[0]))
+
+    def _python_op(self, node: Any, args: list[Any], env: Any) -> Any:
+        """The tracer keeps what an autograd function's forward did."""
+        if not node.hasAttribute("Subgraph"):
+            raise StageError(
+                f"cannot import the Python function '{node.pyname()}'{self._where(node)}: "
+                "TorchScript did not compile it. Trace the model instead."
+            )
+        return self._block(node.g("Subgraph"), args, {})
+
+    def _is_instance(self, node: Any, item: Any) -> bool:
+        wanted = re.search(r"types=\[(.*)\]\]\(", str(node))
+        names = wanted.group(1).split(", ") if wanted else []
+        if self.capture.is_tensor(item):
+            return "Tensor" in names
+        if isinstance(item, bool | int | float | str | None):
+            return type(item).__name__ in names
+        return any(name.endswith("[]") or name.startswith(("(", "Dict")) for name in names)
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second
+
+
+_STRUCTURES: dict[str, Callable[..., Sequence[Any]]] = {
+    "prim::If": Interpreter._if,
+    "prim::Loop": Interpreter._loop,
+    "prim::SetAttr": Interpreter._set_attribute,
+    "prim::RaiseException": Interpreter._raise,
+    "prim::PythonOp": Interpreter._python_op,
+    "prim::TupleUnpack": lambda self, node, args, env: args[0],
+    "prim::ListUnpack": lambda self, node, args, env: self.capture.unpack(
+        args[0], node.outputsSize()
+    ),
+    "prim::ConstantChunk": lambda self, node, args, env: self.capture.unpack(
+        self.capture.call(aten.chunk.default, [args[0], node.i("chunks"), node.i("dim")]),
+        node.outputsSize(),
+    ),
+}
+"""Nodes with any number of outputs."""
+
+_VALUES: dict[str, Callable[..., Any]] = {
+    "prim::Constant": Interpreter._constant,
+    "prim::GetAttr": Interpreter._get_attribute,
+    "prim::CallMethod": Interpreter._call_module,
+    _MODULE_CALL: Interpreter._call_module,
+    "prim::isinstance": Interpreter._is_instance,
+    "prim::Uninitialized": lambda self, node: Capture.UNSET,
+    "prim::unchecked_cast": lambda self, node, item: item,
+    "prim::unchecked_unwrap_optional": lambda self, node, item: item,
+    "aten::_unwrap_optional": lambda self, node, item: item,
+    "prim::Enter": lambda self, node, manager: None,
+    "prim::CreateObject": lambda self, node: self.capture.box({}),
+    "prim::ListConstruct": lambda self, node, *items: self.capture.box(list(items)),
+    "prim::DictConstruct": lambda self, node, *items: self.capture.box(
+        dict(zip(items[::2], items[1::2], strict=True))
+    ),
+    "prim::TupleConstruct": lambda self, node, *items: items,
+    "prim::TupleIndex": lambda self, node, items, index: self.capture.element(items, index),
+    "prim::TupleSlice": lambda self, node, items: items[node.i("beg") : node.i("end")],
+    "prim::ModuleContainerIndex": lambda self, node, modules, key: self._lift(
+        modules.script.getattr(str(key)), f"{modules.path}.{key}"
+    ),
+    "aten::__is__": lambda self, node, first, second: _same(first, second),
+    "aten::__isnot__": lambda self, node, first, second: not _same(first, second),
+    "aten::format": lambda self, node, text, *items: text.format(*items),
+}
+"""Nodes with one output that are no plain operator."""

@@ -1,0 +1,134 @@
+"""Tracing a Python module, with a probe on each tensor that Python turns into a plain value."""
+
+import linecache
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from modelpress.api import InputError, Model, StageError, describe, flatten_outputs
+
+_READS_CONTENT = {
+    *(torch.Tensor.__bool__, torch.Tensor.__int__, torch.Tensor.__float__, torch.Tensor.__index__),
+    *(torch.Tensor.item, torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__),
+    *(torch.Tensor.equal, torch.Tensor.allclose, torch.Tensor.is_nonzero),
+    *(torch.equal, torch.allclose, torch.is_nonzero, torch.Tensor.__contains__),
+}
+_READS_LENGTH = {torch.Tensor.__len__, torch.Tensor.__iter__}
+_CONSTRUCTORS = {torch.tensor, torch.as_tensor}
+_TORCH = str(Path(torch.__file__).parent) + "/"
+
+
+class Traced:
+    """A trace that returns the model's outputs, flat, and then the probes."""
+
+    ROOT = "model"
+
+    def __init__(self, model: Model) -> None:
+        wrapper = _Probed(model.module)
+        example = tuple(map(torch.tensor, model.random_inputs()))
+        try:
+            with torch.no_grad():
+                self.module = torch.jit.trace(wrapper, example, check_trace=False, strict=False)
+        except InputError:
+            raise
+        except Exception as error:  # The user's forward() may raise anything.
+            raise StageError(
+                f"the model cannot be traced: {describe(error)}\n"
+                "Use `mode: script` or the torch-export stage."
+            ) from error
+        self.names, self.sites = wrapper.names, wrapper.sites
+
+
+class _Probed(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self.names: list[str] = []
+        self.sites: list[str] = []
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with _Watch(self.model) as watch:
+            result = self.model(*inputs)
+        outputs = flatten_outputs(result)
+        self.names[:] = [name for name, _ in outputs]
+        self.sites[:] = [site for site, _ in watch.probes]
+        return tuple(tensor for _, tensor in outputs + watch.probes)
+
+
+class _Watch(TorchFunctionMode):
+    """Sees each torch call of the model's code, and mends those that the tracer would lose.
+
+    Being active, it also keeps torch's transformer layers off their fused inference kernels.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.paths = {id(module): path for path, module in model.named_modules()}
+        self.probes: list[tuple[str, torch.Tensor]] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
+            return args[0].detach()
+        if func in _CONSTRUCTORS and args:
+            return _construct(func, args, kwargs)
+        if func in _READS_CONTENT:
+            self._probe(*(item for item in args if isinstance(item, torch.Tensor)))
+        elif func in _READS_LENGTH and args[0].dim():
+            self._probe(args[0].size(0))
+        return func(*args, **kwargs)
+
+    def _probe(self, *tensors: Any) -> None:
+        if site := self._site(sys._getframe(2)):
+            self.probes += [(site, tensor) for tensor in tensors if torch.is_tensor(tensor)]
+
+    def _site(self, frame: FrameType | None) -> str | None:
+        """The line of the model's code that is running, unless it only asserts."""
+        while frame and frame.f_code.co_filename.startswith(_TORCH):
+            if frame.f_code.co_name in ("_assert", "_check"):
+                return None
+            frame = frame.f_back
+        if frame is None:
+            return None
+        file, line = frame.f_code.co_filename, frame.f_lineno
+        code = linecache.getline(file, line).strip()
+        if code.startswith("assert "):
+            return None
+        while frame and id(frame.f_locals.get("self")) not in self.paths:
+            frame = frame.f_back
+        module = frame.f_locals["self"] if frame else None
+        path = self.paths.get(id(module))
+        owner = f"layer '{path}'" if path else "the model's own forward"
+        return f"{owner} ({type(module).__name__}, {file}:{line}: `{code}`)"
+
+
+def _construct(func: Callable[..., Any], args: Any, kwargs: Any) -> torch.Tensor:
+    """The tracer records `torch.tensor` as one constant: frozen, and shared by all calls."""
+    made = func(*args, **kwargs)
+    data = args[0]
+    if isinstance(data, torch.Tensor):
+        return made if func is torch.as_tensor else data.detach().to(made.dtype, copy=True)
+    if not any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(_as_lists(data))):
+        return made.clone()
+
+    def stacked(item: Any) -> torch.Tensor:
+        if isinstance(item, list | tuple):
+            return torch.stack([stacked(part) for part in item])
+        if isinstance(item, torch.Tensor):
+            return item.reshape(()).to(made.dtype)
+        return torch.tensor(item, dtype=made.dtype)
+
+    return stacked(data)
+
+
+def _as_lists(data: Any) -> Any:
+    return [_as_lists(part) for part in data] if isinstance(data, list | tuple) else data
