@@ -20,6 +20,7 @@ from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ops.builder import Builder
 from modelpress.ops.executor import execute, run_node
+from modelpress.ops.macs import macs_by_node
 from modelpress.ops.registry import trait
 from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.passes.dead_code import remove_dead_code
@@ -30,6 +31,7 @@ from modelpress.sources.code import Code
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
 from modelpress.sources.samples import Batch, Samples, Split
+from modelpress.sources.scores import class_scores, kl_divergence
 
 if TYPE_CHECKING:
     from modelpress.aten.capture import Capture
@@ -74,6 +76,7 @@ __all__ = [
     "Value",
     "Worker",
     "Written",
+    "class_scores",
     "cpu_name",
     "dequantize_weights",
     "describe",
@@ -83,8 +86,10 @@ __all__ = [
     "insert_quantizer",
     "interleave",
     "is_quantized",
+    "kl_divergence",
     "load_graph",
     "lowering_rules",
+    "macs_by_node",
     "map_values",
     "remove_dead_code",
     "rewrite",

@@ -12,7 +12,7 @@ from modelpress.sources.model_options import TensorSpec
 FORMAT = 1
 FILE = "build.json"
 
-Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8"]
+Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8", "int4"]
 
 
 class BuildInfo(BaseModel):
@@ -25,6 +25,8 @@ class BuildInfo(BaseModel):
     """The size at which each dynamic dimension was captured."""
     preprocess: dict[str, Any] | str | None = None
     labels: list[str] | None = None
+    assumes: list[Literal["vnni"]] = []
+    """What an x86 CPU must have for the build to be accurate."""
     details: dict[str, Any] = {}
     """Whatever else the target's runtime needs to know."""
     layers: list[Layer] = []

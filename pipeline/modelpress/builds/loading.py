@@ -1,6 +1,7 @@
 """Opening a build folder in this process."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from modelpress.builds.info import BuildInfo
 from modelpress.errors import InputError, describe
 from modelpress.host.declarations import Runtime
+from modelpress.host.machine import int8_saturates
 from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import Array
 
@@ -20,6 +22,13 @@ class LoadedBuild:
     def __init__(self, folder: Path, threads: int | None) -> None:
         self.folder = folder
         self.info = BuildInfo.read(folder)
+        if "vnni" in self.info.assumes and int8_saturates():
+            warnings.warn(
+                f"{folder} was quantized with `portable: false` and assumes a CPU with VNNI. "
+                "Without it, sums saturate and accuracy drops. Build it with `portable: true`.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
         runtime = registry().find(Runtime, self.info.target)
         try:
             self._run: Callable[..., Sequence[Array]] = implementation(runtime.load)(

@@ -26,6 +26,8 @@ class Written:
     """
     details: dict[str, Any] = field(default_factory=dict)
     """Stored in `build.json`, for the runtime."""
+    origin: Graph | None = None
+    """The graph that the files were written from, if the stage derived one from its input."""
 
 
 def described_preprocess(model: Model) -> dict[str, Any] | str | None:
@@ -43,6 +45,7 @@ def write_info(folder: Path, written: Written, graph: Graph, model: Model) -> No
         dims=graph.dims,
         preprocess=described_preprocess(model),
         labels=None if model.labels is None else list(model.labels),
+        assumes=[] if graph.portable else ["vnni"],
         details=written.details,
         layers=summarize(graph),
     ).write(folder)

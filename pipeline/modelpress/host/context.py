@@ -38,7 +38,12 @@ class Context:
     """The splits that the stage declared, as far as the recipe has data."""
     store: Path | None = None
     """A folder that the stage keeps from run to run, for timings that belong to this machine."""
+    checkpoints: Path | None = None
+    """A folder that outlasts an interrupted run, and is offered again for exactly the same work."""
     warnings: list[str] = field(default_factory=list)
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the stage decided, as plain data. It is shown, and kept in the manifest."""
     progress: Callable[[Iterable[Any], str, int | None], Iterator[Any]] = _no_progress
     start_source: Callable[[int | None], Worker] = _no_source
     """Given a number of threads, load the eager source in a worker that `interleave` can time."""
@@ -46,6 +51,11 @@ class Context:
     def warn(self, message: str) -> None:
         """Tell the user, in this run and in every one that takes the stage from the cache."""
         self.warnings.append(message)
+
+    def record(self, curve: str, step: int, value: float) -> None:
+        """Add a point to a curve, which goes into the manifest and MLflow."""
+        if math.isfinite(value):
+            self.curves.setdefault(curve, []).append((step, float(value)))
 
     def track(self, items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
         """Iterate with a progress bar."""

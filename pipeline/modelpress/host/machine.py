@@ -34,6 +34,14 @@ def cpu_name() -> str:
     return f"{fields.get('model name', platform.machine())} ({generation}; {instructions})"
 
 
+def int8_saturates() -> bool:
+    """Whether int8 kernels add products in 16 bits here: on x86, without VNNI or barred from it."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    return "vnni" not in cpu_name() or limit.upper() in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+
+
 def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

@@ -211,7 +211,9 @@ class Graph(Block):
         self.dims: dict[str, int] = {}
         """The size at which each dynamic input dimension was captured."""
         self.scheme: str | None = None
-        """The quantization scheme that ranges and integer weights were made for, if any."""
+        """What ranges and integer weights were made for: affine, ncnn, dynamic or weights."""
+        self.portable = True
+        """Whether the integer weights are safe from saturation on an x86 CPU without VNNI."""
         self.lossy = False
         """Whether the float graph itself departs from the source on purpose, as by pruning."""
         self._names: dict[str, int] = {}
@@ -236,6 +238,7 @@ class Graph(Block):
         graph = Graph()
         graph.output_names, graph.dims = list(self.output_names), dict(self.dims)
         graph.scheme, graph.lossy, graph._names = self.scheme, self.lossy, dict(self._names)
+        graph.portable = self.portable
         copies: dict[Value, Value] = {}
 
         def twin(value: Value) -> Value:

@@ -36,6 +36,7 @@ def save_graph(graph: Graph, folder: Path) -> None:
         "output_names": graph.output_names,
         "dims": graph.dims,
         "scheme": graph.scheme,
+        "portable": graph.portable,
         "lossy": graph.lossy,
         "constants": [_dump_value(value) for value in constants],
         **_dump_block(graph),
@@ -83,6 +84,7 @@ def _dump_value(value: Value) -> dict[str, Any]:
         "parameter": value.parameter,
         "range": value.range,
         "quantized_axis": value.quantized.axis if value.quantized else None,
+        "bits": value.quantized.bits if value.quantized else None,
     }
     present = {key: item for key, item in optional.items() if item is not None}
     return {"name": value.name, "dtype": value.dtype, "shape": value.shape, **present}
@@ -127,6 +129,7 @@ class _Reader:
         graph.output_names = list(document["output_names"])
         graph.dims = dict(document["dims"])
         graph.scheme, graph.lossy = document["scheme"], document["lossy"]
+        graph.portable = document["portable"]
         for entry in document["constants"]:
             self.define(entry).data = self.arrays[entry["name"]]
         self.fill(graph, document)
@@ -142,7 +145,9 @@ class _Reader:
             value.range = (float(low), float(high))
         if "quantized_axis" in entry:
             integers, scale = self.arrays[f"{name}:integers"], self.arrays[f"{name}:scale"]
-            value.quantized = QuantizedWeight(integers, scale, entry["quantized_axis"])
+            value.quantized = QuantizedWeight(
+                integers, scale, entry["quantized_axis"], entry["bits"]
+            )
         return value
 
     def argument(self, entry: Any) -> Any:

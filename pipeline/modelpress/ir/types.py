@@ -48,12 +48,22 @@ class ModuleCall:
 
 @dataclass(frozen=True, eq=False)
 class QuantizedWeight:
-    """Symmetric int8 weights: real = integers * scale, with one scale per index of `axis`."""
+    """Symmetric weights: real = integers * scale, with one scale per index of `axis`.
+
+    A matrix may instead have scales of shape [rows, groups], each for as many columns in a row.
+    """
 
     integers: Array
+    """int8, whatever `bits` is."""
     scale: Array
     axis: int = 0
+    bits: int = 8
+
+    def steps(self) -> Array:
+        """The scales, in a shape that broadcasts against the integers."""
+        if self.scale.ndim == 2:
+            return self.scale.repeat(self.integers.shape[1] // self.scale.shape[1], axis=1)
+        return self.scale.reshape([-1 if a == self.axis else 1 for a in range(self.integers.ndim)])
 
     def dequantize(self) -> Array:
-        shape = [-1 if axis == self.axis else 1 for axis in range(self.integers.ndim)]
-        return self.integers.astype(np.float32) * self.scale.reshape(shape)
+        return self.integers.astype(np.float32) * self.steps()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import logging
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -111,6 +112,20 @@ class Cache:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
+    @contextlib.contextmanager
+    def checkpoints(self, key: str) -> Iterator[Path | None]:
+        """A folder that stays until the work ends well. None while another run is at that work."""
+        folder = self.root / "checkpoints" / key
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            ours = _try_exclusive(descriptor)
+            yield folder if ours else None
+            if ours:
+                shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            os.close(descriptor)
+
     def entries(self) -> list[Stored]:
         """Least recently used first."""
         found = []
@@ -136,7 +151,8 @@ class Cache:
                 removed.append(entries.pop(0))
                 self._remove(removed[-1].folder)
             if not max_bytes:
-                shutil.rmtree(self.root / "kept", ignore_errors=True)
+                for name in ("kept", "checkpoints"):
+                    shutil.rmtree(self.root / name, ignore_errors=True)
             self._sweep()
         return removed
 
@@ -162,7 +178,7 @@ class Cache:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _try_exclusive(lock: IO[str]) -> bool:
+def _try_exclusive(lock: IO[str] | int) -> bool:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,5 +1,6 @@
 """Taking a plan's steps in order, from the cache where possible."""
 
+import contextlib
 import ctypes
 import gc
 import logging
@@ -66,6 +67,7 @@ class Execution:
             shutil.rmtree(folder, ignore_errors=True)
         else:
             record.warnings += notes.warnings
+            record.facts, record.curves = notes.facts, notes.curves
             record.error = "\n".join(notes.errors) or None
             self.findings[step.id] = notes.findings
 
@@ -84,7 +86,8 @@ class Execution:
             return Notes.read(found)
         if not step.stage.cacheable:
             self.quieten()
-        notes = self.bench.perform(step, self.done, folder)
+        with cache.checkpoints(key) if caching else contextlib.nullcontext() as checkpoints:
+            notes = self.bench.perform(step, self.done, folder, checkpoints)
         keep = caching and not notes.errors  # A crash may not happen again.
         self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
         _release_memory()

@@ -46,6 +46,10 @@ class StageRecord(BaseModel):
     seconds: float = 0.0
     error: str | None = None
     warnings: list[str] = []
+    facts: dict[str, Any] = {}
+    """What the stage decided, such as the layers that it kept in float."""
+    curves: dict[str, list[tuple[int, float]]] = {}
+    """Steps and values, by name."""
 
 
 class GateRecord(BaseModel):

@@ -25,6 +25,8 @@ class Notes(BaseModel):
     """What a stage told the user and measured."""
 
     warnings: list[str] = []
+    facts: dict[str, Any] = {}
+    curves: dict[str, list[tuple[int, float]]] = {}
     findings: Findings = Findings()
 
     @classmethod
@@ -46,7 +48,9 @@ class Workbench:
     cache: Cache
     reporter: Reporter
 
-    def perform(self, step: Step, done: Mapping[str, Artifact], folder: Path) -> Notes:
+    def perform(
+        self, step: Step, done: Mapping[str, Artifact], folder: Path, checkpoints: Path | None
+    ) -> Notes:
         """Fill `folder` with `graph/`, or `build/` and perhaps `simulation/`, and the notes."""
         stage = step.stage
         context = Context(
@@ -54,13 +58,18 @@ class Workbench:
             model=self.model if stage.reads_model else None,
             splits={name: self.splits[name].split for name in stage.splits if name in self.splits},
             store=self.cache.store_of(stage.name),
+            checkpoints=checkpoints,
             progress=functools.partial(self.reporter.track, step.id),
             start_source=self._start_source,
         )
         context.folder.mkdir(parents=True)
         taken = self._taken(step, done)
         result = call_stage(stage, taken, step.options, context)
-        notes = Notes(warnings=list(dict.fromkeys(context.warnings)))
+        notes = Notes(
+            warnings=list(dict.fromkeys(context.warnings)),
+            facts=context.facts,
+            curves=context.curves,
+        )
         if stage.gives == "graph":
             save_graph(result, folder / "graph")
         elif stage.gives == "build":

@@ -15,11 +15,12 @@ from modelpress.api import (
     InputError,
     StageError,
     Worker,
+    class_scores,
     start_workers,
     suggest,
 )
 from modelpress_plugins.evaluate import EvaluateOptions
-from modelpress_plugins.evaluate.classification import Tally, as_scores
+from modelpress_plugins.evaluate.classification import Tally
 from modelpress_plugins.evaluate.own_metrics import OwnMetric, joined
 
 BATCHES_PER_TURN = 8
@@ -80,7 +81,7 @@ class _Record:
         if self.keep:
             self.outputs.append(outputs)
             self.labels += [] if labels is None else [labels]
-        expected = as_scores(source[self.position], self.class_axis)
+        expected = class_scores(source[self.position], self.class_axis)
         if expected is None or self.fault:
             return
         if (
@@ -90,7 +91,7 @@ class _Record:
             self.fault = "its scores have another shape than the source's."
             return
         classes = labels is not None and labels.dtype.kind in "iub" and labels.size == len(expected)
-        scores = as_scores(outputs[self.position].astype(expected.dtype), self.class_axis)
+        scores = class_scores(outputs[self.position].astype(expected.dtype), self.class_axis)
         assert scores is not None
         self.tally.add(scores, expected, labels.ravel() if labels is not None and classes else None)
 

@@ -1,33 +1,45 @@
 """Choosing the layers to quantize."""
 
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from modelpress.api import Graph, InputError, Node, Value, suggest
+from modelpress.api import Graph, InputError, Node, StageError, Value, suggest
+from modelpress_plugins.quantize import QuantizeOptions
 
 
-def select_layers(graph: Graph, exclude: Sequence[str]) -> dict[Value, list[Node]]:
-    """The convolutions and linear layers to quantize, by weight.
+def select_layers(graph: Graph, options: QuantizeOptions) -> set[str]:
+    """The names of the weights to quantize, which hold in every copy of the graph.
 
     Integers belong to a weight, so one that other nodes read too is first given a twin.
     """
-    eligible = [node for node in graph.nodes if _is_eligible(node)]
-    for pattern in exclude:
+    per_channel_weights = (
+        options.scheme == "weights" and options.bits == 8 and not options.group_size
+    )
+    ops = ("convolution", "linear") if options.is_static or per_channel_weights else ("linear",)
+    eligible = [node for node in graph.nodes if node.op in ops and _has_float_weights(node)]
+    for pattern in options.exclude:
         if not any(_matches(node, pattern) for node in graph.walk()):
             hint = suggest(pattern, dict.fromkeys(node.layer for node in eligible))
-            raise InputError(f"quantize's exclude has '{pattern}', which matches no layer. {hint}")
+            raise InputError(f"exclude has '{pattern}', which matches no layer. {hint}")
     layers: dict[Value, list[Node]] = {}
     for node in eligible:
-        if not any(_matches(node, pattern) for pattern in exclude):
+        if not any(_matches(node, pattern) for pattern in options.exclude):
             layers.setdefault(node["weight"], []).append(node)
-    return {_own_weight(graph, weight, nodes): nodes for weight, nodes in layers.items()}
+    if not layers:
+        raise StageError(
+            f"there is nothing to quantize: no {' or '.join(ops)} layer with float32 weights is "
+            "left outside `exclude`, branches and loops. Remove the stage."
+        )
+    return {_own_weight(graph, weight, nodes).name for weight, nodes in layers.items()}
 
 
-def _is_eligible(node: Node) -> bool:
-    if node.op not in ("convolution", "linear") or node.args.get("transposed"):
-        return False
+def weights_named(graph: Graph, names: set[str]) -> list[Value]:
+    return [value for value in graph.constants() if value.name in names]
+
+
+def _has_float_weights(node: Node) -> bool:
     parameters = [value for value in (node["weight"], node["bias"]) if value is not None]
-    return all(value.data is not None and value.dtype == "float32" for value in parameters)
+    is_constant = all(value.data is not None and value.dtype == "float32" for value in parameters)
+    return is_constant and node["weight"].rank > 1 and not node.args.get("transposed")
 
 
 def _matches(node: Node, pattern: str) -> bool:

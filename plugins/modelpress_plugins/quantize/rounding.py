@@ -1,10 +1,12 @@
-"""Rounding weights to int8, with one scale per output channel.
+"""Rounding weights to integers, with one scale per output channel or per group of inputs.
 
 Without VNNI, x86 kernels add two uint8 x int8 products in 16 bits, which saturates. The two are
 those of input channels 2k and 2k + 1, so weights are *pair-safe* if each such pair's magnitudes
 sum to at most 128: 255 * 128 < 2 ** 15. With an odd number of input channels the pairing depends
 on the runtime, and every weight stays within 64.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -29,10 +31,30 @@ def round_nearest(weight: Array, pair_safe: bool) -> QuantizedWeight:
     else:
         # Rounding adds at most a half to each of a pair, which leaves their sum within 128.
         scale = _per_channel_max(magnitudes[:, 0::2] + magnitudes[:, 1::2]) / LARGEST
+    return _on_grid(weight, scale, 8)
+
+
+def round_in_groups(matrix: Array, bits: int, group_size: int) -> QuantizedWeight:
+    """With a scale for each `group_size` inputs of a row, or for the row if they do not divide."""
+    rows, width = matrix.shape
+    groups = matrix.reshape(rows, -1, group_size if width % group_size == 0 else width)
+    low, high = _bounds(bits)
+    # The half step beyond each end rounds to that end, and is as good as any other.
+    scale = np.maximum(groups.max(2) / (high + 0.5), groups.min(2) / (low - 0.5))
+    return _on_grid(matrix, scale if scale.shape[1] > 1 else scale[:, 0], bits)
+
+
+def _on_grid(weight: Array, scale: Array, bits: int) -> QuantizedWeight:
     # A dead channel gets a small but ordinary step: runtimes divide its bias by it.
     scale = np.maximum(scale, scale.max() * 2.0**-14 or 1.0).astype(np.float32)
-    integers = np.rint(weight / scale.reshape(-1, *[1] * (weight.ndim - 1)))
-    return QuantizedWeight(integers.astype(np.int8), scale)
+    grid = QuantizedWeight(np.empty(weight.shape, np.int8), scale, bits=bits)
+    return replace(
+        grid, integers=np.rint(weight / grid.steps()).clip(*_bounds(bits)).astype(np.int8)
+    )
+
+
+def _bounds(bits: int) -> tuple[int, int]:
+    return (-LARGEST, LARGEST) if bits == 8 else (-8, 7)
 
 
 def round_compensated(
@@ -60,24 +82,26 @@ def round_compensated(
         columns = array.reshape(groups, -1, width).transpose(0, 2, 1)[:, order.numpy()]
         return np.ascontiguousarray(columns, dtype=np.float32)
 
-    exact = by_column(weight.reshape(len(weight), -1) / nearest.scale[:, None])
+    exact, steps = by_column(weight), by_column(np.broadcast_to(nearest.steps(), weight.shape))
     # Starting from the nearest integers reserves each partner's share of the pair's sum.
     integers, error = by_column(nearest.integers), np.zeros_like(exact)
     position = np.argsort(order.numpy())
-    partners = position[_partners(weight.shape)[order.numpy()]] if pair_safe else None
-    limit: Array | int = PAIR_SUM // 2 if pair_safe else LARGEST
+    paired = pair_safe and weight.shape[1] % 2 == 0
+    partners = position[_partners(weight.shape)[order.numpy()]]
+    low, high = (-PAIR_SUM // 2, PAIR_SUM // 2) if pair_safe else _bounds(nearest.bits)
     for end in range(width, 0, -_BLOCK):
         start = max(0, end - _BLOCK)
         carried = torch.from_numpy(feedback[:, start:end, end:]) @ torch.from_numpy(error[:, end:])
         wanted = exact[:, start:end] + carried.numpy()
         for j in reversed(range(start, end)):
             pushed = np.einsum("gi,gir->gr", feedback[:, j, j + 1 : end], error[:, j + 1 : end])
-            if partners is not None and weight.shape[1] % 2 == 0:
-                limit = np.minimum(LARGEST, PAIR_SUM - np.abs(integers[:, partners[j]]))
-            integers[:, j] = np.rint(wanted[:, j - start] + pushed).clip(-limit, limit)
-            error[:, j] = exact[:, j] - integers[:, j]
+            if paired:
+                high = np.minimum(LARGEST, PAIR_SUM - np.abs(integers[:, partners[j]]))
+                low = -high
+            integers[:, j] = np.rint((wanted[:, j - start] + pushed) / steps[:, j]).clip(low, high)
+            error[:, j] = exact[:, j] - integers[:, j] * steps[:, j]
     restored = integers[:, position].transpose(0, 2, 1).reshape(weight.shape)
-    return QuantizedWeight(np.ascontiguousarray(restored, dtype=np.int8), nearest.scale)
+    return replace(nearest, integers=np.ascontiguousarray(restored, dtype=np.int8))
 
 
 def _per_channel_max(array: Array) -> Array:

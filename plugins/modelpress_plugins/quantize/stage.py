@@ -1,64 +1,178 @@
-"""The `quantize` stage: ranges on the values, and integers beside the weights."""
+"""The `quantize` stage: ranges on the values, and integers beside the weights.
+
+It starts from min-max ranges and the nearest integers. Each refinement stays only if it lowers
+the end-to-end error on samples that took no part in it.
+"""
 
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
-from modelpress.api import Batch, Context, Graph, InputError, Split, StageError
+from modelpress.api import Array, Batch, Context, Graph, InputError, Split, Value, execute
 from modelpress_plugins.quantize import QuantizeOptions
-from modelpress_plugins.quantize.calibration import calibrate, covariances_for
-from modelpress_plugins.quantize.layers import select_layers
-from modelpress_plugins.quantize.rounding import round_compensated, round_nearest
+from modelpress_plugins.quantize.budget import check_budget, meet_budget
+from modelpress_plugins.quantize.channels import find_groups
+from modelpress_plugins.quantize.covariances import Covariance, add_input, covariances_for
+from modelpress_plugins.quantize.layers import select_layers, weights_named
+from modelpress_plugins.quantize.ranges import Histogram, is_calibrated, widen_range
+from modelpress_plugins.quantize.rounding import round_compensated, round_in_groups, round_nearest
 from modelpress_plugins.quantize.simulation import errors_of
+from modelpress_plugins.quantize.smoothing import ChannelRanges, smoothed
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 5
-"""One calibration sample in this many takes no part in a refinement, and judges it."""
+"""One calibration sample in this many is held out, or one in two if a budget is judged on them."""
+
+ALPHAS = (0.5, 0.8)
 
 
 def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
     if graph.scheme is not None:
-        raise InputError(
-            "quantize was given a graph that is already quantized. Name a float one with `from`."
-        )
-    layers = select_layers(graph, options.exclude)
-    if not layers:
-        raise StageError(
-            "there is nothing to quantize: no convolution or linear layer with float32 weights "
-            "is left outside `exclude`, branches and loops. Remove the stage."
-        )
-    graph.scheme = options.scheme
-    pair_safe = options.scheme == "affine"  # ncnn widens to 16 bits before it multiplies.
+        raise InputError("its graph is already quantized. Name a float one with `from`.")
+    tuning = context.splits.get("tuning")
+    share = 2 if options.has_budget and tuning is None else HELD_OUT_SHARE
+    fitting, held_out = _hold_out(context.splits["calibration"], share)
+    if options.has_budget:
+        check_budget(graph, tuning or held_out, options, context)
+    graph = _Refinement(graph, options, context, fitting, held_out).result()
+    return meet_budget(graph, tuning or held_out, options, context) if options.has_budget else graph
 
-    def batches(split: Split, description: str) -> Iterator[Batch]:
-        return context.track(split.batches(), description, split.batch_count())
 
-    fitting, held_out = _hold_out(context.splits["calibration"])
-    refine = options.rounding == "compensated" and len(held_out) > 0
-    covariances = covariances_for(layers) if refine else {}
-    nodes = [node for readers in layers.values() for node in readers]
-    calibrate(graph, batches(fitting, "calibrating"), nodes, covariances)
-    calibrate(graph, batches(held_out, "calibrating"), nodes, {})
-    for weight in layers:
-        assert weight.data is not None
-        weight.quantized = round_nearest(weight.data, pair_safe)
-    if not refine:
+def _hold_out(split: Split, share: int) -> tuple[Split, Split]:
+    indices = list(split.indices)
+    held_out = indices[share - 1 :: share]
+    del indices[share - 1 :: share]
+    return dataclasses.replace(split, indices=indices), dataclasses.replace(split, indices=held_out)
+
+
+class _Refinement:
+    def __init__(
+        self,
+        graph: Graph,
+        options: QuantizeOptions,
+        context: Context,
+        fitting: Split,
+        held_out: Split,
+    ) -> None:
+        self.options, self.context = options, context
+        self.fitting, self.held_out = fitting, held_out
+        self.weights = select_layers(graph, options)
+        # ncnn widens to 16 bits before it multiplies, and float activations cannot saturate.
+        saturates = options.scheme in ("affine", "dynamic")
+        self.pair_safe = saturates and options.portable
+        graph.scheme, graph.portable = options.scheme, options.portable or not saturates
+        self.exact = self.best = graph
+        self.error: float | None = None
+
+    def result(self) -> Graph:
+        options, can_judge = self.options, len(self.held_out) > 0
+        smooths = can_judge and options.smoothing and options.scheme != "weights"
+        channels = ChannelRanges(find_groups(self.exact, self.weights) if smooths else [])
+        if options.scheme != "weights":
+            self.observe(self.fitting, "calibrating", widen_range, channels.add)
+        self.best = self.rounded_to_nearest(self.exact.copy())
+        if channels.by_name:
+            self.try_smoothing(channels.by_name)
+        if can_judge:
+            covariances, histograms = self.statistics()
+            self.try_compensation(covariances)
+            if self.try_ranges(histograms):
+                return self.best
+        if options.is_static:  # Min-max has nothing to be judged on, so all samples count.
+            self.observe(self.held_out, "calibrating", widen_range)
+        return self.best
+
+    def try_smoothing(self, channels: Mapping[str, Array]) -> None:
+        alphas = ALPHAS if self.options.smoothing is True else (self.options.smoothing,)
+        candidates = {
+            alpha: self.rounded_to_nearest(smoothed(self.exact, self.weights, channels, alpha))
+            for alpha in alphas
+        }
+        self.choose("smoothing", "none", candidates)
+
+    def statistics(self) -> tuple[dict[Value, Covariance], dict[str, Histogram]]:
+        options, histograms = self.options, {}
+        weights = weights_named(self.best, self.weights)
+        covariances = covariances_for(weights if options.rounding == "compensated" else [])
+
+        def count(value: Value, array: Array) -> None:
+            is_inner = value.producer is not None and value not in self.best.outputs
+            if is_inner and value.range and any(value.range):
+                if value.name not in histograms:
+                    histograms[value.name] = Histogram(*value.range)
+                histograms[value.name].add(array)
+
+        observers = [count] if options.is_static and options.ranges != "minmax" else []
+        if covariances or observers:
+            observers.append(lambda value, array: add_input(covariances, value, array))
+            self.observe(self.fitting, "gathering statistics", *observers)
+        return covariances, histograms
+
+    def try_compensation(self, covariances: Mapping[Value, Covariance]) -> None:
+        if not covariances:
+            return
+        candidate = self.best.copy()
+        twins = {value.name: value for value in candidate.constants()}
+        for weight in self.context.track(covariances, "rounding", len(covariances)):
+            assert weight.data is not None and weight.quantized is not None
+            twins[weight.name].quantized = round_compensated(
+                weight.data, weight.quantized, covariances[weight].take(), self.pair_safe
+            )
+        self.choose("rounding", "nearest", {"compensated": candidate})
+
+    def try_ranges(self, histograms: Mapping[str, Histogram]) -> bool:
+        if not histograms:
+            return False
+        affine = self.options.scheme == "affine"
+        methods: dict[str, Callable[[Histogram], tuple[float, float]]] = {
+            "percentile": lambda histogram: histogram.percentile(self.options.percentile),
+            "entropy": lambda h: h.entropy(256 if affine and h.low >= 0 else 128),
+        }
+        candidates = {
+            name: self.best.copy() for name in methods if self.options.ranges in (name, "best")
+        }
+        for name, candidate in candidates.items():
+            for value in (value for node in candidate.nodes for value in node.outputs):
+                if value.name in histograms:
+                    value.range = methods[name](histograms[value.name])
+        changed = self.choose("ranges", "minmax", candidates)
+        if not changed and self.options.ranges != "best":
+            self.context.warn(f"{self.options.ranges} ranges proved no closer, so min-max stays.")
+        return changed
+
+    def choose(self, what: str, present: str, candidates: Mapping[str | float, Graph]) -> bool:
+        """Take the closest candidate if it beats the best so far, and say which it was."""
+        graphs = dict(candidates) if self.error is not None else {present: self.best, **candidates}
+        found = errors_of(self.exact, list(graphs.values()), self.batches(self.held_out, what))
+        errors = {present: self.error or 0.0, **dict(zip(graphs, found, strict=True))}
+        log.debug("held-out error by %s: %s", what, errors)
+        winner = min(errors, key=errors.__getitem__)
+        self.best, self.error = graphs.get(winner, self.best), errors[winner]
+        self.context.facts[what] = winner
+        return winner != present
+
+    def rounded_to_nearest(self, graph: Graph) -> Graph:
+        bits = self.options.bits
+        group_size = self.options.group_size or (32 if bits == 4 else None)
+        for weight in weights_named(graph, self.weights):
+            assert weight.data is not None
+            if group_size is None:
+                weight.quantized = round_nearest(weight.data, self.pair_safe)
+            else:
+                weight.quantized = round_in_groups(weight.data, bits, group_size)
         return graph
 
-    nearest = graph.copy()
-    for weight, covariance in context.track(covariances.items(), "rounding", len(covariances)):
-        assert weight.data is not None and weight.quantized is not None
-        weight.quantized = round_compensated(
-            weight.data, weight.quantized, covariance.take(), pair_safe
-        )
-    plain, refined = errors_of(graph, [nearest, graph], batches(held_out, "checking"))
-    log.debug("held-out error: %.3g rounding to nearest, %.3g compensated", plain, refined)
-    return graph if refined < plain else nearest
+    def observe(self, split: Split, doing: str, *observers: Callable[[Value, Array], None]) -> None:
+        """Show the observers each float value of the best graph so far, run in float."""
 
+        def show(value: Value, array: Array) -> None:
+            if is_calibrated(value):
+                for observer in observers:
+                    observer(value, array)
 
-def _hold_out(split: Split) -> tuple[Split, Split]:
-    indices = list(split.indices)
-    held_out = indices[HELD_OUT_SHARE - 1 :: HELD_OUT_SHARE]
-    del indices[HELD_OUT_SHARE - 1 :: HELD_OUT_SHARE]
-    return dataclasses.replace(split, indices=indices), dataclasses.replace(split, indices=held_out)
+        for batch in self.batches(split, doing):
+            execute(self.best, batch.inputs, observe=show)
+
+    def batches(self, split: Split, doing: str) -> Iterator[Batch]:
+        return self.context.track(split.batches(), doing, split.batch_count())

@@ -1,11 +1,11 @@
-"""Running statistics of the float graph. Their size does not depend on the number of samples."""
+"""The covariance of each layer's inputs, summed as the samples stream past."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
 
-from modelpress.api import Array, Batch, Graph, InputError, Node, Value, execute
+from modelpress.api import Array, Node, Value
 
 PATCHES_PER_SAMPLE = 196
 """Neighbouring patches say much the same, and each costs as much as one of a 14 x 14 map."""
@@ -70,44 +70,19 @@ class Covariance:
         return windows[np.unravel_index(self._draw(int(np.prod(places)), len(padded)), places)]
 
 
-def covariances_for(layers: dict[Value, list[Node]]) -> dict[Value, Covariance]:
+def covariances_for(weights: Iterable[Value]) -> dict[Value, Covariance]:
     """An empty covariance for each weight that can have one."""
     found = {}
-    for weight, nodes in layers.items():
+    for weight in weights:
         assert weight.data is not None
-        groups = {node.args.get("groups", 1) for node in nodes}
+        groups = {node.args.get("groups", 1) for node in weight.users}
         if len(groups) == 1 and weight.data[0].size <= WIDEST_COVARIANCE:
             found[weight] = Covariance(weight, groups.pop())
     return found
 
 
-def calibrate(
-    graph: Graph,
-    batches: Iterable[Batch],
-    layers: Sequence[Node],
-    covariances: dict[Value, Covariance],
-) -> None:
-    """Widen each float value's range to what these batches give it, and add to the covariances."""
-    quantized = set(layers)
-
-    def observe(value: Value, array: Array) -> None:
-        if array.dtype.kind != "f" or (value.producer and value.producer.block is not graph):
-            return
-        readers = [n for n in value.users if n in quantized and n["input"] is value]
-        low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
-        if not np.isfinite([low, high]).all():
-            if readers:
-                raise InputError(
-                    f"a calibration sample gives the layer '{readers[0].layer}' NaN or infinity. "
-                    "Check the samples and their preprocessing."
-                )
-            finite = array[np.isfinite(array)]  # An attention mask holds -inf on purpose.
-            low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-        known = value.range or (low, high)
-        value.range = (min(low, known[0]), max(high, known[1]))
-        for node in readers:
-            if node["weight"] in covariances:
-                covariances[node["weight"]].add(node, array)
-
-    for batch in batches:
-        execute(graph, batch.inputs, observe=observe)
+def add_input(covariances: Mapping[Value, Covariance], value: Value, array: Array) -> None:
+    """Add an activation to the covariance of each weight that it is multiplied with."""
+    for node in value.users:
+        if node.args.get("input") is value and node.args.get("weight") in covariances:
+            covariances[node["weight"]].add(node, array)

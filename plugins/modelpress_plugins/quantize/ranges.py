@@ -1,0 +1,79 @@
+"""Activations' ranges, from running statistics that do not grow with the number of samples."""
+
+import numpy as np
+import torch
+
+from modelpress.api import Array, Graph, InputError, Value
+
+BINS = 2048
+"""On each side of zero."""
+
+ELEMENTS_PER_BATCH = 1 << 16
+"""A histogram is fed an even selection of about this many elements."""
+
+
+def is_calibrated(value: Value) -> bool:
+    in_graph = value.producer is None or isinstance(value.producer.block, Graph)
+    return in_graph and value.dtype.startswith("float")
+
+
+def widen_range(value: Value, array: Array) -> None:
+    """Make the value's range hold this array."""
+    low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
+    if not np.isfinite([low, high]).all():
+        for node in value.users:
+            if node.op in ("convolution", "linear") and node["input"] is value:
+                raise InputError(
+                    f"a calibration sample gives the layer '{node.layer}' NaN or infinity. "
+                    "Check the samples and their preprocessing."
+                )
+        finite = array[np.isfinite(array)]  # An attention mask holds -inf on purpose.
+        low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    known = value.range or (low, high)
+    value.range = (min(low, known[0]), max(high, known[1]))
+
+
+class Histogram:
+    """Of a value whose min-max range is known. Zeros are left out: every grid holds them."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high, self.reach = low, high, max(-low, high)
+        self.counts = np.zeros(2 * BINS)
+
+    def add(self, array: Array) -> None:
+        some = array.ravel()[:: array.size // ELEMENTS_PER_BATCH | 1].astype(np.float32)
+        nonzero = torch.from_numpy(some[some != 0])
+        self.counts += torch.histc(nonzero, 2 * BINS, -self.reach, self.reach).numpy()
+
+    def percentile(self, percent: float) -> tuple[float, float]:
+        """The range that leaves out 100 - `percent` of the elements at each end."""
+        spare, below = self.counts.sum() * (1 - percent / 100), np.cumsum(self.counts)
+        if spare < 1:  # Too few elements to tell an outlier from the rest.
+            return self.low, self.high
+        first = np.searchsorted(below, spare, side="right")
+        last = np.searchsorted(below, below[-1] - spare)
+        return self._within(float(first) - BINS, float(last) + 1 - BINS)
+
+    def entropy(self, levels: int) -> tuple[float, float]:
+        """The bound on magnitudes at which `levels` steps lose the least information.
+
+        For each bound, the histogram with its tail piled on the last bin is compared, by KL
+        divergence, with the histogram cut there and averaged within each step.
+        """
+        magnitudes = self.counts[BINS:] + self.counts[:BINS][::-1]
+        divergences = {}
+        for end in range(BINS, 2 * levels, -32):
+            cut = magnitudes[:end]
+            clipped = np.append(cut[:-1], magnitudes[end - 1 :].sum())
+            step, filled = np.arange(end) * levels // end, clipped > 0
+            if not cut.any():
+                break
+            means = np.bincount(step, cut) / np.maximum(np.bincount(step, filled), 1)
+            p, q = clipped[filled], np.maximum(means[step][filled], 0.01)
+            divergences[end] = float((p / p.sum() * np.log(p / p.sum() / (q / q.sum()))).sum())
+        end = min(divergences, key=divergences.__getitem__, default=BINS)
+        return self._within(-end, end)
+
+    def _within(self, first: float, last: float) -> tuple[float, float]:
+        width = self.reach / BINS
+        return max(self.low, min(first, 0) * width), min(self.high, max(last, 0) * width)
