@@ -221,11 +221,8 @@ def test_arange(data):
     draw.check("arange", oracle, **arrays, exact_shapes=False)
     graph = Graph()
     constants = {name: graph.constant(array) for name, array in arrays.items()}
-    assert Builder(graph).op("arange", **constants).shape == oracle(**arrays_to(arrays)).shape
-
-
-def arrays_to(arrays):
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+    expected = oracle(*map(torch.from_numpy, arrays.values()))
+    assert Builder(graph).op("arange", **constants).shape == expected.shape
 
 
 @pytest.mark.parametrize("backend", ["torch", "numpy"])

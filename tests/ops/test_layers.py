@@ -7,6 +7,7 @@ from hypothesis import assume
 from torch import nn
 from torch.nn import functional
 
+from modelpress.ops.registry import trait
 from tests.ops.drawing import FLOATS, Draw, drawn
 
 
@@ -244,6 +245,17 @@ def test_interpolate(mode, data):
         mode=mode,
         align_corners=blends and draw.flag(),
     )
+
+
+@pytest.mark.parametrize("width", [3, 100])
+@pytest.mark.parametrize("scale", [1.2, 2.2])
+def test_nearest_with_a_scale_that_rounds_to_the_same_or_twice_the_size(scale, width):
+    input = torch.arange(5.0 * 4 * width).reshape(1, 5, 4, width)
+    expected = functional.interpolate(input, scale_factor=(scale, 1.5))
+    args = {"size": expected.shape[2:], "scales": [scale, 1.5], "mode": "nearest"}
+    found, last = trait("interpolate"), input.to(memory_format=torch.channels_last)
+    assert np.array_equal(found.reference(input.numpy(), **args, align_corners=False), expected)
+    assert torch.equal(found.kernel(last, **args, align_corners=False), expected)
 
 
 @drawn(5)

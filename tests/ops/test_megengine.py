@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from modelpress.api import Builder, Graph, TensorType, execute
+from modelpress.ops.megengine.backward import ConvolutionBackwardData
 from modelpress.ops.megengine.forward import ConvBias, Convolution
 from modelpress.ops.registry import infer
 from tests.ops.drawing import Draw, drawn
@@ -271,6 +272,16 @@ def test_float32_compute_mode_keeps_bfloat16():
     bias = torch.full((1, 1, 1, 1), -256, dtype=torch.bfloat16)
     result = ConvBias(compute_mode="FLOAT32").kernel(data, torch.ones_like(data), bias)
     assert (result.dtype, result.item()) == (torch.bfloat16, 1)
+
+
+def test_the_gradient_of_backward_data_with_one_channel_last():
+    parameters = {"stride": [1, 2], "pad": [0, 0], "dilate": [1, 1], "format": "NHWC"}
+    operator, shape = ConvolutionBackwardData(**parameters), [2, 4, 4, 1]
+    filter, weights = torch.arange(9.0).view(1, 3, 3, 1), torch.arange(32.0).view(shape)
+    data = torch.ones(2, 2, 1, 1, requires_grad=True)
+    operator.kernel(filter, data, shape).backward(weights)
+    expected = functional.conv2d(weights.view(2, 1, 4, 4), filter.view(1, 1, 3, 3), stride=[1, 2])
+    assert torch.equal(data.grad.flatten(), expected.flatten())
 
 
 def test_operators_are_values():

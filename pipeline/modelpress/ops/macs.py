@@ -20,7 +20,7 @@ def count_macs(graph: Graph) -> int:
 def macs_by_node(graph: Graph) -> dict[Node, int]:
     """Each product's count per sample: of an `if` the dearer branch, of a loop every pass."""
     first = graph.inputs[0].shape if graph.inputs else ()
-    batch = max(_size(first[0], graph), 1) if first else 1
+    batch = max(_size(first[0], graph), 1) if len(first) > 1 else 1
     return {node: macs // batch for node, macs in _Counter(graph).block(graph).items()}
 
 

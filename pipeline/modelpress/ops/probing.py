@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -46,29 +47,36 @@ def _call(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[torch.Ten
     return list(result) if isinstance(result, list | tuple) else [result]
 
 
-def _symbolic_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:
-    """Run on tensors without data, whose dynamic sizes have no example for torch to peek at."""
-    environment = ShapeEnv()
-    symbols: dict[Any, torch.SymInt] = {}
-
-    def size(value: Value, axis: int, dim: Dim) -> int | torch.SymInt:
-        if isinstance(dim, int):
-            return dim
-        key = dim or (value, axis)
-        if key not in symbols:
-            symbols[key] = environment.create_unbacked_symint()
-            torch._check(symbols[key] >= 0)
-        return symbols[key]
-
+def _fake_call(
+    kernel: Callable[..., Any],
+    args: Mapping[str, Any],
+    sizes: Mapping[Any, int | torch.SymInt],
+    environment: ShapeEnv,
+) -> list[torch.Tensor]:
     def fake(value: Value) -> torch.Tensor:
         require(not value.type.sequence, "a sequence has no known length")
         dtype = torch_dtype(value.dtype)
         if value.data is not None and value.rank == 0:
             return torch.tensor(value.data.item(), dtype=dtype)
-        return torch.empty([size(value, *pair) for pair in enumerate(value.shape)], dtype=dtype)
+        return torch.empty([sizes.get(key, key) for key in _keys(value)], dtype=dtype)
 
     with FakeTensorMode(shape_env=environment, allow_fallback_kernels=False):
-        outputs = _call(kernel, map_values(args, fake))
+        return _call(kernel, map_values(args, fake))
+
+
+def _keys(value: Value) -> list[Any]:
+    """Each axis's size or name or, as two unknown sizes need not be equal, its place."""
+    return [(value, axis) if dim is None else dim for axis, dim in enumerate(value.shape)]
+
+
+def _symbolic_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:
+    """Run on tensors without data, whose dynamic sizes have no example for torch to peek at."""
+    environment = ShapeEnv()
+    keys = (key for value in values_in(args) for key in _keys(value) if not isinstance(key, int))
+    symbols = {key: environment.create_unbacked_symint() for key in dict.fromkeys(keys)}
+    for symbol in symbols.values():
+        torch._check(symbol >= 0)
+    outputs = _fake_call(kernel, args, symbols, environment)
 
     # Torch broadcasts a symbol by assuming that it equals the other size, though it may be 1.
     assumed = {symbol.node._expr: symbol.node.expr for symbol in symbols.values()}
@@ -79,7 +87,31 @@ def _symbolic_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list
     def dim(size: int | torch.SymInt) -> Dim:
         return size if isinstance(size, int) else names.get(size.node.expr)
 
-    return [TensorType(dtype_name(out.dtype), tuple(map(dim, out.shape))) for out in outputs]
+    types = [TensorType(dtype_name(out.dtype), tuple(map(dim, out.shape))) for out in outputs]
+    for one in symbols:
+        types = _confirmed(kernel, args, types, dict.fromkeys(symbols, 8) | {one: 1})
+    return _confirmed(kernel, args, types, dict.fromkeys(symbols, 1)) if symbols else types
+
+
+def _confirmed(
+    kernel: Callable[..., Any],
+    args: Mapping[str, Any],
+    types: list[TensorType],
+    sizes: Mapping[Any, int],
+) -> list[TensorType]:
+    """Drop what does not hold at these sizes. Torch's symbols are silently taken not to be 1."""
+    try:
+        outputs = _fake_call(kernel, args, sizes, ShapeEnv())
+    except Exception:  # noqa: BLE001 - the op does not run at these sizes, so they refute nothing
+        return types
+
+    def kept(dim: Dim, size: int | torch.SymInt) -> Dim:
+        return dim if isinstance(size, int) and size == sizes.get(dim, dim) else None
+
+    return [
+        TensorType(type.dtype, tuple(starmap(kept, zip(type.shape, out.shape, strict=True))))
+        for type, out in zip(types, outputs, strict=True)
+    ]
 
 
 def _stand_in_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:

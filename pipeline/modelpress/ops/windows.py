@@ -21,7 +21,7 @@ def taps(
 def correlate(
     data: Array, filter: Array, sizes: Ints, stride: Ints, padding: Ints, dilation: Ints
 ) -> Array:
-    """Cross-correlate (n, g * ic, ...) with (g, oc, ic, kernel...), giving (n, g * oc, sizes...)."""
+    """Cross-correlate (n, g * ic, ...) with (g, oc, ic, kernel...) into (n, g * oc, sizes...)."""
     groups, outs, ins, *kernel = filter.shape
     batch, positions = len(data), int(np.prod(sizes))
     padded = np.pad(data, [(0, 0), (0, 0), *((pad, pad) for pad in padding)])

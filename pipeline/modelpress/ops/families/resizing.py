@@ -22,6 +22,8 @@ UPSAMPLERS = {
 }
 NUMPY_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 CUBIC_A = -0.75
+SMALL_IMAGE = 128
+"""Up to this output height plus width, 2-D nearest ignores a scale that keeps or doubles a size."""
 
 
 def infer_interpolate(input: Value, size: Sequence[Size], mode: str, **_: Any) -> TensorType:
@@ -40,9 +42,13 @@ def interpolate_reference(
     x = input if mode.startswith("nearest") else widened(input)
     # ATen finds coordinates in float32, which decides the pixel when one falls on a boundary.
     real = np.float64 if input.dtype == np.float64 else np.float32
+    small = mode == "nearest" and len(size) == 2 and sum(ints(size)) <= SMALL_IMAGE
     for axis, new in enumerate(ints(size), start=2):
         old = x.shape[axis]
-        step = real(1 / scales[axis - 2]) if scales else real(old) / real(new)
+        if scales and not (small and new in (old, 2 * old)):
+            step = real(1 / scales[axis - 2])
+        else:
+            step = real(old) / real(new)
         positions = np.arange(new, dtype=real)
         if mode.startswith("nearest"):
             source = (positions + 0.5 if mode == "nearest-exact" else positions) * step
@@ -83,6 +89,8 @@ def interpolate_kernel(
 ) -> torch.Tensor:
     upsample = getattr(torch.ops.aten, UPSAMPLERS[mode][len(size)]).default
     corners = [] if mode.startswith("nearest") else [bool(align_corners)]
+    if mode == "nearest" and scales:
+        input = input.contiguous()  # The channels-last kernel treats every image as small.
     return upsample(input, ints(size), *corners, *(scales or ()))
 
 

@@ -146,7 +146,11 @@ class Operator:
         if self.sparse == "GROUP":
             groups, weight = len(weight), weight.flatten(0, 1)
         if self.channels_last:
-            data, weight = data.movedim(-1, 1), weight.movedim(-1, 1)
+            # Torch's gradient can be wrong for one channel whose strides look channels-last.
+            data, weight = (
+                tensor.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
+                for tensor in (data, weight)
+            )
         if self.mode == "CONVOLUTION":
             weight = weight.flip(tuple(range(2, weight.ndim)))
         return data, weight, groups
