@@ -1,0 +1,1 @@
+"""From a canonical graph to one that simulates the build, and from that to the fused one."""

@@ -1,0 +1,1 @@
+"""Running a build: weights are prepacked, and the graph becomes a Python function."""

@@ -1,0 +1,86 @@
+"""The ways to run a layer. A build names one for each of its layers."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from modelpress_plugins.mkldnn.runtime import rearranged
+from modelpress_plugins.mkldnn.runtime.borders import without_hazard
+from modelpress_plugins.mkldnn.runtime.float_kernels import Convolution, Linear, Transposed
+from modelpress_plugins.mkldnn.runtime.int8_kernels import Int8Convolution, Int8Linear
+from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed
+from modelpress_plugins.mkldnn.runtime.native import Native
+
+
+def direct(layer: Layer) -> Packed:
+    if layer.axes == 1:
+        return rearranged.as_2d(layer, direct)
+    if layer.precision == "int8":
+        return Int8Convolution(layer) if layer.axes else Int8Linear(layer)
+    if layer.transposed:
+        return Transposed(layer)
+    return Convolution(layer) if layer.axes else Linear(layer)
+
+
+def _has_primitive(layer: Layer) -> bool:
+    """torch lets a dilated transposed convolution's output padding reach the stride."""
+    return all(map(operator.lt, layer.output_padding, layer.stride))
+
+
+def _is_pointwise(layer: Layer) -> bool:
+    dense = layer.groups == 1 and not layer.transposed and not any(layer.padding)
+    return dense and set(layer.weight.shape[2:]) == {1}
+
+
+def _is_stem(layer: Layer) -> bool:
+    strided = layer.axes == 2 and layer.stride[1] == 2 and layer.dilation[1] == 1
+    return strided and layer.groups == 1 and not layer.transposed and layer.weight.shape[1] == 3
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    pack: Callable[[Layer], Packed]
+    applies: Callable[[Layer], bool]
+    preferred: Callable[[Layer], bool] = lambda layer: False
+    """The heuristic. It never asks about the CPU, so that every machine writes the same build."""
+    reproducible: bool = True
+    """torch's own kernels may call MKL, whose order of summation depends on alignment."""
+    reads_plain: bool = False
+    """Whether a channels-last input would be of no use to it."""
+
+    def prepack(self, layer: Layer) -> Packed:
+        return without_hazard(layer, self.pack)
+
+
+ALGORITHMS = {
+    "direct": Algorithm(direct, _has_primitive),
+    "matmul": Algorithm(
+        partial(rearranged.as_matmul, prepack=direct),
+        _is_pointwise,
+        preferred=lambda layer: layer.precision == "int8" and set(layer.stride) == {1},
+    ),
+    "convolution": Algorithm(
+        partial(rearranged.as_convolution, prepack=direct),
+        lambda layer: not layer.axes and layer.precision != "int8",
+    ),
+    "space_to_depth": Algorithm(
+        partial(rearranged.space_to_depth, prepack=direct),
+        _is_stem,
+        preferred=lambda layer: layer.precision == "bf16",
+        reads_plain=True,
+    ),
+    "native": Algorithm(partial(Native, channels_last=True), lambda _: True, reproducible=False),
+    "native_plain": Algorithm(
+        partial(Native, channels_last=False),
+        lambda layer: layer.axes > 0,
+        reproducible=False,
+        reads_plain=True,
+    ),
+}
+
+
+def candidates(layer: Layer) -> list[str]:
+    """The algorithms that can run the layer, with the heuristic's choice first."""
+    names = [name for name, algorithm in ALGORITHMS.items() if algorithm.applies(layer)]
+    return sorted(names, key=lambda name: not ALGORITHMS[name].preferred(layer))

@@ -1,0 +1,73 @@
+"""From a node to the function that computes it. Prepacks are folded to constants here."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from modelpress.api import Node, Value, map_values, trait, values_in
+from modelpress_plugins.mkldnn import dialect, rules
+from modelpress_plugins.mkldnn.runtime import conversions, onednn
+from modelpress_plugins.mkldnn.runtime.algorithms import ALGORITHMS
+from modelpress_plugins.mkldnn.runtime.fused import Repacking, bind
+from modelpress_plugins.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+
+CONVERSIONS: dict[str, Callable[..., Kernel]] = {
+    dialect.QUANTIZE: conversions.quantizer,
+    dialect.DEQUANTIZE: conversions.dequantizer,
+    dialect.TO_BF16: lambda: Tensor.bfloat16,
+    dialect.TO_FLOAT: lambda: Tensor.float,
+    dialect.REORDER: lambda format: partial(rules.in_format, format=format),
+}
+
+
+class Call(NamedTuple):
+    """`function(*operands, **named)`, where each value stands for its tensor."""
+
+    function: Callable[..., Any]
+    operands: list[Value]
+    named: dict[str, Any]
+
+
+class Binder:
+    def __init__(self) -> None:
+        self._packed: dict[str, Packed] = {}
+
+    def __call__(self, node: Node) -> Call:
+        if node.op == dialect.RUN:
+            operands = [node[name] for name in ("input", "other") if name in node.args]
+            return Call(self.run(node, Post.of(node)), operands, {})
+        fixed = {name: item for name, item in node.args.items() if not any(values_in(item))}
+        if node.op in CONVERSIONS:
+            return Call(CONVERSIONS[node.op](**fixed), [node["input"]], {})
+        if node.op == "max_pool" and node.output.dtype == "uint8":
+            return Call(conversions.uint8_max_pool(**fixed), [node["input"]], {})
+        named = {name: item for name, item in node.args.items() if name not in fixed}
+        kernel = partial(trait(node.op).kernel, **fixed)
+        # An op that the graph knows nothing about may read strides; for the other, see `borders`.
+        plain = "::" in node.op or node.op == "convolution"
+        return Call(partial(_on_plain, kernel) if plain else kernel, [], named)
+
+    def run(self, node: Node, post: Post) -> Kernel:
+        prepack = dialect.prepack_of(node)
+        layer = Layer.of(prepack)
+        algorithm = ALGORITHMS[prepack["algorithm"]]
+        if not (onednn.has_kernels(layer.precision) and algorithm.applies(layer)):
+            algorithm = ALGORITHMS["native"]
+        if prepack["dynamic"] and layer.axes:
+            return Repacking(layer, algorithm.prepack, post)
+        shared = repr(map_values(prepack.args, lambda value: value.name))
+        if shared not in self._packed:
+            self._packed[shared] = algorithm.prepack(layer)
+        return bind(layer, self._packed[shared], post)
+
+
+def _on_plain(kernel: Callable[..., Any], /, **args: Any) -> Any:
+    return kernel(
+        **{
+            name: item.contiguous() if isinstance(item, torch.Tensor) else item
+            for name, item in args.items()
+        }
+    )

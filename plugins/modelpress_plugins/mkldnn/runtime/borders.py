@@ -1,0 +1,47 @@
+"""Keeping convolutions away from two geometries that oneDNN 3.12 gets wrong, channels-last.
+
+A window that meets only padding can crash it. One column of results under a stride, and such
+windows too, can give wrong numbers. Neither is left once the input is padded and cut beforehand.
+"""
+
+from dataclasses import replace
+
+from torch import Tensor
+from torch.nn import functional
+
+from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed
+from modelpress_plugins.mkldnn.runtime.rearranged import Prepack, Rearranged
+
+
+def is_hazardous(layer: Layer) -> bool:
+    return bool(layer.axes) and not layer.transposed and (_misses(layer) or _one_column(layer))
+
+
+def _misses(layer: Layer) -> bool:
+    sizes = layer.input_size[2:]
+    axes = zip(sizes, layer.spans, layer.padding, layer.dilation, strict=True)
+    return any(pad >= span or (pad and step > size) for size, span, pad, step in axes)
+
+
+def _one_column(layer: Layer) -> bool:
+    return layer.stride[-1] > 1 and layer.shape_rule()(layer.input_size)[-1] == 1
+
+
+def without_hazard(layer: Layer, prepack: Prepack) -> Packed:
+    """The result is valid for other input sizes only if the layer was not hazardous."""
+    if not is_hazardous(layer):
+        return prepack(layer)
+    batch, channels, *sizes = layer.input_size
+    sizes = [size + 2 * pad for size, pad in zip(sizes, layer.padding, strict=True)]
+    stride, fill = list(layer.stride), layer.input_zero_point
+    amounts = [pad for pad in reversed(layer.padding) for _ in range(2)]
+    if _one_column(layer):
+        sizes[-1], stride[-1] = layer.spans[-1], 1
+
+    def padded(x: Tensor) -> Tensor:
+        return functional.pad(x, amounts, value=fill)[..., : sizes[-1]]
+
+    safe = replace(
+        layer, input_size=[batch, channels, *sizes], stride=stride, padding=[0] * layer.axes
+    )
+    return Rearranged(prepack(safe), padded, lambda other: other, lambda y: y)

@@ -1,0 +1,74 @@
+"""torch's oneDNN operators. They are private, so only this module names them."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_OPERATORS = {
+    "prepack_convolution": "mkldnn._reorder_convolution_weight.default",
+    "convolution": "mkldnn._convolution_pointwise.default",
+    "convolution_binary": "mkldnn._convolution_pointwise.binary",
+    "convolution_sum": "mkldnn._convolution_pointwise_.binary",
+    "prepack_transposed": "mkldnn._reorder_convolution_transpose_weight.default",
+    "transposed": "mkldnn._convolution_transpose_pointwise.default",
+    "prepack_linear": "mkldnn._reorder_linear_weight.default",
+    "linear": "mkldnn._linear_pointwise.default",
+    "linear_binary": "mkldnn._linear_pointwise.binary",
+    "prepack_int8_convolution": "onednn.qconv_prepack.default",
+    "int8_convolution": "onednn.qconv_pointwise.default",
+    "int8_convolution_sum": "onednn.qconv2d_pointwise.binary",
+    "prepack_int8_linear": "onednn.qlinear_prepack.default",
+    "int8_linear": "onednn.qlinear_pointwise.default",
+    "int8_linear_sum": "onednn.qlinear_pointwise.binary",
+    "int8_max_pool": "quantized.max_pool2d.default",
+    "runs_bf16": "mkldnn._is_mkldnn_bf16_supported.default",
+}
+
+
+def operator(name: str) -> Callable[..., Any]:
+    namespace, op, overload = _OPERATORS[name].split(".")
+    found = getattr(getattr(getattr(torch.ops, namespace), op), overload)
+    return getattr(found, "_op", found)  # Without the Python wrapper, where torch shows it.
+
+
+def _absence() -> str | None:
+    if not torch.backends.mkldnn.is_available():
+        return "this torch was built without oneDNN"
+    if not torch.backends.mkldnn.enabled:
+        return "oneDNN is switched off (torch.backends.mkldnn.enabled)"
+    for name, path in _OPERATORS.items():
+        try:
+            operator(name)
+        except AttributeError:
+            return f"this torch lacks the oneDNN operator {path}"
+    return None
+
+
+def has_kernels(precision: str) -> bool:
+    return _absence() is None and (precision != "bf16" or bool(operator("runs_bf16")()))
+
+
+def shortcoming(precision: str) -> str | None:
+    """Why a build of that precision is slow here, as a sentence for the user."""
+    if absence := _absence():
+        return f"{absence}, so the mkldnn build runs unfused, on torch's own kernels."
+    if precision != "bf16":
+        return None
+    capabilities = torch.cpu.get_capabilities()
+    if not has_kernels("bf16"):
+        how = "runs unfused, in float32"
+    elif not any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")):
+        how = "is emulated"
+    else:
+        return None
+    return f"this CPU has no bf16 instructions, so the bf16 build {how}. Use precision: fp32 here."
+
+
+def version() -> str:
+    """All that decides which kernels run on a given CPU."""
+    library = re.search(r"(?:MKL-DNN|oneDNN) (v\S+)", torch.__config__.show())
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
+    return f"torch {torch.__version__}, oneDNN {library and library[1]}, up to {limit or 'ALL'}"
