@@ -44,8 +44,12 @@ class Preprocess(Options):
 
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """The shorter side, or [height, width]. Default: just enough to cover the crop."""
+    fit: Literal["stretch", "cover", "contain"] = "stretch"
+    """How an image meets a `resize` of [height, width]. `contain` pads it with the mean colour."""
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """A side, or [height, width]. Default: the input's size."""
+    crop_offset: Literal["nearest", "down"] = "nearest"
+    """How half a pixel of margin is rounded: as torchvision does, or as transformers does."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[PositiveFloat, ...] = (1.0,)

@@ -76,11 +76,11 @@ class Classes:
         )
 
     def _candidates(self, name: str) -> list[int]:
-        is_number = re.fullmatch(r"-?\d{1,18}(\.0*)?", name.strip())
-        if is_number and not self._numbers_are_names:
+        is_number = re.fullmatch(r"-?\d{1,15}(\.\d*)?([eE]\+\d\d)?", name.strip())
+        if is_number and float(name).is_integer() and not self._numbers_are_names:
             # Once the recipe renumbers some classes, a number that it leaves out is a mistake.
             renumbered = any(key.isdigit() for key in self._given)
-            return [] if renumbered else [int(name.partition(".")[0])]
+            return [] if renumbered else [int(float(name))]
         if found := self._by_label.get(_plain(name)) or self._by_synonym.get(_plain(name)):
             exact = [index for index in found if self._labels[index] == name]
             return exact or found

@@ -1,4 +1,4 @@
-"""From a decoded image to a model's input, pixel for pixel as torchvision's transforms do it."""
+"""From a decoded image to a model's input, pixel for pixel as timm and transformers do it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,8 +31,14 @@ def image_preprocessing(model: Model) -> ImagePreprocessing:
         return ImagePreprocessing(function, model.preprocess.digest() + inputs)
     transform = _Transform(model, model.preprocess or Preprocess())
     digest = f"{transform.settings!r}{transform.size}{inputs}"
-    unknown = model.preprocess is None and transform.dtype != "uint8"
-    return ImagePreprocessing(transform, digest, (_UNKNOWN,) if unknown else ())
+    notes = [_UNKNOWN] if model.preprocess is None and transform.dtype != "uint8" else []
+    resize = _pair(transform.settings.resize or transform.size)
+    if resize[0] < transform.size[0] or resize[1] < transform.size[1]:
+        notes.append(
+            f"model.preprocess.resize is smaller than the crop of {list(transform.size)}, so "
+            "images get a border. Raise it."
+        )
+    return ImagePreprocessing(transform, digest, tuple(notes))
 
 
 class _Transform:
@@ -87,31 +93,45 @@ class _Transform:
     def _resize_and_crop(self, image: Image.Image) -> Image.Image:
         resampling = Image.Resampling[self.settings.interpolation.upper()]
         height, width = self._resized(image.height, image.width)
-        left, top = _margin(width, self.size[1]), _margin(height, self.size[0])
-        right, bottom = left + self.size[1], top + self.size[0]
+        left, top = self._margin(width, self.size[1]), self._margin(height, self.size[0])
         if max(height, width) < 50 * max(self.size):
-            return image.resize((width, height), resampling).crop((left, top, right, bottom))
-        # A thin strip would grow to gigabytes, so only the part that is kept is resized.
-        x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
-        box = [x * image.width / width for x in (x0, x1)]
-        box += [y * image.height / height for y in (y0, y1)]
-        part = image.resize((x1 - x0, y1 - y0), resampling, (box[0], box[2], box[1], box[3]))
-        return part.crop((left - x0, top - y0, right - x0, bottom - y0))
+            part, corner = image.resize((width, height), resampling), (-left, -top)
+        else:
+            # A thin strip would grow to gigabytes, so only the part that is kept is resized.
+            x0, x1 = max(left, 0), min(left + self.size[1], width)
+            y0, y1 = max(top, 0), min(top + self.size[0], height)
+            across = x0 * image.width / width, x1 * image.width / width
+            down = y0 * image.height / height, y1 * image.height / height
+            box = across[0], down[0], across[1], down[1]
+            part, corner = image.resize((x1 - x0, y1 - y0), resampling, box), (x0 - left, y0 - top)
+        canvas = Image.new(self.mode, (self.size[1], self.size[0]), self._padding())
+        canvas.paste(part, corner)
+        return canvas
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
-        resize = self.settings.resize
-        if isinstance(resize, tuple):
+        resize, fit = self.settings.resize, self.settings.fit
+        if not isinstance(resize, tuple):
+            cover = _pair(resize or self.size)
+            if cover[0] * width >= cover[1] * height:
+                return cover[0], cover[0] * width // height
+            return cover[1] * height // width, cover[1]
+        if fit == "stretch":
             return resize
-        cover = _pair(resize or self.size)
-        if cover[0] * width >= cover[1] * height:
-            return cover[0], cover[0] * width // height
-        return cover[1] * height // width, cover[1]
+        shrink = (min if fit == "cover" else max)(height / resize[0], width / resize[1])
+        return max(round(height / shrink), 1), max(round(width / shrink), 1)
+
+    def _margin(self, side: int, crop: int) -> int:
+        """Where a centred crop starts. Below zero, the image is padded."""
+        if side < crop:
+            return -((crop - side) // 2)
+        return (
+            (side - crop) // 2 if self.settings.crop_offset == "down" else round((side - crop) / 2)
+        )
+
+    def _padding(self) -> tuple[int, ...]:
+        colour = self.settings.mean if self.settings.fit == "contain" else 0
+        return tuple(round(255 * level) for level in np.broadcast_to(colour, len(self.mode)))
 
 
 def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
-
-
-def _margin(side: int, crop: int) -> int:
-    """Where a centred crop starts. Below zero, the image is padded with black."""
-    return round((side - crop) / 2) if side >= crop else -((crop - side) // 2)

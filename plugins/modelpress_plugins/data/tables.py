@@ -12,13 +12,14 @@ from modelpress.api import InputError
 
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 20
+_JSON_LINES = 'Write one on each line, as in {"text": "Fine.", "label": 1}.'
 
 
 class Table(NamedTuple):
     columns: list[str]
     """As `column_key` spells them."""
     rows: list[tuple[int, dict[str, Any]]]
-    """Each with its line number."""
+    """Each with its line number, or its place in a JSON array."""
 
 
 def column_key(name: str) -> str:
@@ -36,32 +37,38 @@ def read_table(path: Path, encoding: str, expected: Collection[str]) -> Table:
             f"cannot decode {path} ({error}). Save it as UTF-8, or set data.encoding."
         ) from error
     if "\0" in text:
-        raise InputError(f"{path} is not {encoding} text. Save it as UTF-8, or set data.encoding.")
+        raise InputError(f"{path} has NUL bytes. Save it as UTF-8 text, or set data.encoding.")
     if not text.strip():
         raise InputError(f"{path} is empty. Give a header and a row for each sample.")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
-        return _json_lines(text, path)
+        return _json(text, path)
     return _delimited(text, path, expected)
 
 
-def _json_lines(text: str, path: Path) -> Table:
+def _json(text: str, path: Path) -> Table:
     rows = []
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line, object_pairs_hook=tuple)
-        except (ValueError, RecursionError) as error:
-            record = error
+    for number, record in _json_records(text, path):
         if not isinstance(record, tuple):
-            cause = f" ({record.msg})" if isinstance(record, json.JSONDecodeError) else ""
-            raise InputError(
-                f"{path}:{number} is not a JSON object{cause}. Write one on each line, as in "
-                '{"text": "Fine.", "label": 1}.'
-            )
+            raise InputError(f"{path}:{number} is not a JSON object. {_JSON_LINES}")
         keys = _distinct([column_key(key) for key, _ in record], f"{path}:{number}")
         rows.append((number, dict(zip(keys, (value for _, value in record), strict=True))))
     return Table(list(dict.fromkeys(key for _, row in rows for key in row)), rows)
+
+
+def _json_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    """Each line's value or, if the file is one array, its items. Objects are tuples of pairs."""
+    is_array = text.lstrip().startswith("[")
+    for number, line in enumerate([text] if is_array else text.split("\n"), start=1):
+        try:
+            value = json.loads(line, object_pairs_hook=tuple) if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            where = f"{path}:{number + getattr(error, 'lineno', 1) - 1}"
+            cause = getattr(error, "msg", error)
+            raise InputError(f"{where} is not a JSON object ({cause}). {_JSON_LINES}") from error
+        if is_array:
+            yield from enumerate(value, start=1)
+        elif line.strip():
+            yield number, value
 
 
 def _delimited(text: str, path: Path, expected: Collection[str]) -> Table:

@@ -1,6 +1,7 @@
 """Sentences, and their labels, from a table."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,20 +60,23 @@ def load(options: TextOptions, model: Model) -> Samples:
     label = _column(table, options, "label_column", _LABEL)
     pair = _column(table, options, "pair_column", ())
     text = _column(table, options, "text_column", _TEXT)
+    notes: list[str] = []
     if text is None:
         others = [name for name in table.columns if name not in (label, pair)]
-        if label is None or len(others) != 1:
+        if label is None or len(others) != 1 or not _has_words(table, others[0]):
             raise InputError(
                 f"{options.path} has no column called text or sentence; its header is "
                 f"{', '.join(table.columns):.200}. Set data.text_column, or add a header."
             )
         text = others[0]
+        notes.append(
+            f"{options.path}: '{text}' is taken as the text, as data.text_column is unset."
+        )
     if not table.rows:
         raise InputError(f"{options.path} has a header and no rows. Add some.")
     texts: list[Any] = _cells(table, text, options)
     if pair is not None:
         texts = list(zip(texts, _cells(table, pair, options), strict=True))
-    notes: list[str] = []
     labels = _labels(table, label, options, model, notes) if options.labelled else None
     return Texts(texts, labels, encode, notes)
 
@@ -84,6 +88,11 @@ def _column(table: Table, options: TextOptions, option: str, usual: Sequence[str
         hint = suggest(column_key(name), table.columns)
         raise InputError(f"{options.path} has no column '{name}' (data.{option}). {hint}")
     return column_key(name)
+
+
+def _has_words(table: Table, column: str) -> bool:
+    """Whether a column could be the texts, and is not a row number or a date."""
+    return any(char.isalpha() for _, row in table.rows for char in _written(row.get(column)))
 
 
 def _labels(
@@ -112,7 +121,12 @@ def _cells(table: Table, column: str, options: TextOptions) -> list[str]:
         if isinstance(value, list | tuple) or not _written(value):
             fault = "is a list or an object" if isinstance(value, list | tuple) else "is empty"
             raise InputError(f"{options.path}:{line}: '{column}' {fault}. Fix or remove the row.")
-        cells.append(_written(value))
+        if re.search("[\ud800-\udfff]", cell := _written(value)):
+            raise InputError(
+                f"{options.path}:{line}: '{column}' has half of a Unicode character, as left by "
+                "cutting a text short. Fix or remove the row."
+            )
+        cells.append(cell)
     return cells
 
 

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
-from modelpress.api import InputError
+from modelpress.api import InputError, describe
 
 Kind = Literal["torchscript", "exported", "checkpoint", "safetensors"]
 
@@ -52,9 +52,19 @@ def _members(path: Path) -> set[str]:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-        raise damaged(path, "the archive's index is unreadable") from error
+            # torch never checks the sums, and a changed byte among the weights would load well.
+            for member in members:
+                if member.CRC:
+                    _read_through(archive, member)
+    except Exception as error:  # A damaged archive raises whatever its bytes lead to.
+        raise damaged(path, describe(error)) from error
     # Cut short, a .pt2 file can end with the index of a checkpoint that is stored inside it.
     if not any(member.header_offset == 0 for member in members):
         raise damaged(path, "the archive's index is missing")
     return {member.filename.split("/", 1)[-1] for member in members}
+
+
+def _read_through(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    with archive.open(member) as file:
+        while file.read(2**20):
+            pass

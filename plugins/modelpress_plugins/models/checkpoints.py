@@ -83,16 +83,18 @@ def _read(path: Path) -> Mapping[str, Any]:
     return checkpoint
 
 
-def _entries(checkpoint: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _entries(checkpoint: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Dotted names make `{"model": {"fc.bias": ...}}` and `"module.fc.bias"` the same case."""
-    for key, value in checkpoint.items():
-        # torch.compile inserts this name wherever it wraps a module.
-        name = prefix + str(key).replace("_orig_mod.", "")
-        if isinstance(value, Mapping) and not name.endswith("_extra_state"):
-            if name.count(".") < 32:  # A dictionary may contain itself.
-                yield from _entries(value, f"{name}.")
-        else:
-            yield name, value
+    pending, seen = [("", checkpoint)], {id(checkpoint)}
+    for prefix, mapping in pending:
+        for key, value in mapping.items():
+            # torch.compile inserts this name wherever it wraps a module.
+            name = prefix + str(key).replace("_orig_mod.", "")
+            if not isinstance(value, Mapping) or name.endswith("_extra_state"):
+                yield name, value
+            elif id(value) not in seen:  # A dictionary may contain itself.
+                seen.add(id(value))
+                pending.append((f"{name}.", value))
 
 
 def _select(

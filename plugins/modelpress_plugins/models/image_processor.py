@@ -44,7 +44,7 @@ def preprocess_of(processor: Any, channels: int, size: Size) -> Preprocess | Non
         for candidate in _resizes(processor, usual):
             resized = functional.resize(probe, candidate, functional.InterpolationMode.BILINEAR)
             pixels = functional.to_tensor(functional.center_crop(resized, usual)).numpy()
-            # The mean is taken off, as transformers rounds a crop's offset down.
+            # The mean is taken off, as torchvision may start the crop a pixel later.
             errors[candidate] = (pixels - wanted).std(axis=(1, 2)).max()
         best = min(errors, key=errors.__getitem__)
         if errors[best] > _CLOSE:
@@ -53,6 +53,7 @@ def preprocess_of(processor: Any, channels: int, size: Size) -> Preprocess | Non
     return Preprocess(
         resize=resize,
         crop=size[0] if size[0] == size[1] else size,
+        crop_offset="down",
         interpolation=interpolation,  # type: ignore[arg-type]
         mean=_rounded(mean, getattr(processor, "image_mean", None)),
         std=_rounded(std, getattr(processor, "image_std", None)),

@@ -3,7 +3,7 @@
 import difflib
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_data_config
@@ -13,6 +13,11 @@ from modelpress_plugins.models import TimmOptions
 from modelpress_plugins.models.checkpoints import load_weights
 from modelpress_plugins.models.hub import fetching
 from modelpress_plugins.models.shapes import image_size, sizes_of_dynamic_dims
+
+_FITS: dict[str, Literal["stretch", "cover", "contain"]] = {
+    "squash": "stretch",
+    "border": "contain",
+}
 
 
 def load(options: TimmOptions) -> Model:
@@ -88,16 +93,15 @@ def _check_head_is_trained(module: Any, options: TimmOptions) -> None:
 
 def _preprocess(config: dict[str, Any], channels: Any, size: tuple[int, int]) -> Preprocess:
     height, width = (math.floor(side / config["crop_pct"]) for side in size)
-    resize: int | tuple[int, int] | None = (height, width)
-    if config["crop_mode"] != "squash":
-        # No length of the shorter side covers an oblong crop in every image; the default does.
-        resize = height if height == width else None
+    fit = _FITS.get(config["crop_mode"], "cover")
+    by_shorter_side = fit == "cover" and height == width
     mean, std = (
         tuple(values) if len(values) == channels else (sum(values) / len(values),)
         for values in (config["mean"], config["std"])
     )
     return Preprocess(
-        resize=resize,
+        resize=height if by_shorter_side else (height, width),
+        fit="stretch" if by_shorter_side else fit,
         crop=size[0] if size[0] == size[1] else size,
         interpolation=config["interpolation"],
         mean=mean,

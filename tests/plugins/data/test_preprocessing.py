@@ -20,9 +20,10 @@ def apply(model, image=CAT):
     return image_preprocessing(model).apply(image, "cat.png")[0]
 
 
-@pytest.mark.parametrize("overlay", [{}, {"crop_mode": "squash"}, {"interpolation": "bilinear"}])
-def test_timm_models_get_timms_own_transform(overlay):
-    args = {"pretrained_cfg_overlay": overlay}
+@pytest.mark.parametrize("input_size", [[3, 64, 64], [3, 48, 96]])
+@pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
+def test_timm_models_get_timms_own_transform(crop_mode, input_size):
+    args = {"pretrained_cfg_overlay": {"crop_mode": crop_mode, "input_size": input_size}}
     model = timm_source.load(TimmOptions(name="test_resnet", pretrained=False, args=args))
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model.module))
     for size in [(451, 300), (203, 333), (100, 100), (500, 375)]:
@@ -65,6 +66,7 @@ def test_one_channel_and_channels_last_bytes(classifier):
 
 def test_unknown_preprocessing_is_pointed_out(classifier):
     assert "model.preprocess" in image_preprocessing(classifier()).notes[0]
+    assert "border" in image_preprocessing(classifier(preprocess={"resize": 6})).notes[0]
     assert not image_preprocessing(classifier(preprocess={"mean": 0.5})).notes
 
 

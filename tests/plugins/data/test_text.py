@@ -1,4 +1,5 @@
 import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -12,10 +13,11 @@ FORMS = {
     "clean.csv": CLEAN,
     "excel.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "mac.csv": CLEAN.replace("\n", "\r"),
-    "semicolons.csv": f"sep=;\nText;LABEL\n{FIRST};1.0\n{SECOND};0.0",
+    "semicolons.csv": f"sep=;\nText;LABEL\n{FIRST};1.0\n{SECOND};0E+00",
     "tabs.txt": f"label\tsentence\n1\t{FIRST}\n0\t{SECOND}\n",
     "title.csv": f"Reviews, text and all,,\n\n,text,label,\n0,{FIRST},1,\n,,,\n\n1,{SECOND},0,\n",
     "names.csv": f"review , class\n{FIRST}, positive\n{SECOND}, Negative \n",
+    "array.json": json.dumps([{"text": t, "label": label} for t, label in EXPECTED], indent=1),
     "lines.jsonl": '\ufeff{"Text": "Fine, \\"really\\"; très bien", "label": 1}\r\n\r\n'
     '{"label": "NEGATIVE", "text": "two\\nlines", "id": {"a": 1}}',
 }
@@ -74,6 +76,8 @@ def test_named_columns_and_classes(read):
         ("", "is empty"),
         ("text,label\n", "no rows"),
         ("good,1\nbad,0\n", r"data\.text_column"),
+        ("id,label\n1,1\n2,0\n", r"data\.text_column"),
+        ('{"text": "cut \\ud83d"}', "half of a Unicode character"),
         ("text,label\na,1\nb,2\n", r"csv:3: it would be 2.*data\.classes"),
         ("text,label\na,neutral\n", "csv:2: the model has no class 'neutral'"),
         ("text,label\na,0.5\n", "no class '0.5'"),

@@ -96,6 +96,15 @@ def test_a_truncated_model(load, tmp_path, save):
         load("file", path="model.pt")
 
 
+@pytest.mark.parametrize("save", [save_script, save_export])
+def test_a_changed_byte_among_the_weights(load, tmp_path, save):
+    save(module := net().eval(), path := tmp_path / "model.pt")
+    weights = module[0].weight.detach().numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(weights, weights[:-1] + b"\0"))
+    with pytest.raises(InputError, match=r"damaged.*CRC"):
+        load("file", path="model.pt")
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [

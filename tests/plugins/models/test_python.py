@@ -68,7 +68,8 @@ WRAPPINGS = {
         "args": argparse.Namespace(lr=0.1),
         "best": np.float64(0.9),
     },
-    "same weights twice": lambda state: {"model": state, "best": state},
+    "same weights twice": lambda state: {"model": state, "best": dict(state)},
+    "contains itself": lambda state: (whole := {"model": state}).update(a=whole, b=whole) or whole,
 }
 
 

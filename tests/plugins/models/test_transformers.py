@@ -111,10 +111,10 @@ def test_settings_do_what_the_processor_does(name):
     processor = getattr(transformers, f"{name}ImageProcessorPil")()
     size = size_of(processor, 3)
     model = Model(None, [TensorSpec(shape=(1, 3, *size))], {}, preprocess_of(processor, 3, size))
-    # At 2:1 the margins are even, so no rounding decides where the crop starts.
-    photo = Image.fromarray(photos.coffee()[:300])
-    (pixels,) = image_preprocessing(model).apply(photo, "cup")
-    assert np.allclose(pixels, processor(photo)["pixel_values"][0], atol=1e-4)
+    for width in range(500, 507):
+        photo = Image.fromarray(photos.coffee()[:, :width])
+        (pixels,) = image_preprocessing(model).apply(photo, "cup")
+        assert np.allclose(pixels, processor(photo)["pixel_values"][0], atol=1e-4)
 
 
 def test_a_processor_that_swaps_channels_is_not_passed_off_as_known():
