@@ -18,7 +18,7 @@ def compare(first: Run, second: Run, artifacts: Artifacts = Path("artifacts")) -
     from modelpress.tracking.comparison import comparison
     from modelpress.tracking.lookup import find_run
 
-    out.print(comparison(find_run(first, artifacts), find_run(second, artifacts)))
+    out.print(comparison(find_run(first, artifacts), find_run(second, artifacts)), crop=False)
 
 
 def sync(artifacts: Artifacts = Path("artifacts")) -> None:

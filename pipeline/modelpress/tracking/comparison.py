@@ -54,17 +54,17 @@ def comparison(first: Manifest, second: Manifest) -> RenderableType:
         parts.append("Speed is not compared: the runs had different CPUs.")
     rows = differences(first, second)
     if rows:
-        table = _table("Differed", "", "A", "B")
-        for row in rows:
-            table.add_row(*map(_text, row))
-        parts += ["", table]
+        parts += ["", _text("What differed, A -> B", "bold")]
+        parts += [_line(f"{aspect:<10} {key}: {a} -> {b}") for aspect, key, a, b in rows]
     if same := [aspect for aspect in _ASPECTS if all(row[0] != aspect for row in rows)]:
         parts += ["", _text(f"The same in both: {', '.join(same)}.")]
     return Group(*parts)
 
 
 def _metrics(first: Manifest, second: Manifest) -> Table:
-    table = _table("Build", "Metric", "A", "B", "Change")
+    table = Table(box=None, pad_edge=False)
+    for title in ("Build", "Metric", "A", "B", "Change"):
+        table.add_column(title, overflow="fold")
     like_cpus = first.environment.cpu == second.environment.cpu
     groups = [("(source)", first.source.metrics, second.source.metrics, ("", ""))]
     for build_id in first.builds | second.builds:
@@ -81,11 +81,9 @@ def _metrics(first: Manifest, second: Manifest) -> Table:
     return table
 
 
-def _table(*titles: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for title in titles:
-        table.add_column(title, overflow="fold")
-    return table
+def _line(text: str) -> Text:
+    """Never broken, so that a path or a key can be searched for."""
+    return Text(printable(text), no_wrap=True, overflow="ignore")
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -37,7 +37,7 @@ class Connection:
     def __init__(self, store: Store) -> None:
         self.store = store
         with self._translated():
-            self._worker = Worker(_LABEL, "modelpress.tracking.session:Session", store)
+            self._worker = Worker(_LABEL, "modelpress.tracking.startup:start_session", store)
 
     def call(self, method: str, *args: Any) -> Any:
         with self._translated():

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from modelpress.runner.manifest import BuildRecord, Manifest
+from modelpress.errors import InputError
+from modelpress.runner.manifest import FILE, BuildRecord, Manifest
 from modelpress.tracking.settings import recipe_settings
 
 NAME = "modelpress.name"
@@ -26,7 +27,8 @@ _MOST_SETTINGS = 500
 @dataclass(frozen=True)
 class Entries:
     params: dict[str, str]
-    metrics: dict[str, float]
+    metrics: list[tuple[str, int, float]]
+    """Name, step and value."""
     tags: dict[str, str]
 
 
@@ -46,7 +48,11 @@ def run_entries(manifest: Manifest) -> Entries:
         **{f"modelpress.data.{name}": split.digest for name, split in manifest.data.items()},
         **{f"modelpress.package.{name}": text for name, text in environment.packages.items()},
     }
-    return _fitted(dict(settings[:_MOST_SETTINGS]), metrics, tags)
+    fitted = _fitted(dict(settings[:_MOST_SETTINGS]), metrics, tags)
+    for stage in manifest.stages:
+        for name, curve in stage.curves.items():
+            fitted.metrics.extend((_key(f"{stage.id}/{name}"), *point) for point in curve)
+    return fitted
 
 
 def build_entries(build: BuildRecord) -> Entries:
@@ -56,8 +62,15 @@ def build_entries(build: BuildRecord) -> Entries:
 
 def milliseconds(manifest: Manifest) -> tuple[int, int]:
     """When the run started and ended, as MLflow counts time."""
-    started = datetime.fromisoformat(manifest.started).timestamp()
-    return int(started * 1000), int((started + manifest.seconds) * 1000)
+    try:
+        started = datetime.fromisoformat(manifest.started)
+        ended = started + timedelta(seconds=manifest.seconds)
+        return int(started.timestamp() * 1000), int(ended.timestamp() * 1000)
+    except (ValueError, OverflowError) as error:
+        raise InputError(
+            f"the {FILE} of {manifest.run_id} is damaged: 'started' and 'seconds' give no time "
+            f"({error})."
+        ) from error
 
 
 def fitted_value(text: str) -> str:
@@ -67,7 +80,7 @@ def fitted_value(text: str) -> str:
 def _fitted(params: dict[str, str], metrics: dict[str, float], tags: dict[str, str]) -> Entries:
     return Entries(
         {_key(key): fitted_value(value) for key, value in params.items()},
-        {_key(key): value for key, value in metrics.items()},
+        [(_key(key), 0, value) for key, value in metrics.items()],
         {_key(key): fitted_value(value) for key, value in tags.items()},
     )
 

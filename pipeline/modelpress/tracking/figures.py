@@ -34,6 +34,7 @@ METRICS = {
     "size_mb": Metric("Size", " MB", -1),
     "macs": Metric("MACs", "", -1),
 }
+_TIMING_NOISE = 0.05
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"))
 
 # Colour codes whole; then other controls, lone surrogates and what else XML forbids.
@@ -78,12 +79,16 @@ def figure(name: str, value: float | None, unit: bool = True) -> str:
 
 def change(name: str, before: float, after: float) -> tuple[str, Trend]:
     """The difference with its sign, and whether it is for the better."""
-    text = figure(name, abs(after - before), unit=metric(name).unit != "%")
     if after == before:
         return "same", ""
-    if figure(name, abs(after - before)) == figure(name, 0):
-        text = number(abs(after - before))
-    gain = (after - before) * metric(name).better
+    style, size = metric(name), abs(after - before)
+    text = figure(name, size, unit=False)
+    if text == figure(name, 0, unit=False):
+        text = number(size)
+    if style.unit != "%":  # A difference of percentages is in points.
+        text += style.unit
+    noise = style.timed and size < _TIMING_NOISE * abs(before)
+    gain = 0 if noise else (after - before) * style.better
     trend: Trend = "better" if gain > 0 else "worse" if gain < 0 else ""
     return ("+" if after > before else "-") + text, trend
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from modelpress.runner.manifest import Manifest
-from modelpress.tracking.figures import Trend, change, figure, in_order, metric
+from modelpress.tracking.figures import Trend, change, figure, in_order, metric, number
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,20 @@ def problems(manifest: Manifest) -> list[Note]:
 def warnings(manifest: Manifest) -> list[Note]:
     of_stages = [Note(f"Stage {x.id}", text) for x in manifest.stages for text in x.warnings]
     return [Note("Run", text) for text in manifest.warnings] + of_stages
+
+
+def facts(manifest: Manifest) -> list[Note]:
+    """What stages found out or decided, where that can be said in a line."""
+    notes = []
+    for stage in manifest.stages:
+        for name, fact in stage.facts.items():
+            items = fact if isinstance(fact, list) else [fact]
+            if not any(isinstance(item, list | dict) for item in items):
+                words = (number(x) if isinstance(x, float) else str(x) for x in items)
+                notes.append(
+                    Note(f"{stage.id}: {name.replace('_', ' ')}", ", ".join(words) or "none")
+                )
+    return notes
 
 
 def metric_changes(

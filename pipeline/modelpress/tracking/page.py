@@ -19,6 +19,7 @@ def render_page(manifest: Manifest) -> str:
         headline=findings.headline(manifest),
         problems=findings.problems(manifest),
         warnings=findings.warnings(manifest),
+        facts=findings.facts(manifest),
         metrics=in_order({name for build in builds.values() for name in build.metrics}),
         scatter=charts.accuracy_against_latency(manifest),
         changed_metrics=changed_metrics,

@@ -18,26 +18,24 @@ from modelpress.runner.manifest import FILE, Baseline, Manifest
 from modelpress.tracking import entries
 from modelpress.tracking.database import prepare
 from modelpress.tracking.entries import BUILD, CPU, ERROR, NAME, PARENT, RUN_ID, STATUS, Entries
-from modelpress.tracking.reaching import isolate, reach
-from modelpress.tracking.registration import register, save_model
+from modelpress.tracking.reaching import reach
 from modelpress.tracking.store import Store
 
 
 class Session:
     """Every step can be repeated: a run that was logged in part is completed, never doubled."""
 
-    def __init__(self, store: Store) -> None:
-        isolate(store)
-        reach(store)
+    def __init__(self, store: Store, patience: float) -> None:
+        self._store, self._patience = store, patience
+        self.reach()
         prepare(store)
-        self._store = store
         self._client = MlflowClient()
         self._unfinished: str | None = None
         # This process outlives a run that is killed outright, and so can still say what happened.
         atexit.register(self.abort, True, "The process was killed.")
 
     def reach(self) -> None:
-        reach(self._store)
+        reach(self._store, self._patience)
 
     def open(self, name: str, run_id: str, started: int) -> str:
         """Find or make the MLflow run of a pipeline run, and return its id."""
@@ -76,6 +74,8 @@ class Session:
         self, parent_id: str, folder: Path, build_id: str, name: str, alias: str | None
     ) -> str:
         """Register a logged build, and return the URI of its version."""
+        from modelpress.tracking.registration import register, save_model  # Slow, and rarely used.
+
         child = self._children(self._client.get_run(parent_id))[build_id]
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch, "model")
@@ -167,10 +167,10 @@ class Session:
         return {run.data.tags[BUILD]: run for run in runs if BUILD in run.data.tags}
 
     def _log_entries(self, run: Run, logged: Entries, when: int) -> None:
-        known = run.data.metrics
+        """MLflow keeps one of two metrics that are equal in value, time and step."""
         self._client.log_batch(
             run.info.run_id,
-            [Metric(key, x, when, 0) for key, x in logged.metrics.items() if key not in known],
+            [Metric(key, value, when, step) for key, step, value in logged.metrics],
             [Param(key, value) for key, value in logged.params.items()],
             [RunTag(key, value) for key, value in logged.tags.items()],
             synchronous=True,

@@ -34,10 +34,8 @@ class Tracker:
         self._started = int(time.time() * 1000)
         self._opening = threading.Thread(target=self._open_or_warn, daemon=True)
         self._connection: Connection | None = None
-        self._interrupted = False
+        self._in_call = False
         self._warned = False
-        self.failure: str | None = None
-        """Why the build that the recipe names was not registered."""
 
     def start(self) -> None:
         """Open the MLflow run, in the background."""
@@ -54,13 +52,13 @@ class Tracker:
         if self._connection is None:
             return self._latest_on_disk()
         try:
-            self._interrupted = True
+            self._in_call = True
             self._connection.call("reach")
             baseline = self._connection.call("baseline", self._name)
         except TrackingError as error:
             self._give_up(error)
             baseline = self._latest_on_disk()
-        self._interrupted = False
+        self._in_call = False
         return baseline
 
     def finish(self, manifest: Manifest) -> MlflowRecord:
@@ -71,7 +69,7 @@ class Tracker:
         self.wait()
         folder = Path(manifest.directory)
         manifest.mlflow = MlflowRecord(tracking_uri=self._store.public_uri)
-        self._interrupted = True
+        self._in_call = True
         try:
             with logging_lock(self._store, manifest):
                 self._log(self._connection or self._open(), manifest, folder)
@@ -82,7 +80,7 @@ class Tracker:
             with contextlib.suppress(OSError):  # A full disk may be the very cause.
                 write_reports(manifest, folder)
                 manifest.write(folder)
-        self._interrupted = False
+        self._in_call = False
         self._disconnect()
         return manifest.mlflow
 
@@ -97,7 +95,6 @@ class Tracker:
         try:
             record.registered = connection.register(manifest, folder, record.run_id)
         except RegistrationError as error:
-            self.failure = str(error)
             manifest.status = "failed"
             manifest.stages.append(StageRecord(id="register", uses="register", error=str(error)))
         manifest.mlflow = record
@@ -107,8 +104,8 @@ class Tracker:
     def _mark(self, killed: bool, reason: str) -> None:
         self.wait()
         with contextlib.suppress(TrackingError):
-            if self._interrupted:  # The worker may be in the middle of a long upload.
-                self._interrupted = False
+            if self._in_call:  # The worker may be in the middle of a long upload.
+                self._in_call = False
                 self._disconnect()
                 self._open()
             if self._connection:
