@@ -1,0 +1,171 @@
+"""Interpolation, padding and sampling."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from modelpress.api import Array, Builder, Graph, execute
+from modelpress_plugins.ncnn import layouts
+from modelpress_plugins.ncnn.algebra import mix
+from modelpress_plugins.ncnn.movement import concat, pad_axis, pad_planes, split, take
+from modelpress_plugins.ncnn.network import Network
+from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size, is_fixed
+from modelpress_plugins.ncnn.tensor import Tensor
+
+_INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
+_SMALLEST_INPUT = {"nearest": 1, "linear": 2, "cubic": 4}
+"""Interp reads outside an axis that is shorter."""
+
+
+def _interpolate(
+    net: Network,
+    input: Tensor,
+    size: list[Size],
+    scales: list[float] | None,
+    mode: str,
+    align_corners: bool,
+) -> Tensor:
+    old = input.shape[2:]
+    if scales and all(float(scale).is_integer() for scale in scales):
+        size, scales = [n * int(scale) for n, scale in zip(old, scales, strict=True)], None
+    if not is_fixed(*old) or not all(isinstance(new, int) for new in size):
+        return _dynamic(input, size, scales, mode, align_corners)
+    measure = _choices if mode.startswith("nearest") else _matrices
+    matrices = measure(old, size, _kernel(net, "input", "size"))
+    is_native = (
+        len(size) <= 2
+        and mode in _INTERP_TYPES
+        and all(n >= _SMALLEST_INPUT[mode] for n in old)
+        and not (align_corners and 1 in size)
+        and all(_interp_agrees(matrix, scales, axis, mode) for axis, matrix in enumerate(matrices))
+    )
+    if is_native and (len(size) == 2 or mode == "nearest"):
+        return _interp(input, size, mode, align_corners)
+    return _separately(input, matrices)
+
+
+def _interp_agrees(matrix: Array, scales: list[float] | None, axis: int, mode: str) -> bool:
+    """Interp maps coordinates by the ratio of the sizes, where torch may use the given scale."""
+    new, old = matrix.shape
+    if mode != "nearest":
+        return scales is None or abs(old * scales[axis] - new) < 1e-9
+    # Its division is inexact, so it is only sure of a pixel if the ratio is exact, or the
+    # coordinate well inside the pixel.
+    coordinates = np.arange(new) * old / new
+    is_exact = (old & (old - 1), new & (new - 1)) == (0, 0) or new in (old, 2 * old, 4 * old)
+    is_safe = is_exact or not (np.arange(1, new) * old % new == 0).any()
+    return is_safe and np.array_equal(matrix.argmax(1), coordinates.astype(np.int64))
+
+
+def _dynamic(
+    x: Tensor, size: list[Size], scales: list[float] | None, mode: str, align_corners: bool
+) -> Tensor:
+    if scales is None and not any(isinstance(new, Tensor) for new in size):
+        if mode == "linear" and len(size) == 2:
+            return _interp(x, size, mode, align_corners)
+        ratios = [new // old for new, old in zip(size, x.shape[2:], strict=True)]
+        is_whole = [ratio * old for ratio, old in zip(ratios, x.shape[2:], strict=True)] == size
+        if mode.startswith("nearest") and is_whole and is_fixed(*ratios):
+            for dim, ratio in enumerate(ratios, start=2):
+                spread = x.reshape(*layouts.replaced(x.shape, dim, x.shape[dim], 1))
+                repeated = concat([spread] * ratio, dim + 1)
+                x = repeated.reshape(*layouts.replaced(x.shape, dim, x.shape[dim] * ratio))
+            return x
+    raise Inexpressible("at dynamic sizes it would not pick torch's pixels", FIX_THE_SIZES)
+
+
+def _interp(x: Tensor, size: Sequence[Size], mode: str, align_corners: bool) -> Tensor:
+    shape = (*x.shape[:2], *size)
+    inputs, layout = [x.view(layouts.planes(x.shape, len(size)))], layouts.planes(shape, len(size))
+    params: dict[int, Any] = {0: _INTERP_TYPES[mode], 6: int(bool(align_corners))}
+    if is_fixed(*size):
+        params |= {3: layout[1], 4: layout[2]}
+    else:
+        params[9] = x.net.expression(layout[:0:-1], inputs)
+    return x.net.layer("Interp", inputs, layout, params, shape=shape)
+
+
+def _separately(x: Tensor, matrices: Sequence[Array]) -> Tensor:
+    for dim, matrix in enumerate(matrices, start=2):
+        if np.isin(matrix, (0, 1)).all():
+            x = take(x, dim, x.net.constant(matrix.argmax(1)))
+        else:
+            x = mix(x, dim, matrix)
+    return x
+
+
+def _matrices(old: Sequence[int], new: Sequence[int], resize: Callable[..., Array]) -> list[Array]:
+    """What torch does along each axis, as a (new, old) matrix: its result for the unit vectors."""
+    matrices = []
+    for axis, size in enumerate(old):
+        # Other axes are constant and short, and change their size only if the real ones do.
+        others = [(1, 1 + (a != b)) for a, b in zip(old, new, strict=True)]
+        sizes, wanted = zip(*layouts.replaced(tuple(others), axis, (size, new[axis])), strict=True)
+        result = resize(np.eye(size, dtype=np.float32).reshape(1, size, *sizes), list(wanted))
+        line = layouts.replaced((0,) * len(old), axis, slice(None))
+        matrices.append(np.ascontiguousarray(result[0, :, *line].T))
+    return matrices
+
+
+def _choices(old: Sequence[int], new: Sequence[int], resize: Callable[..., Array]) -> list[Array]:
+    """The same for picking pixels, at the real sizes, by which torch chooses among its kernels."""
+    picked = resize(np.indices(old, np.float32)[None], list(new))[0].astype(np.int64)
+    lines = [layouts.replaced((0,) * len(old), axis, slice(None)) for axis in range(len(old))]
+    return [
+        np.eye(old[axis], dtype=np.float32)[picked[axis][line]] for axis, line in enumerate(lines)
+    ]
+
+
+def _kernel(net: Network, subject: str, size: str) -> Callable[..., Array]:
+    """The node's op as a function of two of its arguments."""
+
+    def resize(array: Array, wanted: list[int]) -> Array:
+        graph = Graph()
+        args = {**net.node.args, subject: graph.constant(array), size: wanted}
+        graph.outputs = Builder(graph).ops(net.node.op, **args)
+        return execute(graph, [])[0]
+
+    return resize
+
+
+def _antialiased(net: Network, self: Tensor, output_size: list[Size], **_: Any) -> Tensor:
+    old, new = list(map(int, self.shape[2:])), list(map(int, output_size))
+    return _separately(self, _matrices(old, new, _kernel(net, "self", "output_size")))
+
+
+def _pad(net: Network, input: Tensor, pad: list[Size], mode: str, value: float | None) -> Tensor:
+    if len(pad) >= 4 and mode != "circular":
+        input = pad_planes(input, [*pad[2:4], *pad[:2]], mode, value or 0.0)
+        pad = [0, 0, 0, 0, *pad[4:]]
+    for back, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), start=1):
+        input = pad_axis(input, input.rank - back, before, after, mode, value or 0.0)
+    return input
+
+
+def _grid_sample(
+    net: Network,
+    input: Tensor,
+    grid: Tensor,
+    interpolation_mode: int,
+    padding_mode: int,
+    align_corners: bool,
+) -> Tensor:
+    if interpolation_mode == 1:
+        raise Inexpressible("its nearest mode rounds halves the other way")
+    params = {0: interpolation_mode + 1, 1: padding_mode + 1, 2: int(align_corners)}
+    layout, ones = (input.shape[1], *grid.shape[1:-1]), [1] * input.shape[0]
+    results = []
+    for image, points in zip(split(input, 0, ones), split(grid, 0, ones), strict=True):
+        blobs = [tensor.view(tensor.shape[1:]) for tensor in (image, points)]
+        results.append(net.layer("GridSample", blobs, layout, params, shape=(1, *layout)))
+    return concat(results, 0)
+
+
+RULES = {
+    "interpolate": _interpolate,
+    "aten::_upsample_bilinear2d_aa": _antialiased,
+    "aten::_upsample_bicubic2d_aa": _antialiased,
+    "pad": _pad,
+    **{f"aten::grid_sampler{suffix}": _grid_sample for suffix in ("", "_2d", "_3d")},
+}

@@ -1,0 +1,128 @@
+"""Sizes that may depend on a dynamic input dimension.
+
+Rules compute with them as with integers. Where one needs the number itself, it is refused.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+FIX_THE_SIZES = "Give fixed sizes in the recipe's model.inputs, or use the onnx target."
+
+Size: TypeAlias = Any
+"""An `int` or an `Unknown`."""
+
+Shape: TypeAlias = tuple[Size, ...]
+
+
+class Inexpressible(Exception):
+    """Why a rule cannot go on. The lowering adds the op and the layer."""
+
+    def __init__(self, reason: str, way_out: str | None = None) -> None:
+        self.reason, self.way_out = reason, way_out
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """`factor` times the atoms. An atom is a dimension's name, or (function, size, size)."""
+
+    atoms: tuple[Any, ...]
+    factor: int = 1
+
+    def __mul__(self, other: Size) -> Size:
+        atoms, factor = _parts(other)
+        return _product(self.atoms + atoms, self.factor * factor)
+
+    def __add__(self, other: Size) -> Size:
+        match self.atoms, self.factor, other:
+            case _, _, 0:
+                return self
+            case [("+", base, int(offset))], 1, int():
+                return base + (offset + other)
+            case _, _, Unknown() if other.atoms == self.atoms:
+                return _product(self.atoms, self.factor + other.factor)
+        return _atom("+", self, other)
+
+    def __floordiv__(self, other: Size) -> Size:
+        atoms, factor = _parts(other)
+        mine, theirs = Counter(self.atoms), Counter(atoms)
+        if theirs <= mine and self.factor % factor == 0:
+            return _product((mine - theirs).elements(), self.factor // factor)
+        return _atom("//", self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _atom("//", other, self)
+
+    def __sub__(self, other: Size) -> Size:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Size:
+        return self * -1 + other
+
+    def __index__(self, *_: Any) -> NoReturn:
+        raise Inexpressible("it needs a fixed size where this model's is dynamic", FIX_THE_SIZES)
+
+    __rmul__, __radd__ = __mul__, __add__
+    __lt__ = __le__ = __gt__ = __ge__ = __mod__ = __rmod__ = __index__
+    __truediv__ = __rtruediv__ = __index__
+
+
+def _parts(size: Size) -> tuple[tuple[Any, ...], int]:
+    return (size.atoms, size.factor) if isinstance(size, Unknown) else ((), size.__index__())
+
+
+def _product(atoms: Iterable[Any], factor: int) -> Size:
+    atoms = tuple(sorted(atoms, key=repr))
+    return Unknown(atoms, factor) if atoms and factor else factor
+
+
+def _atom(function: str, left: Size, right: Size) -> Unknown:
+    return Unknown(((function, left, right),))
+
+
+def is_fixed(*sizes: Size) -> bool:
+    return not any(isinstance(size, Unknown) for size in sizes)
+
+
+def is_natural(size: Size) -> bool:
+    """Whether it is certain not to be negative."""
+    if not isinstance(size, Unknown):
+        return bool(size >= 0)
+    return size.factor > 0 and all(
+        isinstance(atom, str) or (any if atom[0] == "max" else all)(map(is_natural, atom[1:]))
+        for atom in size.atoms
+    )
+
+
+def larger(left: Size, right: Size) -> Size:
+    if is_fixed(left, right):
+        return max(left, right)
+    is_settled = left == right or (right == 0 and is_natural(left))
+    return left if is_settled else _atom("max", left, right)
+
+
+def smaller(left: Size, right: Size) -> Size:
+    if is_fixed(left, right):
+        return min(left, right)
+    is_settled = left == right or (left == 0 and is_natural(right))
+    return left if is_settled else _atom("min", left, right)
+
+
+class Axis(NamedTuple):
+    """How a window slides along one axis."""
+
+    kernel: int = 1
+    stride: int = 1
+    before: int = 0
+    after: int = 0
+    dilation: int = 1
+
+    @property
+    def extent(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def windows(self, size: Size) -> Size:
+        return (size + (self.before + self.after - self.extent + self.stride)) // self.stride

@@ -1,0 +1,97 @@
+"""The `ncnn` stage."""
+
+from modelpress.api import (
+    Context,
+    Graph,
+    InputError,
+    Node,
+    UnsupportedOp,
+    Value,
+    Written,
+    dequantize_weights,
+    run_passes,
+)
+from modelpress_plugins.ncnn import NcnnOptions, fp16, int8
+from modelpress_plugins.ncnn.batching import Batch, separable_batch
+from modelpress_plugins.ncnn.details import Details, Feed, Reading
+from modelpress_plugins.ncnn.files import BIN, PARAM, write_bin, write_param
+from modelpress_plugins.ncnn.finishing import finish
+from modelpress_plugins.ncnn.lowering import lower
+from modelpress_plugins.ncnn.network import Network
+from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, is_fixed
+from modelpress_plugins.ncnn.tensor import Tensor
+from modelpress_plugins.pnnx.regrouping import operator_graph
+
+
+def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
+    if graph.scheme not in (None, "ncnn"):
+        raise InputError(
+            f"ncnn cannot run a graph quantized with `scheme: {graph.scheme}`: its int8 is static "
+            "and symmetric. Add a quantize stage with `scheme: ncnn`, or name a float graph in `from`."
+        )
+    batch = separable_batch(graph)
+    halve = options.precision == "fp16"
+    passes = [int8.place_quantizers, dequantize_weights] if graph.scheme else []
+    run_passes(graph, passes + [fp16.round_weights] * halve)
+    net = lower(graph, operator_graph(graph), {batch.name: 1} if batch else {})
+    layers = finish(net.layers, [tensor.view() for tensor in net.outputs])
+    write_param(layers, context.folder / PARAM)
+    write_bin(layers, context.folder / BIN, halve)
+    details = Details(
+        bin_bytes=(context.folder / BIN).stat().st_size,
+        inputs=[_feed(net, value, batch) for value in graph.inputs],
+        outputs=[_output(net, graph, index, batch) for index in range(len(graph.outputs))],
+        values=_values(net, batch),
+        layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
+    )
+    return Written(
+        "ncnn",
+        "int8" if graph.scheme else options.precision,
+        graph if graph.scheme or halve else None,
+        {"format": details.format, **details.model_dump(exclude_defaults=True)},
+    )
+
+
+def _batch_axis(value: Value, batch: Batch | None) -> int | None:
+    return value.shape.index(batch.name) if batch and batch.name in value.shape else None
+
+
+def _feed(net: Network, value: Value, batch: Batch | None) -> Feed:
+    tables = [node["weight"].shape[0] for node in value.users if node.op == "embedding"]
+    return Feed(
+        rank=len(net.tensor(value).layout),
+        vocabulary=min(tables) if value in net.tokens else None,
+        batch_axis=_batch_axis(value, batch),
+    )
+
+
+def _reading(tensor: Tensor, value: Value, blob: str, batch_axis: int | None) -> Reading | None:
+    """None if the blob's sizes do not tell the value's."""
+    dynamic = [axis - tensor.rank for axis, size in enumerate(tensor.shape) if not is_fixed(size)]
+    if any(tensor.layout[axis:][:1] != (tensor.shape[axis],) for axis in dynamic[1:]):
+        return None
+    shape = [size if is_fixed(size) else None for size in tensor.shape]
+    return Reading(blob=blob, shape=shape, dtype=value.dtype, batch_axis=batch_axis)
+
+
+def _output(net: Network, graph: Graph, index: int, batch: Batch | None) -> Reading:
+    value, axis = graph.outputs[index], batch.output_axes[index] if batch else None
+    if reading := _reading(net.outputs[index], value, f"out{index}", axis):
+        return reading
+    node = value.producer or Node("pnnx::Output", {})
+    raise UnsupportedOp("ncnn", node, "its result has too many dynamic axes", FIX_THE_SIZES)
+
+
+def _values(net: Network, batch: Batch | None) -> dict[str, Reading]:
+    readings = {}
+    for value, tensor in net.tensors.items():
+        blob, axis = tensor.blob, _batch_axis(value, batch)
+        if not (blob and blob.name and value.producer) or (batch and axis is None):
+            continue
+        if reading := _reading(tensor, value, blob.name, axis):
+            if (rounded := blob.rounded_as) is None:
+                readings[value.name] = reading
+            elif rounded.producer and rounded.producer["input"] is value:
+                reading.step = rounded.producer["scale"]
+                readings[rounded.name] = reading
+    return readings
