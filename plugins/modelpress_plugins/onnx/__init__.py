@@ -6,7 +6,7 @@ from modelpress.api import Options, Runtime, Stage, hookimpl
 
 
 class OnnxOptions(Options):
-    opset: int = Field(default=20, ge=13, le=25)
+    opset: int = Field(default=21, ge=13, le=25)
     """The version of the ONNX operator set. Lower it for an older runtime."""
 
 

@@ -63,7 +63,7 @@ class Emitter:
             _initializer(self._main, name, make())
         return self._main.initializers[name]
 
-    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+    def cast(self, tensor: Tensor | int, dtype: str) -> Tensor:
         if isinstance(tensor, Value) and tensor.dtype == dtype:
             return tensor
         return self.Cast(tensor, to=int(element_type(dtype)))
@@ -193,6 +193,9 @@ class Emitter:
         if isinstance(item, ir.Value):
             return item
         if isinstance(item, Value):
+            if item.data is not None and item.data.size == 0:
+                # OpenVINO reads an empty initializer as a scalar.
+                return self.cast(self.ConstantOfShape(list(item.data.shape)), item.dtype)
             if item not in self._tensors:
                 assert item.data is not None
                 self._tensors[item] = _initializer(self._main, item.name, item.data)

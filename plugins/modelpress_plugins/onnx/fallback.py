@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from modelpress.api import Node, Value, describe, map_values, run_node
-from modelpress_plugins.onnx.emitter import Emitter
+from modelpress_plugins.onnx.emitter import Emitter, Tensor, element_type
 
 log = logging.getLogger(__name__)
 
@@ -18,39 +18,38 @@ _STAND_IN_SIZE = 16
 """For a dimension that only running can tell. Tracing would fix a size of 0 or 1 for good."""
 
 
-class Fallback:
-    """A rule for any op. An export takes a second, so nodes that are alike share one."""
+_exported: dict[str, ir.Model] = {}
+"""An export takes a second, so nodes that are alike share one."""
 
-    def __init__(self) -> None:
-        self._exported: dict[str, ir.Model] = {}
 
-    def __call__(self, onnx: Emitter, node: Node) -> list[ir.Value]:
-        inputs = list(dict.fromkeys(node.inputs))
-        if any(value.type.sequence for value in inputs + node.outputs):
-            raise onnx.refuse("it has no rule, and works on a list of unknown length")
-        key = repr((node.op, map_values(node.args, lambda v: (inputs.index(v), v.type))))
-        if key not in self._exported:
-            try:
-                with _quiet():
-                    self._exported[key] = _export(node, inputs, onnx.opset)
-            except Exception as error:  # The exporter's errors share no base class.
-                log.debug("torch's exporter failed on %s", node.op, exc_info=True)
-                raise onnx.refuse(
-                    f"it has no rule, and torch's exporter failed on it ({_root_cause(error)})"
-                ) from error
-        model = self._exported[key]
-        if model.opset_imports.get("", onnx.opset) != onnx.opset:
+def fallback(onnx: Emitter, node: Node) -> list[Tensor]:
+    """A rule for any op."""
+    inputs = list(dict.fromkeys(node.inputs))
+    if any(value.type.sequence for value in inputs + node.outputs):
+        raise onnx.refuse("it has no rule, and works on a list of unknown length")
+    assert node.block is not None
+    operands = map_values(node.args, lambda value: (inputs.index(value), value.type))
+    key = repr((node.op, operands, onnx.opset, node.block.graph.dims))
+    if key not in _exported:
+        try:
+            with _quiet():
+                _exported[key] = _export(node, inputs, onnx.opset)
+        except Exception as error:  # The exporter's errors share no base class.
+            log.debug("torch's exporter failed on %s", node.op, exc_info=True)
             raise onnx.refuse(
-                f"it has no rule, and torch's exporter cannot write it in opset {onnx.opset}",
-                f"Set the stage's opset to {model.opset_imports['']}.",
-            )
-        results = onnx.inline(model, inputs)
-        return [
-            result
-            if made.dtype and made.dtype.numpy() == value.dtype
-            else onnx.cast(result, value.dtype)
-            for value, made, result in zip(node.outputs, model.graph.outputs, results, strict=True)
-        ]
+                f"it has no rule, and torch's exporter failed on it ({_root_cause(error)})"
+            ) from error
+    model = _exported[key]
+    if model.opset_imports.get("", onnx.opset) != onnx.opset:
+        raise onnx.refuse(
+            f"it has no rule, and torch's exporter cannot write it in opset {onnx.opset}",
+            f"Set the stage's opset to {model.opset_imports['']}.",
+        )
+    results = zip(node.outputs, model.graph.outputs, onnx.inline(model, inputs), strict=True)
+    return [
+        result if made.dtype == element_type(value.dtype) else onnx.cast(result, value.dtype)
+        for value, made, result in results
+    ]
 
 
 def _export(node: Node, inputs: list[Value], opset: int) -> ir.Model:

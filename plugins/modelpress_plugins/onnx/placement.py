@@ -6,6 +6,7 @@ keep the data in 8 bits, and anything else runs in float.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from modelpress.api import (
     Builder,
@@ -44,13 +45,16 @@ class Kernels:
     grid: Callable[[Value], Grid] = affine_grid
 
 
-def is_int8(graph: Graph, target: str) -> bool:
-    if graph.scheme not in (None, "affine"):
+def precision_of(graph: Graph, target: str) -> Literal["fp32", "int8", "int4"]:
+    if graph.scheme not in (None, "affine", "dynamic", "weights"):
         raise StageError(
-            f"{target} needs a graph quantized with the scheme 'affine', not '{graph.scheme}'. "
+            f"{target} cannot use a graph quantized with the scheme '{graph.scheme}'. "
             "Use `from` to name a quantize stage with the default scheme, or a float graph."
         )
-    return graph.scheme is not None
+    if graph.scheme is None:
+        return "fp32"
+    bits = {value.quantized.bits for value in graph.constants() if value.quantized}
+    return "int4" if 4 in bits else "int8"
 
 
 def place_quantizers(graph: Graph, kernels: Kernels) -> bool:

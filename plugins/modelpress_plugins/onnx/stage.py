@@ -3,21 +3,30 @@
 from modelpress.api import Context, Graph, Written, dequantize_weights, run_isolated, run_passes
 from modelpress_plugins.onnx import OnnxOptions
 from modelpress_plugins.onnx.biases import quantize_biases
+from modelpress_plugins.onnx.dynamic import simulate_per_group, simulate_per_tensor
 from modelpress_plugins.onnx.names import FILE
-from modelpress_plugins.onnx.placement import Kernels, is_int8, place_quantizers
+from modelpress_plugins.onnx.placement import Kernels, place_quantizers, precision_of
+from modelpress_plugins.onnx.rules.quantized_linear import dynamic_linear, int4_linear
 from modelpress_plugins.onnx.writing import blame, write_onnx
+
+_RULES = {"dynamic": {"linear": dynamic_linear}, "weights": {"linear": int4_linear}, None: {}}
+_SIMULATIONS = {"dynamic": [simulate_per_tensor], "weights": [simulate_per_group]}
+"""By scheme: the rounding that happens inside a kernel, which the file has no nodes for."""
 
 
 def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
-    int8 = is_int8(graph, "onnx")
-    if int8:
-        run_passes(graph, [place_for_onnxruntime, quantize_biases, dequantize_weights])
+    precision = precision_of(graph, "onnx")
+    if graph.scheme == "affine":
+        run_passes(graph, [place_for_onnxruntime, quantize_biases])
     path = context.folder / FILE
-    origins = write_onnx(graph, path, "onnx", options.opset)
+    origins = write_onnx(graph, path, "onnx", options.opset, _RULES.get(graph.scheme))
     complaint = run_isolated("ONNX Runtime", "modelpress_plugins.onnx.runtime:try_opening", path)
     if complaint is not None:
         raise blame("onnx", origins, "ONNX Runtime", complaint)
-    return Written("onnx", "int8", graph) if int8 else Written("onnx")
+    if graph.scheme is None:
+        return Written("onnx")
+    run_passes(graph, [dequantize_weights, *_SIMULATIONS.get(graph.scheme, ())])
+    return Written("onnx", precision, graph)
 
 
 def place_for_onnxruntime(graph: Graph) -> bool:

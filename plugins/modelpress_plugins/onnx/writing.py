@@ -9,7 +9,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from modelpress.api import Graph, Node, StageError, UnsupportedOp, lowering_rules
 from modelpress_plugins.onnx.emitter import Emitter, Rule
-from modelpress_plugins.onnx.fallback import Fallback
+from modelpress_plugins.onnx.fallback import fallback
 from modelpress_plugins.onnx.rules import RULES
 
 EMBEDDED_LIMIT = 2**31 - 2**26
@@ -20,8 +20,8 @@ def write_onnx(
     graph: Graph, path: Path, target: str, opset: int, overrides: Mapping[str, Rule] | None = None
 ) -> dict[str, Node]:
     """Write the file, and return the graph's node for the name of each of its nodes."""
-    rules = {**RULES, **lowering_rules("onnx"), **(overrides or {})}
-    emitter = Emitter(target, opset, rules, Fallback())
+    rules = {**RULES, **(overrides or {}), **lowering_rules("onnx"), **lowering_rules(target)}
+    emitter = Emitter(target, opset, rules, fallback)
     model = emitter.model(graph)
     RemoveUnusedNodesPass()(model)
     weights = [

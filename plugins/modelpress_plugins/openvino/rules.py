@@ -30,7 +30,8 @@ def gather(onnx: Emitter, node: Node) -> Tensor:
 def extreme(onnx: Emitter, node: Node) -> Tensor:
     """OpenVINO starts from the last finite number, which wins over a row of infinities."""
     x, result = node["input"], reduction(onnx, node)
-    if not (is_float(x) and x.rank and node["dims"]):
+    magnitudes = node.op == "amax" and x.producer is not None and x.producer.op == "abs"
+    if magnitudes or not (is_float(x) and x.rank and node["dims"]):
         return result
     infinity = onnx.constant(-np.inf if node.op == "amax" else np.inf, x.dtype)
     infinite = onnx.cast(onnx.Equal(x, infinity), "float32")

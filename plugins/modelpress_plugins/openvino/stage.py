@@ -11,27 +11,27 @@ from modelpress.api import (
     Written,
     dequantize_weights,
     is_quantized,
-    lowering_rules,
     run_isolated,
     run_passes,
 )
-from modelpress_plugins.onnx.placement import Kernels, affine_grid, is_int8, place_quantizers
+from modelpress_plugins.onnx.dynamic import quantize_per_row
+from modelpress_plugins.onnx.placement import Kernels, affine_grid, place_quantizers, precision_of
 from modelpress_plugins.onnx.writing import blame, write_onnx
 from modelpress_plugins.openvino import OpenVinoOptions
 from modelpress_plugins.openvino.bf16 import round_to_bf16
 from modelpress_plugins.openvino.rules import RULES
+from modelpress_plugins.openvino.sequences import pack_sequences
 
-OPSET = 20
+OPSET = 21
 
 
 def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
-    int8 = is_int8(graph, "openvino")
-    if int8:
-        run_passes(graph, [place_for_openvino, dequantize_weights])
+    precision = precision_of(graph, "openvino")
+    run_passes(graph, [pack_sequences, *_QUANTIZERS.get(graph.scheme, ()), dequantize_weights])
     floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
     with tempfile.TemporaryDirectory(dir=context.folder) as scratch:
         source = Path(scratch, "model.onnx")
-        origins = write_onnx(graph, source, "openvino", OPSET, RULES | lowering_rules("openvino"))
+        origins = write_onnx(graph, source, "openvino", OPSET, RULES)
         converted = run_isolated(
             "OpenVINO's converter",
             "modelpress_plugins.openvino.conversion:convert",
@@ -48,9 +48,8 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
                 "this CPU has no bf16 instructions, so the figures measured for this build say "
                 "little about a CPU that has them."
             )
-    precision = "int8" if int8 else options.precision
-    simulation = None if precision == "fp32" else graph
-    return Written("openvino", precision, simulation, {"inference_precision": floats})
+    reported = options.precision if precision == "fp32" else precision
+    return Written("openvino", reported, graph, {"inference_precision": floats})
 
 
 def place_for_openvino(graph: Graph) -> bool:
@@ -63,3 +62,6 @@ def _grid(value: Value) -> Grid:
     if value.range[0] >= 0 or any(map(is_quantized, value.users)):
         return affine_grid(value)
     return Grid.symmetric(*value.range)._replace(quant_min=-128)
+
+
+_QUANTIZERS = {"affine": [place_for_openvino], "dynamic": [quantize_per_row], None: []}

@@ -3,6 +3,7 @@
 from modelpress_plugins.onnx.emitter import Rule
 from modelpress_plugins.onnx.rules import (
     activations,
+    antialiasing,
     arithmetic,
     control,
     indexing,
@@ -18,6 +19,7 @@ from modelpress_plugins.onnx.rules import (
 
 RULES: dict[str, Rule] = {
     **activations.RULES,
+    **antialiasing.RULES,
     **arithmetic.RULES,
     **control.RULES,
     **indexing.RULES,

@@ -79,7 +79,7 @@ def _resample(onnx: Emitter, node: Node, source: Tensor, axis: int) -> Tensor:
     whole = onnx.Floor(coordinates)
     fraction = onnx.Reshape(onnx.Sub(coordinates, whole), [-1, *[1] * (x.rank - 3 - axis)])
     terms = [
-        onnx.Mul(tap(whole, offset), onnx.cast(_polynomial(onnx, weight, fraction), x.dtype))
+        onnx.Mul(tap(whole, offset), onnx.cast(polynomial(onnx, weight, fraction), x.dtype))
         for offset, weight in _TAPS[mode].items()
     ]
     return functools.reduce(onnx.Add, terms)
@@ -97,7 +97,7 @@ _TAPS = {
 """Each neighbour's weight as a polynomial in the coordinate's fraction, highest power first."""
 
 
-def _polynomial(onnx: Emitter, coefficients: tuple[float, ...], x: Tensor) -> Tensor:
+def polynomial(onnx: Emitter, coefficients: tuple[float, ...], x: Tensor) -> Tensor:
     result = onnx.constant(coefficients[0], "float32")
     for coefficient in coefficients[1:]:
         result = onnx.Add(onnx.Mul(result, x), np.float32(coefficient))

@@ -1,9 +1,12 @@
 """Quantizers as QuantizeLinear and DequantizeLinear, and the weights that go with them."""
 
 import numpy as np
+import onnx_ir as ir
 
 from modelpress.api import Array, Node, Value
 from modelpress_plugins.onnx.emitter import Emitter, Rule, Tensor
+
+INT4 = ir.DataType.INT4.numpy()
 
 
 def fake_quantize(onnx: Emitter, node: Node) -> Tensor:
@@ -42,17 +45,24 @@ def stored(onnx: Emitter, node: Node, name: str, transposed: bool = False) -> Te
         if value.data is None or len(value.users) > 1:
             return onnx.Transpose(value, perm=[1, 0])
         return store("", value.data.T)
-    integers, scale, axis = value.quantized.integers, value.quantized.scale, value.quantized.axis
-    if transposed:
-        integers, axis = integers.T, 1 - axis
+    quantized = value.quantized
+    integers, scale, axis = quantized.integers, quantized.scale, quantized.axis
     if reads_integers(node):
+        integers, axis = (integers.T, 1 - axis) if transposed else (integers, axis)
         zeros = np.zeros(scale.shape, integers.dtype)
         return onnx.DequantizeLinear(
             store(":integers", integers), store(":scale", scale), zeros, axis=axis
         )
     # For a float kernel. Runtimes fold this at load, but run a DequantizeLinear on every call.
-    steps = scale.reshape(-1, *[1] * (integers.ndim - 1 - axis))
-    return onnx.Mul(onnx.cast(store(":integers", integers), "float32"), steps)
+    stem = f"{value.name}/"
+    if quantized.bits == 4:
+        integers = integers.astype(INT4)
+    if scale.ndim == 2:
+        integers = integers.reshape(*scale.shape, -1)
+    steps = np.expand_dims(scale, -1) if scale.ndim == 2 else quantized.steps()
+    result = onnx.Mul(onnx.cast(store(":narrow", integers), "float32"), store(":steps", steps))
+    result = onnx.Reshape(result, list(value.shape)) if scale.ndim == 2 else result
+    return onnx.Transpose(result, perm=[1, 0]) if transposed else result
 
 
 RULES: dict[str, Rule] = {"fake_quantize": fake_quantize, "round_to": round_to}
