@@ -16,6 +16,7 @@ from modelpress.aten.emitter import Emitter
 from modelpress.aten.fx import run_program
 from modelpress.aten.joining import UNSET
 from modelpress.aten.memory import Box, Tensor
+from modelpress.aten.padded_encoders import zeros_at_padding
 from modelpress.aten.pieces import Pieces
 from modelpress.aten.refusals import Inexpressible, NoRule, Raised
 from modelpress.aten.scalars import Scalar
@@ -192,6 +193,8 @@ class Capture:
             )
         return self._g.tensor(leaf.value if isinstance(leaf, Tensor) else leaf)
 
+    capturable = staticmethod(zeros_at_padding)
+    """A context in which to trace or export a Python module."""
     check_repeatable = staticmethod(checks.check_repeatable)
     check_dynamic_sizes = staticmethod(checks.check_dynamic_sizes)
 

@@ -117,9 +117,9 @@ class Dispatcher:
         return unpacked(result) if isinstance(result, list) else view(result, lambda again: again)
 
     def _write(self, op: Any, args: dict[str, Any]) -> Any:
-        if torch.Tag.nondeterministic_seeded in op.tags and args.get("training") is not False:
-            if not schemas.base_name(op).endswith("dropout_"):
-                raise random_op("it")
+        has_eval_mode = "train" in args or "training" in args
+        if torch.Tag.nondeterministic_seeded in op.tags and not has_eval_mode:
+            raise random_op("it")
         pure, names = schemas.functional_form(op), schemas.written(op)
         kept = {name: item for name, item in args.items() if name in schemas.parameters(pure)}
         results = self.call(pure, schemas.bind(pure, (), kept))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from modelpress.aten.bounds import broadcast_type
 from modelpress.aten.refusals import NoRule
 from modelpress.aten.scalars import KINDS, Number, Scalar, dtype_of
 from modelpress.ir.graph import Block, Graph, Node, Value, values_in
@@ -145,7 +146,11 @@ class Emitter:
 
     def binary(self, op: str, input: Operand, other: Operand, dtype: str | None = None) -> Value:
         dtype = dtype or promoted(input, other)
-        return self.op(op, input=self.tensor(input, dtype), other=self.tensor(other, dtype))
+        input, other = self.tensor(input, dtype), self.tensor(other, dtype)
+        result = self.op(op, input=input, other=other)
+        if None in result.shape:
+            result.type = broadcast_type(result, input, other)
+        return result
 
     def add(self, input: Operand, other: Operand) -> Value:
         return self.binary("add", input, other)

@@ -61,7 +61,7 @@ def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, A
     given = dict(zip(parameters(op), args, strict=False)) | dict(kwargs)
     bound = {}
     for name, parameter in parameters(op).items():
-        item = given[name] if name in given else parameter.default_value
+        item = given.get(name, parameter.default_value)
         is_dtype = isinstance(item, int) and kind_of(parameter) == "ScalarTypeType"
         bound[name] = SCALAR_TYPES[item] if is_dtype else item
     return bound

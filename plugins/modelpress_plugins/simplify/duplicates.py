@@ -1,4 +1,7 @@
-"""Common subexpression elimination. No op has a side effect, so equal nodes give equal values."""
+"""Common subexpression elimination. No op has a side effect, so equal nodes give equal values.
+
+Only sizes are shared between module calls, so that each call keeps its inputs and outputs.
+"""
 
 from collections import ChainMap
 from collections.abc import Hashable
@@ -21,7 +24,9 @@ def _merge(block: Block, earlier: ChainMap[Hashable, Node]) -> bool:
             changed |= _merge(nested, earlier.new_child())
         if node.blocks:
             continue
-        key = (node.op, *((name, _key(item)) for name, item in sorted(node.args.items())))
+        is_number = all(value.rank == 0 and value.dtype == "int64" for value in node.outputs)
+        scope = () if is_number else node.scope
+        key = (node.op, scope, *((name, _key(item)) for name, item in sorted(node.args.items())))
         first = earlier.setdefault(key, node)
         if first is not node:
             for old, new in zip(node.outputs, first.outputs, strict=True):

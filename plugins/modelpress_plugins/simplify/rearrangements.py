@@ -1,17 +1,23 @@
 """Chains of reshapes or permutes become one, and a reshape has one spelling."""
 
-from modelpress.api import Builder, Graph, Node, Op, Value, rewrite
+from modelpress.api import Builder, Declined, Graph, Node, Op, Value, rewrite
+
+_APART = Declined("they lie in different modules, whose inputs and outputs must stay as they are")
 
 
 @rewrite(pattern=Op("permute", input=Op("permute")))
-def merge_permutes(builder: Builder, outer: Node, inner: Node) -> Value:
+def merge_permutes(builder: Builder, outer: Node, inner: Node) -> Value | Declined:
+    if outer.scope != inner.scope:
+        return _APART
     dims = [inner["dims"][dim] for dim in outer["dims"]]
     return builder.op("permute", input=inner["input"], dims=dims)
 
 
 @rewrite(pattern=Op("reshape", input=Op(("reshape", "squeeze", "unsqueeze"))))
-def merge_reshapes(builder: Builder, outer: Node, inner: Node) -> Value:
+def merge_reshapes(builder: Builder, outer: Node, inner: Node) -> Value | Declined:
     """None of them moves an element, so only the last shape counts."""
+    if outer.scope != inner.scope:
+        return _APART
     args = {**outer.args, "input": inner["input"]}
     return builder.node("reshape", args, [outer.output.type]).output
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from modelpress.api import InputError, Model, StageError, describe, flatten_outputs
+from modelpress.api import Capture, InputError, Model, StageError, describe, flatten_outputs
 
 _READS_CONTENT = {
     *(torch.Tensor.__bool__, torch.Tensor.__int__, torch.Tensor.__float__, torch.Tensor.__index__),
@@ -34,7 +34,7 @@ class Traced:
         wrapper = _Probed(model.module)
         example = tuple(map(torch.tensor, model.random_inputs()))
         try:
-            with torch.no_grad():
+            with torch.no_grad(), Capture.capturable(model.module):
                 self.module = torch.jit.trace(wrapper, example, check_trace=False, strict=False)
         except InputError:
             raise
