@@ -1,6 +1,7 @@
 """Sliding windows in NumPy, for any number of spatial axes, with channels first."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +10,12 @@ from modelpress.ir.types import Array
 Ints = Sequence[int]
 
 
-def taps(
-    kernel: Ints, counts: Ints, stride: Ints, dilation: Ints
-) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
-    """Each position in the kernel, with the slices of a padded array that it meets."""
+def taps(kernel: Ints, counts: Ints, stride: Ints, dilation: Ints) -> Iterator[tuple[Any, Any]]:
+    """Each position in the kernel, and the part of a padded array that it meets, as indices."""
     for tap in np.ndindex(*kernel):
         axes = zip(tap, counts, stride, dilation, strict=True)
-        yield tap, tuple(slice(k * d, k * d + (n - 1) * s + 1, s) for k, n, s, d in axes)
+        window = [slice(k * d, k * d + (n - 1) * s + 1, s) for k, n, s, d in axes]
+        yield (..., *tap), (..., *window)
 
 
 def correlate(
@@ -29,9 +29,10 @@ def correlate(
     result = np.empty((batch, groups, outs, positions), data.dtype)
     # Unfolding one sample at a time bounds the memory.
     columns = np.empty((groups * ins, *kernel, *sizes), data.dtype)
+    by_tap = np.moveaxis(columns, range(1, 1 + len(kernel)), range(-len(kernel), 0))
     for sample in range(batch):
         for tap, window in taps(kernel, sizes, stride, dilation):
-            columns[:, *tap] = padded[sample, :, *window]
+            by_tap[tap] = padded[sample][window]
         result[sample] = rows @ columns.reshape(groups, -1, positions)
     return result.reshape(batch, groups * outs, *sizes)
 
@@ -46,7 +47,7 @@ def correlate_backward(
     padded = [size + 2 * pad for size, pad in zip(sizes, padding, strict=True)]
     result = np.zeros((batch, groups * ins, *padded), data.dtype)
     for tap, window in taps(kernel, counts, stride, dilation):
-        spread = np.ascontiguousarray(filter[..., *tap].swapaxes(1, 2)) @ rows
-        result[..., *window] += spread.reshape(batch, groups * ins, *counts)
-    inside = (slice(pad, pad + size) for size, pad in zip(sizes, padding, strict=True))
-    return result[..., *inside]
+        spread = np.ascontiguousarray(filter[tap].swapaxes(1, 2)) @ rows
+        result[window] += spread.reshape(batch, groups * ins, *counts)
+    inside: Any = (..., *(slice(p, p + n) for n, p in zip(sizes, padding, strict=True)))
+    return result[inside]

@@ -79,7 +79,7 @@ def infer_gather(input: Value, dim: int, index: Value) -> TensorType:
 
 def gather_reference(input: Array, dim: int, index: Array) -> Array:
     # Unlike take_along_axis, gather crops the other axes to the index's sizes.
-    coordinates = list(np.indices(index.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
     coordinates[dim] = index
     return input[tuple(coordinates)]
 

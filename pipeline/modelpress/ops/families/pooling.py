@@ -29,7 +29,7 @@ def _windows(
 ) -> Iterator[Array]:
     """What each kernel position meets. `fill` stands where ceil mode runs past the padding."""
     overhang = np.pad(padded, [(0, 0), (0, 0), *((0, s) for s in stride)], constant_values=fill)
-    return (overhang[..., *window] for _, window in taps(kernel, counts, stride, dilation))
+    return (overhang[window] for _, window in taps(kernel, counts, stride, dilation))
 
 
 def _pad(x: Array, padding: Ints, fill: Any) -> Array:

@@ -41,7 +41,7 @@ def interpolate_reference(
 ) -> Array:
     x = input if mode.startswith("nearest") else widened(input)
     # ATen finds coordinates in float32, which decides the pixel when one falls on a boundary.
-    real = np.float64 if input.dtype == np.float64 else np.float32
+    real: Any = np.float64 if input.dtype == np.float64 else np.float32
     small = mode == "nearest" and len(size) == 2 and sum(ints(size)) <= SMALL_IMAGE
     for axis, new in enumerate(ints(size), start=2):
         old = x.shape[axis]
