@@ -61,7 +61,9 @@ def resnet(folder: str | None = None, epochs: int = 6) -> nn.Module:
 
 def _untrained() -> nn.Module:
     def block(ins: int, outs: int, stride: int = 1) -> nn.Module:
-        projection = nn.Sequential(nn.Conv2d(ins, outs, 1, stride, bias=False), nn.BatchNorm2d(outs))
+        projection = nn.Sequential(
+            nn.Conv2d(ins, outs, 1, stride, bias=False), nn.BatchNorm2d(outs)
+        )
         return BasicBlock(ins, outs, stride, None if ins == outs else projection)
 
     layers = {

@@ -9,12 +9,13 @@ from modelpress.builds.timing import interleave
 from modelpress.builds.worker import Worker, run_isolated
 from modelpress.builds.writing import Written
 from modelpress.errors import InputError, StageError, describe
-from modelpress.host.context import BuildFindings, Context, Findings
+from modelpress.host.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
 from modelpress.host.machine import cpu_name, usable_cores
 from modelpress.host.options import Options, RecipePath
 from modelpress.host.registry import lowering_rules, suggest
+from modelpress.host.single import write_build
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
@@ -26,7 +27,14 @@ from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
 from modelpress.passes.patterns import Declined, Op, rewrite
-from modelpress.passes.quantizers import Grid, dequantize_weights, insert_quantizer, is_quantized
+from modelpress.passes.quantizers import (
+    Grid,
+    dequantize_weights,
+    insert_quantizer,
+    is_quantized,
+    simulated,
+)
+from modelpress.recipe.checking import check_stage
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
@@ -61,6 +69,7 @@ __all__ = [
     "Node",
     "Op",
     "Options",
+    "Outcome",
     "Preprocess",
     "QuantizedWeight",
     "RecipePath",
@@ -69,6 +78,7 @@ __all__ = [
     "Split",
     "Stage",
     "StageError",
+    "Subplans",
     "TensorSpec",
     "TensorType",
     "Trait",
@@ -76,6 +86,7 @@ __all__ = [
     "Value",
     "Worker",
     "Written",
+    "check_stage",
     "class_scores",
     "cpu_name",
     "dequantize_weights",
@@ -97,11 +108,13 @@ __all__ = [
     "run_node",
     "run_passes",
     "save_graph",
+    "simulated",
     "start_workers",
     "suggest",
     "trait",
     "usable_cores",
     "values_in",
+    "write_build",
 ]
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
 from modelpress.errors import StageError
 
 if TYPE_CHECKING:
+    from modelpress.builds.build import Build
     from modelpress.builds.worker import Worker
     from modelpress.sources.model import Model
     from modelpress.sources.samples import Split
@@ -28,6 +29,33 @@ def _no_source(threads: int | None) -> Worker:
     raise StageError("the source can be started in a worker only within a recipe's run.")
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a sub-plan. The builds' folders last until the run ends."""
+
+    builds: dict[str, Build]
+    metrics: dict[str, dict[str, float]]
+    problems: list[str]
+    """Stages' errors and validation's misses."""
+    cached: list[str]
+
+
+class Subplans(Protocol):
+    """Runs stages, written as in a recipe, on the graph that a stage was given.
+
+    They are evaluated on the tuning samples and share the cache. It can be pickled, and used on
+    any machine that sees the same files.
+    """
+
+    graph_id: str
+    """What `from` calls that graph."""
+
+    def run(self, stages: Sequence[Mapping[str, Any]]) -> Outcome: ...
+
+    def recipe(self, stages: Sequence[Mapping[str, Any]]) -> str:
+        """A whole recipe, as YAML, that ends with these stages."""
+
+
 @dataclass
 class Context:
     folder: Path
@@ -40,6 +68,8 @@ class Context:
     """A folder that the stage keeps from run to run, for timings that belong to this machine."""
     checkpoints: Path | None = None
     """A folder that outlasts an interrupted run, and is offered again for exactly the same work."""
+    subplans: Subplans | None = None
+    """For a stage that declares `runs_stages`."""
     warnings: list[str] = field(default_factory=list)
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)

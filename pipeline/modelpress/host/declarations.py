@@ -37,6 +37,8 @@ class Stage(Declaration):
     """Whether a recipe without `data` is refused."""
     needs_model: bool = False
     """Whether a stage that takes a graph reads `context.model` too."""
+    runs_stages: bool = False
+    """Whether a stage that takes a graph uses `context.subplans`. It then gets a tuning split."""
     metrics: tuple[str, ...] | Callable[[Any], Iterable[str]] = ()
     """The metrics that it can measure, or a function of its options that names them, so that a
     misspelt gate is found before any work."""

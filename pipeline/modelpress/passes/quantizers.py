@@ -60,3 +60,31 @@ def dequantize_weights(graph: Graph) -> bool:
         assert weight.quantized is not None
         weight.data = weight.quantized.dequantize()
     return bool(weights)
+
+
+def simulated(graph: Graph) -> Graph:
+    """A copy that rounds weights and, under a static scheme, activations as most targets do."""
+    graph = graph.copy()
+    layers = [node for node in graph.nodes if is_quantized(node)]
+    if graph.scheme == "affine":
+        _round_results(graph, layers)
+    if graph.scheme in ("affine", "ncnn"):
+        grid = Grid.affine if graph.scheme == "affine" else Grid.symmetric
+        for value in dict.fromkeys(node["input"] for node in layers):
+            if value.range and not (value.producer and value.producer.op == "fake_quantize"):
+                readers = [node for node in layers if node["input"] is value]
+                insert_quantizer(value, grid(*value.range), readers)
+    dequantize_weights(graph)
+    return graph
+
+
+def _round_results(graph: Graph, layers: Sequence[Node]) -> None:
+    """Convolutions give integers, and so does the sum of two such results."""
+    rounded: set[Value] = set()
+    for node in list(graph.nodes):
+        is_sum = node.op == "add" and rounded.issuperset(node.inputs)
+        if is_sum or (node.op == "convolution" and node in layers):
+            user = node.output.sole_user
+            result = user.output if user and user.op in ("relu", "clamp") else node.output
+            if result.range and {user.block for user in result.users} == {graph}:
+                rounded.add(insert_quantizer(result, Grid.affine(*result.range), result.users))

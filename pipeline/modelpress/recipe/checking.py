@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
 from modelpress.errors import InputError
-from modelpress.host.registry import suggest
+from modelpress.host.declarations import Stage
+from modelpress.host.registry import registry, suggest
 from modelpress.recipe.reading import Document, Key
 
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -38,6 +40,18 @@ def check(
         raise InputError("\n".join(lines)) from error
 
 
+def check_stage(entry: Mapping[str, Any], info: ValidationInfo) -> Stage:
+    """For a validator of options that hold stages: check one, or raise `ValueError`."""
+    options = {key: value for key, value in entry.items() if key not in ("uses", "cache")}
+    document = Document((info.context or {}).get("folder", Path.cwd()) / "recipe", entry)
+    try:
+        stage = registry().find(Stage, str(entry.get("uses")))
+        check(stage.options, options, document, (), f"stage '{stage.name}'")
+    except InputError as error:
+        raise ValueError(str(error).replace(f"{document.where(())}: ", "")) from error
+    return stage
+
+
 def _key_of(details: ErrorDetails, values: Any) -> Key:
     """pydantic's location, without the names of union members and validators."""
     key: list[str | int] = []
@@ -63,7 +77,8 @@ def _explain(
         return f"{subject} needs the key '{dotted}'. Add it."
     where = f"'{dotted}' of {subject}" if key else subject
     if own := [details["msg"] for details in found if details["type"] == "value_error"]:
-        return f"{where}: {own[0].removeprefix('Value error, ').rstrip('.')}."
+        sentence = own[0].removeprefix("Value error, ")
+        return f"{where}: {sentence}" + ("" if sentence.endswith((".", "?")) else ".")
     wanted = " or ".join(dict.fromkeys(map(_wanted, found)))
     return f"{where} {wanted}, not {found[0]['input']!r:.80}."
 

@@ -100,7 +100,7 @@ class Cache:
         entry = Entry(key=key, uses=uses, files=folder_digests(folder))
         if keep:
             (folder / ENTRY).write_text(entry.model_dump_json(indent=1), encoding="utf-8")
-            self._stages.mkdir(exist_ok=True)
+            self._stages.mkdir(parents=True, exist_ok=True)
             # If another run was first, its entry stays and this run goes on with its own copy.
             with contextlib.suppress(OSError):
                 folder = folder.rename(self._stages / key)

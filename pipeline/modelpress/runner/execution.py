@@ -6,13 +6,12 @@ import gc
 import logging
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from modelpress.errors import InputError, describe
-from modelpress.host.context import Findings
-from modelpress.host.registry import registry
+from modelpress.host.context import Findings, Subplans
 from modelpress.runner.cache import Artifact, DamagedEntry
 from modelpress.runner.keys import Keys
 from modelpress.runner.manifest import StageRecord
@@ -28,17 +27,18 @@ class Execution:
     keys: Keys
     scratch: Path
     use_cache: bool
-    quieten: Callable[[], None]
+    quieten: Callable[[], None] = lambda: None
     """Waits for the host's background work, which would disturb a stage that measures time."""
+    subplans_of: Callable[[Step, "Execution"], Subplans | None] = lambda *_: None
     records: list[StageRecord] = field(default_factory=list)
     done: dict[str, Artifact] = field(default_factory=dict)
     """The results of the steps that did not fail."""
     findings: dict[str, Findings] = field(default_factory=dict)
 
-    def run(self) -> None:
+    def run(self, steps: Sequence[Step]) -> None:
         """Run every step that can be. Only bad input or an interruption stops the others."""
         reporter = self.bench.reporter
-        for step in self.bench.plan.steps:
+        for step in steps:
             record = StageRecord(id=step.id, uses=step.stage.name)
             started = time.perf_counter()
             with reporter.working(step.id):
@@ -46,8 +46,6 @@ class Execution:
             record.seconds = round(time.perf_counter() - started, 3)
             self.records.append(record)
             reporter.finished(record)
-            for failure in registry().notify("stage_finished", record=record.model_dump()):
-                reporter.warn(failure)
 
     def _attempt(self, step: Step, record: StageRecord) -> None:
         inputs = {id: self.done[id] for id in step.inputs if id in self.done}
@@ -86,8 +84,9 @@ class Execution:
             return Notes.read(found)
         if not step.stage.cacheable:
             self.quieten()
+        subplans = self.subplans_of(step, self) if step.stage.runs_stages else None
         with cache.checkpoints(key) if caching else contextlib.nullcontext() as checkpoints:
-            notes = self.bench.perform(step, self.done, folder, checkpoints)
+            notes = self.bench.perform(step, self.done, folder, checkpoints, subplans)
         keep = caching and not notes.errors  # A crash may not happen again.
         self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
         _release_memory()

@@ -47,6 +47,10 @@ class Draw:
     count: int | None
     separate: Configured[DataSource] | None = None
 
+    @property
+    def any(self) -> bool:
+        return self.count != 0
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -155,6 +159,11 @@ class _Planner:
         if stage.needs_data and self.recipe.data is None:
             raise self.document.error(
                 at, f"stage '{id}' needs samples. Add data, such as `data: {{uses: images}}`."
+            )
+        data = self.recipe.data
+        if stage.needs_data and "calibration" in stage.splits and data and data.calibration == 0:
+            raise self.document.error(
+                ("data", "calibration"), f"stage '{id}' needs calibration samples. Give a count."
             )
         inputs = self.inputs(id, stage, entry.source, earlier, at)
         return Step(id, stage, options, inputs, entry.cache and stage.cacheable)

@@ -1,6 +1,7 @@
 """Telling the user, on standard error, how a run is going."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -15,8 +16,11 @@ from rich.progress import (
     TimeElapsedColumn,
 )
 
+from modelpress.host.registry import registry
 from modelpress.runner.manifest import StageRecord
 from modelpress.terminal import err, say
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -78,3 +82,19 @@ class Reporter:
                 say(err, f"  {name.replace('_', ' ')}: {', '.join(map(str, listed))}", "dim")
         for warning in record.warnings:
             say(err, f"warning: {record.id}: {warning}", "yellow")
+        for failure in registry().notify("stage_finished", record=record.model_dump(mode="json")):
+            self.warn(failure)
+
+
+class SilentReporter(Reporter):
+    """For a sub-plan, of which the stage that runs it gives its own account."""
+
+    def warn(self, message: str) -> None:
+        log.debug("%s", message)
+
+    @contextlib.contextmanager
+    def working(self, label: str) -> Iterator[None]:
+        yield
+
+    def finished(self, record: StageRecord) -> None:
+        log.debug("%r", record)

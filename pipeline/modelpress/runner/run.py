@@ -21,6 +21,7 @@ from modelpress.runner.plan import Plan, make_plan
 from modelpress.runner.progress import Reporter
 from modelpress.runner.splits import draw_splits
 from modelpress.runner.steps import Workbench
+from modelpress.runner.subplans import SubplansOfStep
 from modelpress.runner.verdicts import build_records, conclude
 from modelpress.sources.opening import open_model
 from modelpress.tracking.reports import append_step_summary
@@ -50,8 +51,8 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     with cache.in_use() as scratch:
         try:
             tracker.start()
-            execution = Execution(bench, keys, scratch, use_cache, tracker.wait)
-            execution.run()
+            execution = Execution(bench, keys, scratch, use_cache, tracker.wait, SubplansOfStep.of)
+            execution.run(plan.steps)
             manifest = _manifest(execution, tracker, artifacts / plan.name / run_id, started)
             manifest.seconds = round(time.perf_counter() - clock, 3)
             with reporter.working("writing the results"):

@@ -14,6 +14,7 @@ from modelpress.sources.samples import Samples, Split
 
 SEED = 0
 DEFAULT_CALIBRATION = 100
+DEFAULT_TUNING = 200
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ def draw_splits(plan: Plan, model: Model, warn: Callable[[str], None]) -> dict[s
     draws = dict(plan.draws)
     if "calibration" not in draws and any("calibration" in s.stage.splits for s in plan.steps):
         draws["calibration"] = Draw(max(1, min(DEFAULT_CALIBRATION, len(main) // 2)))
+    if not draws.get("tuning", Draw(0)).any and any(step.stage.runs_stages for step in plan.steps):
+        drawn_before = sum(draw.count or 0 for draw in draws.values() if draw.separate is None)
+        draws["tuning"] = Draw(max(1, min(DEFAULT_TUNING, (len(main) - drawn_before) // 2)))
 
     drawn: dict[str, Drawn] = {}
     taken: set[str] = set()

@@ -12,7 +12,7 @@ from modelpress.builds.build import Build
 from modelpress.builds.worker import Worker
 from modelpress.builds.writing import write_info
 from modelpress.host.calling import call_stage
-from modelpress.host.context import Context, Findings
+from modelpress.host.context import Context, Findings, Subplans
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.runner.cache import NOTES, Artifact, Cache
 from modelpress.runner.plan import Plan, Step
@@ -49,9 +49,14 @@ class Workbench:
     reporter: Reporter
 
     def perform(
-        self, step: Step, done: Mapping[str, Artifact], folder: Path, checkpoints: Path | None
+        self,
+        step: Step,
+        done: Mapping[str, Artifact],
+        folder: Path,
+        checkpoints: Path | None,
+        subplans: Subplans | None,
     ) -> Notes:
-        """Fill `folder` with `graph/`, or `build/` and perhaps `simulation/`, and the notes."""
+        """Fill `folder` with the notes and any of `graph/`, `build/` and `simulation/`."""
         stage = step.stage
         context = Context(
             folder / ("build" if stage.gives == "build" else "files"),
@@ -59,6 +64,7 @@ class Workbench:
             splits={name: self.splits[name].split for name in stage.splits if name in self.splits},
             store=self.cache.store_of(stage.name),
             checkpoints=checkpoints,
+            subplans=subplans,
             progress=functools.partial(self.reporter.track, step.id),
             start_source=self._start_source,
         )
@@ -73,7 +79,9 @@ class Workbench:
         if stage.gives == "graph":
             save_graph(result, folder / "graph")
         elif stage.gives == "build":
-            write_info(context.folder, result, taken, self.model)
+            write_info(context.folder, result, result.origin or taken, self.model)
+            if result.origin is not None:
+                save_graph(result.origin, folder / "graph")
             if result.graph is not None:
                 save_graph(result.graph, folder / "simulation")
         else:
@@ -86,13 +94,14 @@ class Workbench:
             return self.model
         if step.stage.takes == "graph":
             return load_graph(done[step.inputs[0]].folder / "graph")
-        steps = {other.id: other for other in self.plan.steps}
-        builds = []
-        for id in filter(done.__contains__, step.inputs):
-            folder, graph = done[id].folder, done[steps[id].inputs[0]].folder / "graph"
-            simulation = folder / "simulation" if (folder / "simulation").exists() else graph
-            builds.append(Build(id, folder / "build", graph, simulation))
-        return builds
+        return [self.build(id, done) for id in step.inputs if id in done]
+
+    def build(self, id: str, done: Mapping[str, Artifact]) -> Build:
+        (given,) = next(step.inputs for step in self.plan.steps if step.id == id)
+        folder = done[id].folder
+        graph = folder / "graph" if (folder / "graph").exists() else done[given].folder / "graph"
+        simulation = folder / "simulation" if (folder / "simulation").exists() else graph
+        return Build(id, folder / "build", graph, simulation)
 
     def _start_source(self, threads: int | None) -> Worker:
         source = self.plan.model
