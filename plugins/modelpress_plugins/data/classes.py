@@ -15,7 +15,7 @@ import numpy as np
 
 from modelpress.api import Array, InputError, Model
 
-NO_SCORES = "the labels are ignored, as the model's first output is not a score for each class."
+NO_SCORES = "the labels are ignored, as no output of the model is a score for each class."
 _ASSUMED = (
     "the model has 1,000 classes and no labels, so ImageNet's order is assumed. If it has "
     "another, set model.labels or data.classes."
@@ -23,10 +23,18 @@ _ASSUMED = (
 
 
 def class_count(model: Model) -> int | None:
-    """How many classes the model's first output scores, if it is a classifier's."""
-    scores = model.run(model.random_inputs())[0]
-    is_row = scores.ndim >= 2 and scores.size == scores.shape[0] * scores.shape[1]
-    return scores.shape[1] if is_row and scores.shape[1] > 1 else None
+    """How many classes the model scores, if it is a classifier.
+
+    Among several rows of numbers, such as features and scores, the labels tell which is which.
+    Without them the widest bounds the indices, and `evaluate` checks the output that it reads.
+    """
+    widths = [
+        output.shape[1]
+        for output in model.run(model.random_inputs())
+        if output.ndim >= 2 and output.size == len(output) * output.shape[1] > len(output)
+    ]
+    expected = 1000 if model.labels is None else len(model.labels)
+    return expected if expected in widths else max(widths, default=None)
 
 
 def check_labels(labels: Array, count: int | None, where: str) -> Array:
@@ -67,7 +75,7 @@ class Classes:
         elif not self._labels:
             cause = f"the model's {self._count} classes have no names (model.labels gives them)"
         else:
-            close = difflib.get_close_matches(_plain(target or name), self._by_synonym, n=1)
+            close = difflib.get_close_matches(_plain(str(target or name)), self._by_synonym, n=1)
             cause = f"the model has no class '{target or name}'"
             cause += f" (the closest is '{close[0]}')" if close else ""
         raise InputError(

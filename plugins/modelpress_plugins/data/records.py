@@ -1,6 +1,6 @@
 """Making sense of one item of a user's data set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class Recorder:
             inputs = inputs.get(self._names[0], next(iter(inputs.values()), None))
         if isinstance(inputs, tuple) or (isinstance(inputs, list) and len(self._names) > 1):
             inputs = inputs[0] if inputs else None
-        shape = getattr(inputs, "shape", ())
+        shape: Sequence[int] = getattr(inputs, "shape", ())
         return shape[0] if len(shape) == len(self._model.inputs[0].shape) else None
 
     def _record(self, inputs: Any, label: Any, where: str) -> Record:
@@ -85,6 +85,10 @@ class Recorder:
 def _row(batch: Any, index: int) -> Any:
     if isinstance(batch, Mapping):
         return {key: _row(value, index) for key, value in batch.items()}
-    if isinstance(batch, tuple | list) and batch and getattr(batch[0], "ndim", 0):
+    if isinstance(batch, tuple | list) and batch and _has_rows(batch[0]):
         return tuple(_row(value, index) for value in batch)
-    return batch[index] if isinstance(batch, tuple | list) or getattr(batch, "ndim", 0) else batch
+    return batch[index] if isinstance(batch, tuple | list) or _has_rows(batch) else batch
+
+
+def _has_rows(value: Any) -> bool:
+    return hasattr(value, "ndim") and value.ndim > 0

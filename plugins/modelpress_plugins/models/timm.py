@@ -30,7 +30,7 @@ def load(options: TimmOptions) -> Model:
         load_weights(module, options.weights, options.weights_key)
     elif options.pretrained:
         _check_head_is_trained(module, options)
-    channels = options.args.get("in_chans") or module.pretrained_cfg["input_size"][0]
+    channels: Any = options.args.get("in_chans") or module.pretrained_cfg["input_size"][0]
     shape = (1, channels, *size)
     return Model(
         module.eval(),

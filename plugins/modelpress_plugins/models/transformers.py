@@ -62,6 +62,10 @@ def _pretrained(options: TransformersOptions) -> Any:
             f"{', '.join(missing[:3])}, so they would be random. Set model.architecture to the "
             "class that it was trained as."
         )
+    for part in module.modules():
+        # Tracing reads every attribute, and reading an unset loss logs a warning.
+        if isinstance(part, transformers.PreTrainedModel) and part.loss_type is None:
+            part.loss_type = "ForCausalLM"
     return module.eval()
 
 

@@ -1,11 +1,13 @@
 import os
 
 import pytest
+import torch
 from PIL import Image
 from timm.data import ImageNetInfo
 from torchvision.models import ResNet50_Weights
 
-from modelpress.api import InputError
+from modelpress.api import InputError, Model, TensorSpec
+from modelpress_plugins.data.classes import class_count
 
 IMAGENET = ImageNetInfo().label_descriptions()
 IDS = ImageNetInfo().label_names()
@@ -93,3 +95,16 @@ def test_assuming_imagenets_order_is_pointed_out(load, classifier):
         pytest.skip("MODELPRESS_IMAGES does not name a folder of ImageNet photos")
     samples = load("images", classifier(1000, preprocess={}), path=folder)
     assert samples.labelled and "ImageNet's order is assumed" in samples.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "labels", "count"),
+    [
+        ([(1, 4, 2, 2), (1, 16), (1, 3, 1, 1)], PETS, 3),
+        ([(1, 2048), (1, 1000)], None, 1000),
+        ([(1, 4, 2, 2), (1, 1), ()], None, None),
+    ],
+)
+def test_the_scores_are_found_among_several_outputs(shapes, labels, count):
+    outputs = [torch.zeros(shape) for shape in shapes]
+    assert class_count(Model(lambda _: outputs, [TensorSpec(shape=(1,))], labels=labels)) == count
