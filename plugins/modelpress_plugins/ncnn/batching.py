@@ -1,10 +1,11 @@
 """ncnn has no batch axis. If a dynamic batch's samples never meet, they run one at a time."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from modelpress.api import Array, Graph, StageError, Value, execute
+from modelpress.api import Array, Graph, Node, StageError, Value, execute
 
 _SAMPLES = 3
 _TOLERANCE = 1e-4
@@ -13,14 +14,15 @@ _REARRANGEMENTS = ("size", "permute", "squeeze", "unsqueeze")
 
 class Batch(NamedTuple):
     name: str
-    output_axes: list[int]
+    axes: dict[str, int]
+    """By value name, the one axis that grows with the batch."""
 
 
 def separable_batch(graph: Graph) -> Batch | None:
     """The dynamic batch, if running its samples alone gives what running them together does."""
     leading = [value.shape[0] for value in graph.inputs if value.rank > 1]
     name = "batch" if "batch" in graph.dims else next(iter(leading), None)
-    if not isinstance(name, str) or _works_along(graph, name):
+    if not isinstance(name, str):
         return None
     if any(value.shape.count(name) > 1 for value in graph.inputs):
         return None
@@ -37,23 +39,42 @@ def separable_batch(graph: Graph) -> Batch | None:
         np.concatenate(arrays, value.shape.index(name)) if name in value.shape else arrays[0]
         for value, *arrays in zip(graph.inputs, *samples, strict=True)
     ]
+    together, alone = _Run(), [_Run() for _ in samples]
     try:
-        together, alone = execute(graph, stacked), [execute(graph, inputs) for inputs in samples]
+        for run, inputs in zip([together, *alone], [stacked, *samples], strict=True):
+            run.outputs = execute(graph, inputs, observe=run.see)
     except StageError:
         return None
-    axes = [_axis(whole, parts) for whole, *parts in zip(together, *alone, strict=True)]
-    return None if -1 in axes else Batch(name, axes)
+    growing = {
+        value: [axis for axis, size in enumerate(shape) if size != alone[0].shapes[value][axis]]
+        for value, shape in together.shapes.items()
+        if value in alone[0].shapes
+    }
+    if any(_works_along(node, growing) for node in graph.walk()):
+        return None
+    for index, (value, whole) in enumerate(zip(graph.outputs, together.outputs, strict=True)):
+        if not _adds_up([run.outputs[index] for run in alone], growing.get(value, []), whole):
+            return None
+    return Batch(name, {value.name: axes[0] for value, axes in growing.items() if len(axes) == 1})
 
 
-def _works_along(graph: Graph, name: str) -> bool:
+class _Run:
+    def __init__(self) -> None:
+        self.shapes: dict[Value, tuple[int, ...]] = {}
+        self.outputs: list[Array] = []
+
+    def see(self, value: Value, array: Array) -> None:
+        self.shapes[value] = array.shape
+
+
+def _works_along(node: Node, growing: Mapping[Value, list[int]]) -> bool:
     """Whether an op plainly runs along the batch, even if random inputs would not show it."""
-    for node in graph.walk():
-        subject = node.args.get("input")
-        if isinstance(subject, Value) and node.op not in _REARRANGEMENTS:
-            dims = node.args.get("dims", [node.args.get("dim")])
-            if any(isinstance(dim, int) and subject.shape[dim:][:1] == (name,) for dim in dims):
-                return True
-    return False
+    dims = node.args.get("dims", node.args.get("dim"))
+    dims = dims if isinstance(dims, list) else [dims]
+    if node.op in _REARRANGEMENTS or not node.inputs:
+        return False
+    subject = node.inputs[0]
+    return any(axis in dims or axis - subject.rank in dims for axis in growing.get(subject, ()))
 
 
 def _random(
@@ -65,12 +86,9 @@ def _random(
     return np.asarray(random.random(shape) > 0.15 * spread, value.dtype)
 
 
-def _axis(whole: Array, parts: list[Array]) -> int:
-    """The axis along which the parts make up the whole, or -1."""
-    for axis in range(whole.ndim):
-        if all(part.shape[axis] * len(parts) == whole.shape[axis] for part in parts):
-            got, want = np.concatenate(parts, axis).astype(float), whole.astype(float)
-            scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-            if got.shape == want.shape and np.allclose(got, want, 0, _TOLERANCE * scale, True):
-                return axis
-    return -1
+def _adds_up(parts: list[Array], axes: list[int], whole: Array) -> bool:
+    if len(axes) != 1 or len({part.shape for part in parts}) > 1:
+        return False
+    got, want = np.concatenate(parts, axes[0]).astype(float), whole.astype(float)
+    scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+    return got.shape == want.shape and np.allclose(got, want, 0, _TOLERANCE * scale, True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Array, Graph, Grid, Node, insert_quantizer, is_quantized
+from modelpress.api import Graph, Grid, Node, insert_quantizer, is_quantized
 from modelpress_plugins.ncnn.layers import FEATURE_MASK, INT8_TERM, Blob, Tagged
 from modelpress_plugins.ncnn.network import Network
 from modelpress_plugins.ncnn.sizes import Shape
@@ -41,16 +41,20 @@ def layer(
     layout: Shape,
     params: dict[int, Any],
     biases: Sequence[Any],
-    steps: Array,
+    rows: slice = slice(None),
 ) -> Tensor:
-    """The current node as an int8 layer. ncnn's scales are the inverses of steps."""
-    node = net.node
+    """The current node's outputs `rows` as an int8 layer. ncnn's scales are inverse steps."""
+    node, weight = net.node, net.node["weight"].quantized
     params = params | {INT8_TERM: 1 if type == "ConvolutionDepthWise" else 2}
     is_winograd = type == "Convolution" and [params[id] for id in (1, 11, 3, 13)] == [3, 3, 1, 1]
     if is_winograd and _largest_sum(node) > _WINOGRAD_LIMIT:
         params[FEATURE_MASK] = _NO_WINOGRAD
-    scales = [1 / steps, np.array([1 / node["input"].producer["scale"]])]
-    weights = [Tagged(node["weight"].quantized.integers, is_int8=True), *biases, *scales]
+    scales = [1 / weight.scale[rows], np.array([1 / node["input"].producer["scale"]])]
+    weights = [
+        Tagged(weight.integers[rows], is_int8=True),
+        *(bias[rows] for bias in biases),
+        *scales,
+    ]
     result = net.layer(type, inputs, layout, params, weights)
     net.layers[-1].rounds = node["input"]
     return result

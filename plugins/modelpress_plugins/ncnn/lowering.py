@@ -43,6 +43,7 @@ _SIZE_OR_TENSOR = {"select": ("index",), "interpolate": ("size",)}
 _REASONS = {
     "if": "it has no branches, and which one runs depends on the data",
     "loop": "it has no loops, and how often this one runs depends on the input",
+    "sequence": "it has no lists, and this one's length depends on the input",
     "nonzero": "its output size depends on the data",
     "isnan": "its layers do not keep NaN apart from numbers",
 }

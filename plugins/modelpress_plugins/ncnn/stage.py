@@ -27,7 +27,8 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
     if graph.scheme not in (None, "ncnn"):
         raise InputError(
             f"ncnn cannot run a graph quantized with `scheme: {graph.scheme}`: its int8 is static "
-            "and symmetric. Add a quantize stage with `scheme: ncnn`, or name a float graph in `from`."
+            "and symmetric. Add a quantize stage with `scheme: ncnn`, or name a float graph in "
+            "`from`."
         )
     batch = separable_batch(graph)
     halve = options.precision == "fp16"
@@ -53,7 +54,7 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
 
 
 def _batch_axis(value: Value, batch: Batch | None) -> int | None:
-    return value.shape.index(batch.name) if batch and batch.name in value.shape else None
+    return batch.axes.get(value.name) if batch else None
 
 
 def _feed(net: Network, value: Value, batch: Batch | None) -> Feed:
@@ -75,8 +76,8 @@ def _reading(tensor: Tensor, value: Value, blob: str, batch_axis: int | None) ->
 
 
 def _output(net: Network, graph: Graph, index: int, batch: Batch | None) -> Reading:
-    value, axis = graph.outputs[index], batch.output_axes[index] if batch else None
-    if reading := _reading(net.outputs[index], value, f"out{index}", axis):
+    value = graph.outputs[index]
+    if reading := _reading(net.outputs[index], value, f"out{index}", _batch_axis(value, batch)):
         return reading
     node = value.producer or Node("pnnx::Output", {})
     raise UnsupportedOp("ncnn", node, "its result has too many dynamic axes", FIX_THE_SIZES)
@@ -86,7 +87,9 @@ def _values(net: Network, batch: Batch | None) -> dict[str, Reading]:
     readings = {}
     for value, tensor in net.tensors.items():
         blob, axis = tensor.blob, _batch_axis(value, batch)
-        if not (blob and blob.name and value.producer) or (batch and axis is None):
+        # Where the batch is merged with other axes, the order of the samples is unknown.
+        is_whole = batch is None or (axis is not None and tensor.shape[axis] == 1)
+        if not (blob and blob.name and value.producer and is_whole):
             continue
         if reading := _reading(tensor, value, blob.name, axis):
             if (rounded := blob.rounded_as) is None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from modelpress.api import ModuleCall, Node, StageError, Value, run_node
+from modelpress.api import Dim, ModuleCall, Node, StageError, Value, run_node
 from modelpress_plugins.pnnx.emitter import Emitter
 from modelpress_plugins.pnnx.operators import Malformed, Operand
 from modelpress_plugins.pnnx.program import Program, to_tensor
@@ -51,6 +51,8 @@ class Call:
         inside = set(nodes)
         read = dict.fromkeys(value for node in nodes for value in node.inputs)
         self.inputs = [v for v in read if v.data is None and v.producer not in inside]
+        self.tensors = [value for value in self.inputs if _size_of(value) is None]
+        """The inputs but for dynamic sizes, which a module finds for itself."""
         self.outputs = [v for node in nodes for v in node.outputs if not inside >= set(v.users)]
 
     def find(self, *ops: str) -> list[Node]:
@@ -66,7 +68,7 @@ class Call:
         **arguments: Any,
     ) -> Candidate:
         """Guess an operator, as for `Emitter.add`. `results` is how many tensors it returns."""
-        return Candidate(type, inputs or self.inputs, arguments, tensors, results)
+        return Candidate(type, inputs or self.tensors, arguments, tensors, results)
 
 
 class Trial:
@@ -108,6 +110,12 @@ class Trial:
         return all(map(_agree, results, (tensors[value] for value in self._call.outputs)))
 
 
+def _size_of(value: Value) -> Dim:
+    """The dimension that a value is the size of, if any."""
+    node = value.producer
+    return node["input"].shape[node["dim"]] if node and node.op == "size" else None
+
+
 def _random_inputs(values: Iterable[Value]) -> dict[Value, Any]:
     random = np.random.default_rng(0)
     sizes: dict[Any, int] = {None: _UNKNOWN_SIZE}
@@ -118,7 +126,9 @@ def _random_inputs(values: Iterable[Value]) -> dict[Value, Any]:
             dim if isinstance(dim, int) else sizes.setdefault(dim, _UNKNOWN_SIZE + len(sizes))
             for dim in value.shape
         ]
-        if np.dtype(value.dtype).kind == "f":
+        if (dim := _size_of(value)) is not None:
+            array = np.array(sizes.setdefault(dim, _UNKNOWN_SIZE + len(sizes)))
+        elif np.dtype(value.dtype).kind == "f":
             array = 3 * random.standard_normal(shape, np.float32)
         else:
             array = (np.arange(math.prod(shape)) % 3 == 1).reshape(shape)

@@ -131,6 +131,8 @@ def _rule(describe: Callable[[Node], Layer | None], function: Rule | None = None
         if not has_constant_weights(node) or (layer := describe(node)) is None:
             return function and function(pnnx, node)
         inputs = [node[key] for key in _ACTIVATIONS if key in node.args]
+        if all(state.data is not None and not state.data.any() for state in inputs[1:]):
+            del inputs[1:]  # A recurrent layer starts from zeros anyway.
         return pnnx.add_with(
             layer.type, inputs, layer.params, _path(node), layer.tensors, len(node.outputs)
         )

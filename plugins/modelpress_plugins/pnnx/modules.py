@@ -162,7 +162,7 @@ def _attention(call: Call) -> Iterator[Candidate]:
 
 def _masks(call: Call, sources: list[Any], product: Node) -> Iterator[dict[str, Value]]:
     """The ways to pass the call's other inputs, and a constant mask if it has one."""
-    masks = [value for value in call.inputs if value not in sources]
+    masks = [value for value in call.tensors if value not in sources]
     added = [product.args.get("attn_mask"), *(v for n in call.find("add") for v in n.inputs)]
     for value in added:
         if value is not None and value.data is not None and value.rank >= 2:

@@ -13,6 +13,7 @@ from modelpress_plugins.pnnx.script import format_script
 
 _REASONS = {
     "if": "the format has no branches, and which one runs depends on the data",
+    "sequence": "this list's length depends on the input",
     "loop": "the format has no loops, and how often this one runs depends on the input",
 }
 

@@ -4,10 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from modelpress_plugins.ncnn import int8
-from modelpress_plugins.ncnn.algebra import per_channel
 from modelpress_plugins.ncnn.layers import Tagged
 from modelpress_plugins.ncnn.layouts import replaced
 from modelpress_plugins.ncnn.movement import (
@@ -56,7 +53,7 @@ def _convolution(
     late_bias = bias is not None and (bias.data is None or weight.data is None)
     filter = Filter(weight, None if late_bias else bias, groups)
     if transposed:
-        samples = split(input, 0, [1] * input.shape[0])
+        samples = split(input, 0, [1] * int(input.shape[0]))
         result = concat([_transposed(x, filter, axes, output_padding) for x in samples], 0)
     else:
         x = int8.unrounded_input(net) or input
@@ -120,13 +117,17 @@ def _plane(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
         return net.layer(
             type, inputs, layout, params | {5: len(biases)}, [Tagged(weight.data), *biases]
         )
-    steps = net.node["weight"].quantized.scale
-    if groups in (1, given):
-        return int8.layer(net, type, inputs, layout, params | {5: len(biases)}, biases, steps)
-    # The layer has one scale per group, so those of the channels and the bias come after it.
-    sums = int8.layer(net, type, inputs, layout, params, [], np.full(groups, steps.max()))
-    shift = biases[0] if biases else np.zeros_like(steps)
-    return per_channel(sums.reshape(1, *layout), steps / steps.max(), shift).reshape(*layout)
+    if groups == 1 or groups == given == x.shape[0]:
+        return int8.layer(net, type, inputs, layout, params | {5: len(biases)}, biases)
+    # ncnn's grouped int8 kernel has only one scale per group, and on x86 it gives garbage where
+    # a group's outputs are a multiple of 8.
+    share, results = given // groups, []
+    params |= {0: share, 5: len(biases), 6: params[6] // params.pop(7)}
+    for group, part in enumerate(split(x, 0, [x.shape[0] // groups] * groups)):
+        rows, inputs = slice(group * share, (group + 1) * share), [part.view(part.shape)]
+        own = replaced(layout, 0, share)
+        results.append(int8.layer(net, "Convolution", inputs, own, params, biases, rows))
+    return concat(results, 0)
 
 
 def _transposed(x: Tensor, filter: Filter, axes: list[Axis], output_padding: list[int]) -> Tensor:

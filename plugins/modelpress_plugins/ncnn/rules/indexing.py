@@ -1,6 +1,7 @@
 """Slices and lookups."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from modelpress_plugins.ncnn.layers import Tagged
 from modelpress_plugins.ncnn.layouts import replaced
 from modelpress_plugins.ncnn.movement import concat, crop, strided, take
 from modelpress_plugins.ncnn.network import Network
-from modelpress_plugins.ncnn.sizes import Size, is_fixed, is_natural, larger, smaller
+from modelpress_plugins.ncnn.sizes import Inexpressible, Size, is_fixed, is_natural, larger, smaller
 from modelpress_plugins.ncnn.tensor import Tensor, expand
 
 _BEYOND_ANY_SIZE = 2**30
@@ -64,6 +65,18 @@ def _gather(net: Network, input: Tensor, dim: int, index: Tensor) -> Tensor:
     return take(input.reshape(-1), 0, index * strides[dim] + net.constant(base))
 
 
+def _scatter(net: Network, self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """With constant indices, each element of the result comes from a known place."""
+    if index.data is None:
+        raise Inexpressible("it cannot write to places that depend on the data")
+    count, corner = int(math.prod(self.shape)), tuple(map(slice, index.shape))
+    places = np.arange(count).reshape(self.shape)
+    targets = list(np.indices(index.shape, sparse=True))
+    targets[dim] = index.data
+    places[tuple(targets)] = count + np.arange(int(math.prod(src.shape))).reshape(src.shape)[corner]
+    return take(concat([self.reshape(-1), src.reshape(-1)], 0), 0, net.constant(places))
+
+
 def _embedding(net: Network, weight: Tensor, indices: Tensor) -> Tensor:
     if net.node["indices"] not in net.tokens:
         return take(weight, 0, indices)
@@ -73,7 +86,8 @@ def _embedding(net: Network, weight: Tensor, indices: Tensor) -> Tensor:
     return net.layer("Embed", [indices.view()], layout, params, [Tagged(weight.data)], shape)
 
 
-RULES = {
+RULES: dict[str, Any] = {
+    "aten::scatter.src": _scatter,
     "slice": _slice,
     "slice_scatter": _slice_scatter,
     "select": _select,

@@ -17,9 +17,8 @@ def _linear(net: Network, input: Tensor, weight: Tensor, bias: Tensor | None) ->
         # Gemm would choose its own scale for each row, which the graph does not simulate.
         rows = [size for size in [math.prod(x.shape[:-1])] if size != 1]
         params = {0: given, 1: len(biases), 2: given * taken}
-        steps = net.node["weight"].quantized.scale
         inputs = [x.view((*rows, taken))]
-        result = int8.layer(net, "InnerProduct", inputs, (*rows, given), params, biases, steps)
+        result = int8.layer(net, "InnerProduct", inputs, (*rows, given), params, biases)
     elif weight.data is not None:
         result = dense(input, weight.data, *biases)
     else:

@@ -34,7 +34,7 @@ def _layers(type: str, sequences: Sequence[Tensor], weights: Sequence[Array]) ->
     params = {0: hidden, 1: weights[0].size, 2: _BIDIRECTIONAL * (directions == 2)}
     layouts = [(length, directions * hidden), *[(directions, hidden)] * (len(sequences) - 1)]
     results = []
-    for sample in zip(*(split(tensor, 1, [1] * batch) for tensor in sequences), strict=True):
+    for sample in zip(*(split(tensor, 1, [1] * int(batch)) for tensor in sequences), strict=True):
         inputs = [tensor.view(tensor.shape[::2]) for tensor in sample]
         blobs = net.add(type, inputs, layouts, params, list(map(Tagged, weights))).outputs
         results.append([Tensor(net, (blob.layout[0], 1, blob.layout[1]), blob) for blob in blobs])

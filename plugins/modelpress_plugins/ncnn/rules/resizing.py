@@ -1,6 +1,6 @@
 """Interpolation, padding and sampling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ def _interpolate(
     if not is_fixed(*old) or not all(isinstance(new, int) for new in size):
         return _dynamic(input, size, scales, mode, align_corners)
     measure = _choices if mode.startswith("nearest") else _matrices
-    matrices = measure(old, size, _kernel(net, "input", "size"))
+    matrices = measure(old, size, _kernel("interpolate", "input", "size", net.node.args))
     is_native = (
         len(size) <= 2
         and mode in _INTERP_TYPES
@@ -50,12 +50,10 @@ def _interp_agrees(matrix: Array, scales: list[float] | None, axis: int, mode: s
     new, old = matrix.shape
     if mode != "nearest":
         return scales is None or abs(old * scales[axis] - new) < 1e-9
-    # Its division is inexact, so it is only sure of a pixel if the ratio is exact, or the
-    # coordinate well inside the pixel.
-    coordinates = np.arange(new) * old / new
-    is_exact = (old & (old - 1), new & (new - 1)) == (0, 0) or new in (old, 2 * old, 4 * old)
-    is_safe = is_exact or not (np.arange(1, new) * old % new == 0).any()
-    return is_safe and np.array_equal(matrix.argmax(1), coordinates.astype(np.int64))
+    # Its float32 step may come from a division or from a reciprocal, as the compiler chose.
+    steps = np.float32(old) / np.float32(new), np.float32(old) * (1 / np.float32(new))
+    picks = [(np.arange(new, dtype=np.float32) * step).astype(np.int64) for step in steps]
+    return all(np.array_equal(matrix.argmax(1), pick.clip(max=old - 1)) for pick in picks)
 
 
 def _dynamic(
@@ -67,6 +65,13 @@ def _dynamic(
         ratios = [new // old for new, old in zip(size, x.shape[2:], strict=True)]
         is_whole = [ratio * old for ratio, old in zip(ratios, x.shape[2:], strict=True)] == size
         if mode.startswith("nearest") and is_whole and is_fixed(*ratios):
+            if len(size) == 2 and all(ratio.bit_count() == 1 for ratio in ratios):
+                shape, params = (
+                    (*x.shape[:2], *size),
+                    {0: 1, 1: 1.0 * ratios[0], 2: 1.0 * ratios[1]},
+                )
+                blob = x.view(layouts.planes(x.shape, 2))
+                return x.net.layer("Interp", [blob], layouts.planes(shape, 2), params, shape=shape)
             for dim, ratio in enumerate(ratios, start=2):
                 spread = x.reshape(*layouts.replaced(x.shape, dim, x.shape[dim], 1))
                 repeated = concat([spread] * ratio, dim + 1)
@@ -95,7 +100,7 @@ def _separately(x: Tensor, matrices: Sequence[Array]) -> Tensor:
     return x
 
 
-def _matrices(old: Sequence[int], new: Sequence[int], resize: Callable[..., Array]) -> list[Array]:
+def _matrices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Array]) -> list[Array]:
     """What torch does along each axis, as a (new, old) matrix: its result for the unit vectors."""
     matrices = []
     for axis, size in enumerate(old):
@@ -108,7 +113,7 @@ def _matrices(old: Sequence[int], new: Sequence[int], resize: Callable[..., Arra
     return matrices
 
 
-def _choices(old: Sequence[int], new: Sequence[int], resize: Callable[..., Array]) -> list[Array]:
+def _choices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Array]) -> list[Array]:
     """The same for picking pixels, at the real sizes, by which torch chooses among its kernels."""
     picked = resize(np.indices(old, np.float32)[None], list(new))[0].astype(np.int64)
     lines = [layouts.replaced((0,) * len(old), axis, slice(None)) for axis in range(len(old))]
@@ -117,21 +122,29 @@ def _choices(old: Sequence[int], new: Sequence[int], resize: Callable[..., Array
     ]
 
 
-def _kernel(net: Network, subject: str, size: str) -> Callable[..., Array]:
-    """The node's op as a function of two of its arguments."""
+def _kernel(op: str, subject: str, size: str, settings: Mapping[str, Any]) -> Callable[..., Array]:
+    """An op as a function of two of its arguments."""
 
     def resize(array: Array, wanted: list[int]) -> Array:
         graph = Graph()
-        args = {**net.node.args, subject: graph.constant(array), size: wanted}
-        graph.outputs = Builder(graph).ops(net.node.op, **args)
+        args = {**settings, subject: graph.constant(array), size: wanted}
+        graph.outputs = Builder(graph).ops(op, **args)
         return execute(graph, [])[0]
 
     return resize
 
 
-def _antialiased(net: Network, self: Tensor, output_size: list[Size], **_: Any) -> Tensor:
-    old, new = list(map(int, self.shape[2:])), list(map(int, output_size))
-    return _separately(self, _matrices(old, new, _kernel(net, "self", "output_size")))
+def _antialiased(
+    net: Network, input: Tensor, scale_factors: list[float] | None, **_: Any
+) -> Tensor:
+    """The op is not Interp's, but it too works along one axis at a time."""
+    old, new = list(map(int, input.shape[2:])), net.node.output.shape[2:]
+    if not all(isinstance(size, int) for size in new):
+        raise Inexpressible("its output size is known only when it runs", FIX_THE_SIZES)
+    op = net.node.op.removesuffix(".vec")
+    scales = dict(zip(("scales_h", "scales_w"), scale_factors or (None, None), strict=True))
+    settings = {"align_corners": net.node["align_corners"], **scales}
+    return _separately(input, _matrices(old, new, _kernel(op, "self", "output_size", settings)))
 
 
 def _pad(net: Network, input: Tensor, pad: list[Size], mode: str, value: float | None) -> Tensor:
@@ -154,7 +167,7 @@ def _grid_sample(
     if interpolation_mode == 1:
         raise Inexpressible("its nearest mode rounds halves the other way")
     params = {0: interpolation_mode + 1, 1: padding_mode + 1, 2: int(align_corners)}
-    layout, ones = (input.shape[1], *grid.shape[1:-1]), [1] * input.shape[0]
+    layout, ones = (input.shape[1], *grid.shape[1:-1]), [1] * int(input.shape[0])
     results = []
     for image, points in zip(split(input, 0, ones), split(grid, 0, ones), strict=True):
         blobs = [tensor.view(tensor.shape[1:]) for tensor in (image, points)]
@@ -164,8 +177,8 @@ def _grid_sample(
 
 RULES = {
     "interpolate": _interpolate,
-    "aten::_upsample_bilinear2d_aa": _antialiased,
-    "aten::_upsample_bicubic2d_aa": _antialiased,
+    "aten::_upsample_bilinear2d_aa.vec": _antialiased,
+    "aten::_upsample_bicubic2d_aa.vec": _antialiased,
     "pad": _pad,
     **{f"aten::grid_sampler{suffix}": _grid_sample for suffix in ("", "_2d", "_3d")},
 }
