@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from modelpress.aten import checks, containers, control, schemas
+from modelpress.aten.complex_numbers import Complex, ComplexCalls, involves_complex
 from modelpress.aten.dispatch import Dispatcher, unboxed
 from modelpress.aten.emitter import Emitter
 from modelpress.aten.fx import run_program
@@ -31,7 +32,7 @@ from modelpress.sources.model import Model, flatten_outputs
 def _is_symbolic(item: Any) -> bool:
     if isinstance(item, list | tuple | dict):
         return any(map(_is_symbolic, item.values() if isinstance(item, dict) else item))
-    return isinstance(item, Tensor | Scalar | Pieces)
+    return isinstance(item, Tensor | Scalar | Pieces | Complex)
 
 
 class Capture:
@@ -51,7 +52,7 @@ class Capture:
         self, model: Model, weights: Iterable[tuple[str, torch.Tensor]] | None = None
     ) -> None:
         """`weights` names the source's tensors. Default: the module's parameters and buffers."""
-        self._model, self._graph = model, Graph()
+        self._graph = Graph()
         self._graph.dims = dict(model.dims)
         for spec in model.inputs:
             self._graph.add_input(spec.name, TensorType(spec.dtype, tuple(spec.shape)))
@@ -65,6 +66,8 @@ class Capture:
 
     def constant(self, tensor: torch.Tensor) -> Any:
         with self.blame("a weight"):
+            if tensor.is_complex():
+                return Complex(*map(self._weights.tensor, (tensor.real, tensor.imag)))
             return self._weights.tensor(tensor)
 
     def new_call(self, path: str, cls: str) -> ModuleCall:
@@ -110,6 +113,8 @@ class Capture:
             if not op._schema.returns and not schemas.written(op):
                 return None  # A check or a message.
             bound = {name: containers.materialize(self._calls, x) for name, x in bound.items()}
+            if involves_complex(op, bound):
+                return ComplexCalls(self._calls).call(op, bound)
             return self._calls.call(op, bound)
 
     def run_fx(
@@ -171,6 +176,10 @@ class Capture:
         value = item.value if isinstance(item, Tensor | Scalar) else None
         return None if value is None else checks.dependence(value)
 
+    def borders(self, item: Any) -> list[tuple[str, int]]:
+        """The sizes, for `check_dynamic_sizes`, at which a run-time number may turn out otherwise."""
+        return checks.borders_of(item.value, self._graph.dims)
+
     def finish(self, program: Callable[[], Any], names: Sequence[str] | None = None) -> Graph:
         """Run `program`, and make what it returns the outputs, under `names` if it is flat."""
         try:
@@ -191,6 +200,8 @@ class Capture:
             raise Inexpressible(
                 "it returns a list whose length depends on the input. Stack or concatenate it"
             )
+        if isinstance(leaf, Complex):
+            raise Inexpressible("it returns a complex tensor. Return `torch.view_as_real` of it")
         return self._g.tensor(leaf.value if isinstance(leaf, Tensor) else leaf)
 
     capturable = staticmethod(zeros_at_padding)
@@ -200,7 +211,7 @@ class Capture:
 
 
 def _is_leaf(item: Any) -> bool:
-    return isinstance(item, Tensor | Scalar | Pieces | int | float)
+    return isinstance(item, Tensor | Scalar | Pieces | Complex | int | float)
 
 
 def _contents(item: Any) -> Any:

@@ -1,18 +1,20 @@
 """Finding what one captured run hides: state, randomness, and sizes that Python froze."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from modelpress.errors import StageError, describe
 from modelpress.ir.graph import Graph, Value
 from modelpress.ir.types import Array
+from modelpress.ops.dims import dim_of
 from modelpress.ops.executor import execute
 from modelpress.sources.model import Model
 
 _ROUNDING = 1e-2
 """Far above what another order of summation causes, even in float16."""
+_FARTHEST_BORDER = 32
+"""In multiples of the captured size, which bounds the cost of a comparison."""
 
 
 def dependence(value: Value) -> str | None:
@@ -43,6 +45,8 @@ def _difference(actual: Sequence[Array], expected: Sequence[Array]) -> str | Non
     if len(actual) != len(expected):
         return f"it has {len(actual)} outputs instead of {len(expected)}"
     for got, want in zip(actual, expected, strict=True):
+        # `squeeze()` drops a dynamic axis that happens to be 1, and a graph's ranks are fixed.
+        got, want = got.squeeze(), want.squeeze()
         if got.shape != want.shape:
             return f"an output has the shape {list(got.shape)} instead of {list(want.shape)}"
         if want.dtype.kind != "f":
@@ -71,36 +75,68 @@ def check_repeatable(model: Model) -> None:
         )
 
 
-def _other_sizes(model: Model) -> Iterator[dict[str, int]]:
+def _usual_sizes(model: Model) -> list[dict[str, int]]:
     """Distinct steps tell dimensions apart; multiples suit models that need a divisible size."""
     dims = dict(model.dims)
-    yield {name: size + step for step, (name, size) in enumerate(dims.items(), start=1)}
-    yield {name: size * 2 for name, size in dims.items()}
-    for name, size in dims.items():
-        yield dims | {name: size + 1}
-        yield dims | {name: max(size - 1, 1)}
+    return [
+        {name: size + step for step, (name, size) in enumerate(dims.items(), start=1)},
+        {name: size * 2 for name, size in dims.items()},
+        *(dims | {name: size + 1} for name, size in dims.items()),
+    ]
 
 
-def check_dynamic_sizes(model: Model, graph: Graph, suspects: Sequence[Any] = ()) -> None:
-    """Compare the graph with the source at the first other sizes that the source accepts."""
-    for dims in _other_sizes(model) if model.dims else ():
-        inputs = model.random_inputs(seed=1, dims=dims)
-        try:
-            expected = model.run(inputs)
-        except Exception:  # noqa: BLE001 - the user's forward() may refuse a size in any way
-            continue
-        try:
-            difference = _difference(execute(graph, inputs), expected)
-        except StageError as error:
-            difference = describe(error).splitlines()[0].rstrip(".")
-        if difference is None:
-            return
-        sizes = ", ".join(f"{name}={size}" for name, size in dims.items())
-        places = "".join(f"\n  {suspect}" for suspect in suspects)
-        raise StageError(
-            f"capturing froze a dynamic size: with {sizes} the graph departs from the source "
-            f"({difference})."
-            + (f" Python read a size as a plain number in:{places}\n" if places else " ")
-            + "Keep sizes out of Python's `if`, `range`, `len` and `int`, use the torchscript "
-            "stage with `mode: script`, or give the dimension a fixed size."
-        )
+def _compare(model: Model, graph: Graph, dims: dict[str, int], suspects: Sequence[str]) -> bool:
+    """Whether the source takes these sizes. Raises if it does and the graph departs from it."""
+    inputs = model.random_inputs(seed=1, dims=dims)
+    try:
+        expected = model.run(inputs)
+    except Exception:  # noqa: BLE001 - the user's forward() may refuse a size in any way
+        return False
+    try:
+        difference = _difference(execute(graph, inputs), expected)
+    except StageError as error:
+        difference = describe(error).splitlines()[0].rstrip(".")
+    if difference is None:
+        return True
+    sizes = ", ".join(f"{name}={size}" for name, size in dims.items())
+    places = "".join(f"\n  {suspect}" for suspect in suspects)
+    raise StageError(
+        f"capturing froze a dynamic size: with {sizes} the graph departs from the source "
+        f"({difference})."
+        + (f" Python read a size as a plain number in:{places}\n" if places else " ")
+        + "Keep sizes out of Python's `if`, `range`, `len` and `int`, use the torchscript "
+        "stage with `mode: script`, or give the dimension a fixed size."
+    )
+
+
+def check_dynamic_sizes(
+    model: Model,
+    graph: Graph,
+    borders: Iterable[tuple[str, int]] = (),
+    suspects: Sequence[str] = (),
+) -> None:
+    """Compare the graph with the source at other sizes: one that it accepts, and each border.
+
+    A border is a dimension and a size at which the source's Python may take another path.
+    """
+    for dims in _usual_sizes(model) if model.dims else ():
+        if _compare(model, graph, dims, suspects):
+            break
+    for name, size in dict.fromkeys(borders):
+        if 0 < size <= _FARTHEST_BORDER * model.dims[name] and size != model.dims[name]:
+            _compare(model, graph, {**model.dims, name: size}, suspects)
+
+
+def borders_of(value: Value, dims: Mapping[str, int]) -> list[tuple[str, int]]:
+    """For a number computed from named sizes: the next size, and the far side of each limit."""
+    node = value.producer
+    if node is None or any(operand.rank for operand in node.inputs):
+        size = dim_of(value) if node else None
+        return [(size, dims[size] + 1)] if isinstance(size, str) else []
+    borders = [border for operand in node.inputs for border in borders_of(operand, dims)]
+    if node.op in ("eq", "ne", "lt", "le", "gt", "ge"):
+        limits = [operand.data for operand in node.inputs if operand.data is not None]
+        for limit in (int(limit) for limit in limits if np.isfinite(limit)):
+            for name, near in list(borders):
+                borders += [(name, limit), (name, limit + (1 if limit >= near - 1 else -1))]
+    return list(dict.fromkeys(borders))

@@ -10,10 +10,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from modelpress.aten import rules, schemas
+from modelpress.aten.emitter import has_scalar
 from modelpress.aten.fx import run_program
 from modelpress.aten.memory import Tensor
 from modelpress.aten.refusals import Inexpressible, NoRule
-from modelpress.aten.scalars import Scalar
 from modelpress.ir.graph import Block, Value, map_values, values_in
 from modelpress.ops.probing import _quiet
 from modelpress.ops.tensors import torch_dtype
@@ -70,15 +70,11 @@ def _table() -> dict[Any, Any]:
     return {op: function for op, function in table.items() if rules.find(op) is None}
 
 
-def _has_scalar(item: Any) -> bool:
-    return any(map(_has_scalar, item)) if isinstance(item, list) else isinstance(item, Scalar)
-
-
 def _trace(op: Any, args: dict[str, Any], operands: list[Value]) -> torch.fx.GraphModule:
     """Dynamic sizes have no example here, so a decomposition that depends on one fails."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    if schemas.base_name(op).startswith(_BETTER_WHOLE) or any(map(_has_scalar, args.values())):
+    if schemas.base_name(op).startswith(_BETTER_WHOLE) or any(map(has_scalar, args.values())):
         raise NoRule("it is kept whole")
     function = _table().get(op)
     if function is None and not torch._C._dispatch_has_kernel(op.name()):

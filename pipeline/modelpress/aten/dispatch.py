@@ -54,13 +54,15 @@ class Dispatcher:
         return tensor
 
     def call(self, op: Any, args: dict[str, Any]) -> Any:
+        if schemas.base_name(op) in ("detach_", "requires_grad_"):
+            return args["self"]
         if torch.Tag.inplace_view in op.tags and isinstance(args.get("self"), Tensor):
             return self._move(op, args)
         if schemas.written(op):
             return self._write(op, args)
         if adapt := _BY_LAYOUT.get(schemas.base_name(op)):
             op, args = adapt(self, op, args)
-        result = self._lower(op, values_of(args))
+        result = self._lower(op, args)
         name = next((name for name, item in args.items() if isinstance(item, Tensor)), None)
         if name is not None and schemas.is_view(op):
             result = self._views(op, args, name, result)
@@ -70,7 +72,8 @@ class Dispatcher:
         return result
 
     def _lower(self, op: Any, args: dict[str, Any]) -> Any:
-        return lower(self.g, op, args, functools.partial(decompose, self))
+        types = functools.partial(self.layouts.result_types, op, args)
+        return lower(self.g, op, values_of(args), functools.partial(decompose, self), types)
 
     def _tensors(self, result: Any) -> Any:
         if isinstance(result, list | tuple):
@@ -121,8 +124,14 @@ class Dispatcher:
         if torch.Tag.nondeterministic_seeded in op.tags and not has_eval_mode:
             raise random_op("it")
         pure, names = schemas.functional_form(op), schemas.written(op)
-        kept = {name: item for name, item in args.items() if name in schemas.parameters(pure)}
-        results = self.call(pure, schemas.bind(pure, (), kept))
+        if pure is not None:
+            results = self.call(pure, schemas.functional_arguments(op, args))
+        elif len(op._schema.returns) == len(names):
+            results = self._tensors(self._lower(op, args))  # The fallback writes to a copy.
+        else:
+            raise Inexpressible(
+                "it writes to an argument and does not return it. Use one that does"
+            )
         targets = [args[name] for name in names]
         if not isinstance(targets[0], Tensor):
             return results  # `size += 1` on a traced size, which is a number in eager code.
@@ -139,7 +148,10 @@ class Dispatcher:
         target: Tensor = args["self"]
         before = Tensor(target.place)
         self.layouts.hand_over(target, before)
-        moved = self.call(schemas.functional_form(op), args | {"self": before})
+        pure = schemas.functional_form(op)
+        if pure is None:
+            raise Inexpressible("it changes a tensor's layout in place. Make a new tensor instead")
+        moved = self.call(pure, args | {"self": before})
         self._rebind(target, moved)
         return target
 

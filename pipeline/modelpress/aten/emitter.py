@@ -49,6 +49,19 @@ def promoted(first: Operand, second: Operand) -> str:
     return dtype_name(torch.result_type(stand_in(first), stand_in(second)))
 
 
+def has_scalar(item: Any) -> bool:
+    return any(map(has_scalar, item)) if isinstance(item, list) else isinstance(item, Scalar)
+
+
+def unwrapped(item: Any) -> Any:
+    """Arguments as a node holds them: each run-time number as its value."""
+    if isinstance(item, dict):
+        return {name: unwrapped(part) for name, part in item.items()}
+    if isinstance(item, list | tuple):
+        return list(map(unwrapped, item))
+    return item.value if isinstance(item, Scalar) else item
+
+
 class Emitter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -89,14 +102,10 @@ class Emitter:
         return output
 
     def ops(self, op: str, /, **args: Any) -> list[Value]:
-        def unwrap(name: str, item: Any) -> Any:
-            if isinstance(item, list | tuple):
-                return [unwrap(name, part) for part in item]
-            if isinstance(item, Scalar) and "::" not in op and name not in _SIZE_ARGUMENTS:
-                raise NoRule(f"its {name} is known only at run time")
-            return item.value if isinstance(item, Scalar) else item
-
-        args = {name: unwrap(name, item) for name, item in args.items()}
+        for name in args.keys() - _SIZE_ARGUMENTS if "::" not in op else ():
+            if has_scalar(args[name]):
+                raise NoRule("one of its settings is known only at run time")
+        args = unwrapped(args)
         outputs = self.builder.ops(op, **args)
         if all(value.data is not None or value in self._fixed for value in values_in(args)):
             self._fixed.update(dict.fromkeys(outputs, len(self._fixed)))

@@ -12,10 +12,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from modelpress.aten.memory import Tensor
-from modelpress.aten.scalars import KINDS, Scalar
+from modelpress.aten.scalars import KINDS, OPERATORS, Scalar
+from modelpress.ir.graph import Value
 from modelpress.ir.types import TensorType
+from modelpress.ops.dims import dim_of
 from modelpress.ops.probing import _quiet
-from modelpress.ops.tensors import torch_dtype
+from modelpress.ops.tensors import dtype_name, torch_dtype
 
 _ANY_SIZE = 2
 
@@ -45,7 +47,7 @@ class Layouts:
     def share_memory(self, first: Tensor, second: Tensor) -> bool:
         return torch._C._is_alias_of(self.example(first), self.example(second))
 
-    def example(self, tensor: Tensor) -> torch.Tensor:
+    def example(self, tensor: Tensor | Scalar) -> Any:
         """A tensor without data that has the sizes and strides of the captured run."""
         self._mode = self._mode or FakeTensorMode()
         with self._mode, torch.no_grad(), _quiet():
@@ -54,20 +56,45 @@ class Layouts:
             self._replayed = len(self._log)
             return self._example(tensor)
 
+    def result_types(self, op: Any, args: dict[str, Any]) -> list[TensorType]:
+        """The dtypes and ranks that the op gives for zeros of the captured run's sizes."""
+
+        def zeros(item: Any) -> Any:
+            if not isinstance(item, Tensor | Scalar):
+                return item
+            example = self.example(item)
+            is_number = isinstance(item, Scalar)
+            return example if is_number else torch.zeros(example.shape, dtype=example.dtype)
+
+        results = map(torch.as_tensor, tree_leaves(op(**tree_map(zeros, args))))
+        return [TensorType(dtype_name(item.dtype), (None,) * item.ndim) for item in results]
+
     def _replay(self, op: Any, args: dict[str, Any], result: Any) -> None:
         try:
             examples = op(**tree_map(self._example, args))
         except Exception:  # noqa: BLE001 - a size depends on data: such results are contiguous
             return
         for item, example in zip(tree_leaves(result), tree_leaves(examples), strict=False):
-            if isinstance(item, Scalar) or (
-                isinstance(item, Tensor) and isinstance(example, torch.Tensor)
-            ):
-                self._examples[item] = example.item() if _is_boxed(item, example) else example
+            if isinstance(item, Tensor) and isinstance(example, torch.Tensor):
+                self._examples[item] = example
+            elif isinstance(item, Scalar) and isinstance(example, int):
+                self._examples.setdefault(item.value, example)
+
+    def _number(self, value: Value) -> Any:
+        if value.data is not None:
+            return value.data.item()
+        node, kind, size = value.producer, KINDS.get(value.dtype, float), dim_of(value)
+        if isinstance(size, str):
+            return self._dims[size]
+        if node and node.op == "to":
+            return kind(self._number(node["input"]))
+        if node and node.op in OPERATORS and all(operand.rank == 0 for operand in node.inputs):
+            return kind(OPERATORS[node.op](*map(self._number, node.inputs)))
+        return self._examples.get(value, kind(_ANY_SIZE))
 
     def _example(self, item: Any) -> Any:
         if isinstance(item, Scalar):
-            return self._examples.get(item, KINDS[item.value.dtype](_ANY_SIZE))
+            return self._number(item.value)
         if not isinstance(item, Tensor):
             return item
         if item not in self._examples:
@@ -81,7 +108,3 @@ class Layouts:
                 example = torch.empty_strided(shape, self._strides[item], dtype=example.dtype)
             self._examples[item] = example
         return self._examples[item]
-
-
-def _is_boxed(item: Any, example: Any) -> bool:
-    return isinstance(item, Scalar) and getattr(example, "constant", None) is not None

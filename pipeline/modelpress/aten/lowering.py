@@ -8,19 +8,25 @@ from typing import Any
 import torch
 
 from modelpress.aten import rules
-from modelpress.aten.emitter import Emitter
+from modelpress.aten.emitter import Emitter, unwrapped
 from modelpress.aten.refusals import Inexpressible, NoRule, random_op
 from modelpress.aten.scalars import Number, Scalar
 from modelpress.aten.schemas import full_name, kind_of, parameters
 from modelpress.ir.graph import Value
-from modelpress.ir.types import DTYPES
+from modelpress.ir.types import DTYPES, TensorType
 from modelpress.ops.tensors import dtype_name
 
 _NUMBER_KINDS = {"IntType", "SymIntType", "FloatType", "BoolType", "NumberType"}
 _PLACEMENT_KINDS = {"DeviceObjType", "LayoutType", "MemoryFormatType"}
 
 
-def lower(g: Emitter, op: Any, args: dict[str, Any], decompose: Callable[..., Any]) -> Any:
+def lower(
+    g: Emitter,
+    op: Any,
+    args: dict[str, Any],
+    decompose: Callable[..., Any],
+    example_types: Callable[[], list[TensorType]],
+) -> Any:
     """Tensors are values here, in `args` and in the result."""
     args = {name: _plain(g, item, kind_of(parameters(op)[name])) for name, item in args.items()}
     try:
@@ -33,7 +39,7 @@ def lower(g: Emitter, op: Any, args: dict[str, Any], decompose: Callable[..., An
     try:
         return decompose(op, args)
     except NoRule:
-        return _keep(g, op, args)
+        return _keep(g, op, args, example_types)
 
 
 def check_dtype(dtype: str) -> str:
@@ -64,11 +70,16 @@ def _plain(g: Emitter, item: Any, kind: str) -> Any:
     return g.item(item) if isinstance(item, Value) and kind in _NUMBER_KINDS else item
 
 
-def _keep(g: Emitter, op: Any, args: dict[str, Any]) -> Any:
+def _keep(
+    g: Emitter, op: Any, args: dict[str, Any], example_types: Callable[[], list[TensorType]]
+) -> Any:
     returns = op._schema.returns
     if not returns:
         return None  # A check or a message: nothing can read it.
-    outputs = g.ops(full_name(op), **args)
+    try:
+        outputs = g.ops(full_name(op), **args)
+    except ValueError:  # Its dynamic sizes are related, which stand-ins made from types are not.
+        outputs = g.builder.node(full_name(op), unwrapped(args), example_types()).outputs
     for output in outputs:
         check_dtype(output.dtype)
     if len(returns) == 1 and returns[0].type.kind() == "ListType":

@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 
-from modelpress.aten.refusals import Inexpressible
-
 # In the order of c10::ScalarType, by which TorchScript numbers them.
 SCALAR_TYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -84,20 +82,24 @@ def is_view(op: Any) -> bool:
 
 @functools.cache
 def functional_form(op: Any) -> Any:
-    """The overload that returns what an in-place or `out=` op writes."""
+    """The overload that returns what an in-place or `out=` op writes, if there is one."""
     namespace, name = op._schema.name.split("::")
     outs = [key for key in written(op) if parameters(op)[key].kwarg_only]
     if not outs:
         name = "__" + name[3:] if name.startswith("__i") else name.removesuffix("_")
-    wanted = [(key, str(p.type)) for key, p in parameters(op).items() if key not in outs]
+    wanted = [str(p.type) for key, p in parameters(op).items() if key not in outs]
     packet = getattr(getattr(torch.ops, namespace), name, None)
     overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
     for candidate in sorted(overloads, key=lambda overload: len(parameters(overload))):
-        offered = [(key, str(p.type)) for key, p in parameters(candidate).items()]
-        rest = list(parameters(candidate).values())[len(wanted) :]
-        fits = offered[: len(wanted)] == wanted and all(p.has_default_value() for p in rest)
-        if fits and not written(candidate):
+        offered = list(parameters(candidate).values())
+        fits = [str(parameter.type) for parameter in offered[: len(wanted)]] == wanted
+        rest_is_optional = all(p.has_default_value() for p in offered[len(wanted) :])
+        if fits and rest_is_optional and not written(candidate):
             return candidate
-    raise Inexpressible(
-        "it writes to an argument and has no form that returns the result. Use an op that does"
-    )
+    return None
+
+
+def functional_arguments(op: Any, args: Mapping[str, Any]) -> dict[str, Any]:
+    """The same arguments for `functional_form(op)`, which may name them otherwise."""
+    outs = [key for key in written(op) if parameters(op)[key].kwarg_only]
+    return bind(functional_form(op), [item for key, item in args.items() if key not in outs], {})

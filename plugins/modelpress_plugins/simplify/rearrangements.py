@@ -1,6 +1,6 @@
 """Chains of reshapes or permutes become one, and a reshape has one spelling."""
 
-from modelpress.api import Builder, Declined, Graph, Node, Op, Value, rewrite
+from modelpress.api import Builder, Declined, Graph, Node, Op, TensorType, Value, rewrite
 
 _APART = Declined("they lie in different modules, whose inputs and outputs must stay as they are")
 
@@ -18,8 +18,10 @@ def merge_reshapes(builder: Builder, outer: Node, inner: Node) -> Value | Declin
     """None of them moves an element, so only the last shape counts."""
     if outer.scope != inner.scope:
         return _APART
-    args = {**outer.args, "input": inner["input"]}
-    return builder.node("reshape", args, [outer.output.type]).output
+    merged = builder.op("reshape", input=inner["input"], shape=outer["shape"])
+    sizes = zip(outer.output.shape, merged.shape, strict=True)
+    merged.type = TensorType(merged.dtype, tuple(new if old is None else old for old, new in sizes))
+    return merged
 
 
 def spell_shape(graph: Graph) -> bool:

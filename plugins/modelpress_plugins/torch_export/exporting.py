@@ -57,7 +57,7 @@ def export(model: Model) -> tuple[ExportedProgram, list[str], str]:
         raise StageError(
             f"torch.export cannot capture the model: {_summary(error)}\n"
             "Write a branch on the data with torch.cond, give a dimension that the model fixes "
-            "its size in model.inputs, or use the torchscript stage (`mode: script` keeps branches)."
+            "its size in model.inputs, or use the torchscript stage with `mode: script`."
         ) from error
     return program, names, "model"
 

@@ -1,6 +1,7 @@
 """Get an exported program, and step through it."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -33,7 +34,7 @@ def run(model: Model, options: Options, context: Context) -> Graph:
 
         graph = capture.finish(step_through, names)
         capture.check_repeatable(model)
-        capture.check_dynamic_sizes(model, graph)
+        capture.check_dynamic_sizes(model, graph, _borders(model, program))
     return graph
 
 
@@ -61,6 +62,18 @@ def _inputs(
                     )
             inputs.append(tensor)
     return inputs
+
+
+def _borders(model: Model, program: ExportedProgram) -> Iterator[tuple[str, int]]:
+    """Export narrows a dimension's range to where Python takes the path that it took."""
+    user_inputs = program.graph_signature.user_inputs
+    examples = [n.meta.get("val") for n in program.graph.nodes if n.name in user_inputs]
+    for spec, example in zip(model.inputs, filter(torch.is_tensor, examples), strict=True):
+        for dim, size in zip(spec.shape, example.shape, strict=True):
+            if isinstance(dim, str) and (span := program.range_constraints.get(size.node.expr)):
+                yield dim, int(span.lower) - 1
+                if span.upper.is_Integer:
+                    yield dim, int(span.upper) + 1
 
 
 def _outputs(capture: Capture, program: ExportedProgram, inputs: list[Any], results: Any) -> Any:

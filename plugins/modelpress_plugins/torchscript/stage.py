@@ -26,12 +26,18 @@ def run(model: Model, options: TorchScriptOptions, context: Context) -> Graph:
 
 def _script(module: torch.nn.Module) -> Any:
     try:
-        return torch.jit.script(module)
+        script = torch.jit.script(module)
     except Exception as error:  # The compiler raises many kinds, and so may the user's code.
         raise StageError(
             f"TorchScript cannot compile the model: {describe(error)}\n"
             "Use `mode: trace` or the torch-export stage."
         ) from error
+    if not script._c._has_method("forward"):
+        raise StageError(
+            f"TorchScript cannot choose among the overloads of {type(module).__name__}.forward. "
+            "Call it from a module of your own, or use `mode: trace`."
+        )
+    return script
 
 
 def _from_script(model: Model, module: Any) -> Graph:
@@ -43,13 +49,16 @@ def _from_script(model: Model, module: Any) -> Graph:
 
 def _from_trace(model: Model, context: Context) -> Graph:
     traced, capture = Traced(model), Capture(model)
+    borders: list[tuple[str, int]] = []
     frozen: dict[str | None, dict[str, None]] = {"data": {}, "sizes": {}, None: {}}
 
     def program() -> Any:
         results = Interpreter(capture, root=traced.ROOT).run(traced.module, capture.inputs)
         outputs, probes = results[: len(traced.names)], results[len(traced.names) :]
         for site, probe in zip(traced.sites, probes, strict=True):
-            frozen[capture.dependence(probe)][site] = None
+            dependence = capture.dependence(probe)
+            frozen[dependence][site] = None
+            borders.extend(capture.borders(probe) if dependence == "sizes" else ())
         return outputs
 
     graph = capture.finish(program, traced.names)
@@ -60,5 +69,5 @@ def _from_trace(model: Model, context: Context) -> Graph:
             "the torchscript stage, or use torch.where."
         )
     if not frozen["data"]:
-        capture.check_dynamic_sizes(model, graph, list(frozen["sizes"]))
+        capture.check_dynamic_sizes(model, graph, borders, list(frozen["sizes"]))
     return graph

@@ -2,10 +2,12 @@
 
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -34,7 +36,7 @@ class Traced:
         wrapper = _Probed(model.module)
         example = tuple(map(torch.tensor, model.random_inputs()))
         try:
-            with torch.no_grad(), Capture.capturable(model.module):
+            with torch.no_grad(), _checks_on_sizes(), Capture.capturable(model.module):
                 self.module = torch.jit.trace(wrapper, example, check_trace=False, strict=False)
         except InputError:
             raise
@@ -44,6 +46,19 @@ class Traced:
                 "Use `mode: script` or the torch-export stage."
             ) from error
         self.names, self.sites = wrapper.names, wrapper.sites
+
+
+@contextmanager
+def _checks_on_sizes() -> Iterator[None]:
+    """`torch._check` refuses a tensor, and while tracing every comparison of sizes is one."""
+    check = torch._check_with
+
+    def lenient(error: Any, condition: Any, message: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            check(error, bool(condition), message)
+
+    with mock.patch.object(torch, "_check_with", lenient):
+        yield
 
 
 class _Probed(nn.Module):
@@ -94,7 +109,7 @@ class _Watch(TorchFunctionMode):
     def _site(self, frame: FrameType | None) -> str | None:
         """The line of the model's code that is running, unless it only asserts."""
         while frame and frame.f_code.co_filename.startswith(_TORCH):
-            if frame.f_code.co_name in ("_assert", "_check"):
+            if frame.f_code.co_name == "_assert":
                 return None
             frame = frame.f_back
         if frame is None:

@@ -166,6 +166,7 @@ for _op in ("abs", "neg", "sign", "floor", "ceil", "round", "trunc"):
 for _op in ("exp", "log", "sqrt", "rsqrt", "reciprocal", "erf", "sin", "cos", "isnan", "isinf"):
     rule(_op, takes_numbers=True)(_unary_rule(_op, real=True))
 
+rule("tan")(lambda g, input: g.div(*(g.op(op, input=g.real(input)) for op in ("sin", "cos"))))
 rule("square")(lambda g, input: g.binary("pow", input, 2))
 rule("exp2")(lambda g, input: g.binary("pow", 2.0, input))
 rule("log2")(lambda g, input: g.div(g.op("log", input=g.real(input)), math.log(2)))

@@ -201,6 +201,25 @@ def take_along_dim(g: Emitter, input: Value, indices: Value, dim: int | None) ->
     return gather(g, source, dim, g.binary("remainder", places, g.size(input, dim)))
 
 
+@rule("diagonal")
+def diagonal(g: Emitter, input: Value, offset: int, dim1: int, dim2: int) -> Value:
+    plane = movedim(g, input, [dim1, dim2], [-2, -1])
+    rows, columns = g.sizes(plane)[-2:]
+    top, left = compute("maximum", -offset, 0), compute("maximum", offset, 0)
+    count = compute("maximum", compute("minimum", rows - top, columns - left), 0)
+    places = g.add(g.mul(g.arange(0, count), columns + 1), top * columns + left)
+    return _take(g, flatten(g, plane, -2, -1), input.rank - 2, places)
+
+
+@rule("fill_diagonal_")
+def fill_diagonal(g: Emitter, input: Value, fill_value: Any) -> Value:
+    if input.rank != 2:
+        raise NoRule("it is no matrix")
+    rows, columns = (g.arange(0, size) for size in g.sizes(input))
+    on_it = g.binary("eq", g.unsqueeze(rows, 1), columns)
+    return g.where(on_it, g.tensor(fill_value, input.dtype), input)
+
+
 def _triangle(op: str) -> Any:
     def lower(g: Emitter, input: Value, diagonal: Any) -> Value:
         rows, columns = (g.arange(0, g.size(input, dim)) for dim in (-2, -1))

@@ -26,6 +26,8 @@ rule("device.default")(lambda g, a: torch.device("cpu"))
 rule("is_floating_point")(lambda g, input: is_float(input.dtype))
 rule("is_complex")(lambda g, input: False)
 rule("is_cpu")(lambda g, a: True)
+# Keeps a scripted `nn.TransformerEncoder` off its path for nested tensors.
+rule("_nested_tensor_from_mask_left_aligned")(lambda g, t, mask: False)
 rule("layout")(lambda g, a: 0)
 rule("is_cuda", "is_nested", "is_sparse", "is_quantized", "is_meta", "is_mkldnn", "requires_grad")(
     lambda g, a: False
