@@ -44,8 +44,10 @@ def content_of(value: Any, files: bool = True) -> Any:
     if isinstance(value, Code):
         return value.digest()
     if isinstance(value, Path):
+        if not files or not value.exists():
+            return None
         try:
-            return files and (folder_digests(value) if value.is_dir() else file_digest(value))
+            return folder_digests(value) if value.is_dir() else file_digest(value)
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
     if isinstance(value, BaseModel | Mapping):

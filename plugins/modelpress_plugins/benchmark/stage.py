@@ -50,7 +50,7 @@ def run(builds: Sequence[Build], options: BenchmarkOptions, context: Context) ->
                     _profile(running, inputs[size], findings, context)
         for id, error in errors.items():
             findings.builds[id].error = error
-    _warn_of_slow_builds(builds, findings, context)
+    warn_of_slow_builds(builds, findings, context)
     return findings
 
 
@@ -112,7 +112,7 @@ def _profile(
         worker.resume()
 
 
-def _warn_of_slow_builds(builds: Sequence[Build], findings: Findings, context: Context) -> None:
+def warn_of_slow_builds(builds: Sequence[Build], findings: Findings, context: Context) -> None:
     """Compare each compressed build with the largest float32 one for its runtime."""
     latency = {id: found.metrics.get("latency_ms") for id, found in findings.builds.items()}
     timed = [build for build in builds if latency[build.id]]

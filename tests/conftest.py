@@ -1,0 +1,35 @@
+import os
+import socket
+import sys
+
+import pytest
+
+from tests.projects import Project, forget_plugins
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Its MLflow server is down, which saves each run seconds: see `tracked_project`."""
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "site").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        yield Project(tmp_path)
+    forget_plugins()
+
+
+@pytest.fixture
+def tracked_project(project, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    return project
+
+
+@pytest.fixture
+def photos():
+    if not os.environ.get("MODELPRESS_IMAGES"):
+        pytest.skip("set MODELPRESS_IMAGES to a folder of ImageNet class folders")
+    return os.environ["MODELPRESS_IMAGES"]

@@ -1,0 +1,136 @@
+"""Runs that are killed, interrupted, out of disk, or not alone."""
+
+import errno
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import modelpress
+from modelpress.runner.digests import folder_digests
+from tests.projects import MODEL, ran
+
+STAGES = ["torchscript", "simplify", "onnx", "validate"]
+
+# Each point: the audit event, the end of a path in it, and the stages that are cached by then.
+POINTS = [
+    *(("os.mkdir", f"/{id}", STAGES[:done]) for done, id in enumerate(STAGES)),
+    ("open", "/simplify/notes.json", STAGES[:1]),
+    ("open", "/onnx/build/build.json", STAGES[:2]),
+    ("os.rename", "/onnx", STAGES[:2]),
+    ("shutil.copyfile", ".partial/onnx/model.onnx", STAGES),
+    ("os.rename", ".partial/manifest.json", STAGES),
+    ("os.rename", ".partial", STAGES),
+    ("os.rename", "/tiny/latest", STAGES),
+]
+
+
+def run_until(recipe, artifacts, environment, event, ending, full_disk=False):
+    def watch(name, arguments):
+        paths = [os.fspath(a) for a in arguments[:2] if isinstance(a, str | os.PathLike)]
+        if name == event and any(str(artifacts) in p and p.endswith(ending) for p in paths):
+            if full_disk:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    os.environ.update(environment)
+    sys.addaudithook(watch)
+    sys.exit({"passed": 0, "failed": 3}[modelpress.run(recipe, artifacts=artifacts)["status"]])
+
+
+@pytest.fixture(scope="module")
+def processes():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["torch", "modelpress.runner.run", "modelpress_plugins.onnx.stage"]
+    )
+    return context
+
+
+def cut_short(processes, project, *how):
+    # `exec`, since a module that pytest imported cannot be imported by name in another process.
+    code = f"import runpy; runpy.run_path({__file__!r})['run_until'](*arguments)"
+    arguments = (project.recipe, project.artifacts, dict(os.environ), *how)
+    process = processes.Process(target=exec, args=(code, {"arguments": arguments}))
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def test_a_kill_at_any_point_leaves_latest_whole_and_the_next_run_resumes(project, processes):
+    project.run()
+    latest = project.artifacts / "tiny/latest"
+    for gain, (event, ending, finished) in enumerate(POINTS, 11):
+        project.write("model.py", MODEL.replace("* 10", f"* {gain}"))
+        target, files = latest.resolve(), folder_digests(latest)
+        assert cut_short(processes, project, event, ending) == -signal.SIGKILL, ending
+        assert (latest.resolve(), folder_digests(latest)) == (target, files)
+        manifest = project.run()
+        assert (manifest["status"], ran(manifest)) == ("passed", STAGES[len(finished) :]), ending
+        assert manifest["builds"]["onnx"]["metrics"]["max_error"] < 1e-5
+        assert latest.resolve() == Path(manifest["directory"])
+        leftovers = [
+            *project.artifacts.glob("tiny/.*"),
+            *project.artifacts.glob(".cache/scratch/*"),
+        ]
+        assert leftovers == []
+
+
+@pytest.mark.parametrize(("event", "ending", "finished"), [POINTS[5], POINTS[7]])
+def test_a_full_disk_fails_the_run_and_loses_nothing(project, processes, event, ending, finished):
+    files = folder_digests(Path(project.run()["directory"]))
+    project.write("model.py", MODEL.replace("* 10", "* 11"))
+    assert cut_short(processes, project, event, ending, True) == 3
+    assert folder_digests(project.artifacts / "tiny/latest") == files
+    assert ran(project.run()) == STAGES[len(finished) :]
+
+
+def start(project):
+    command = [sys.executable, "-P", "-m", "modelpress", "run", "recipe.yaml", "--json"]
+    return subprocess.Popen(
+        command, cwd=project.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+SLEEPER = """
+import pathlib, time
+from modelpress.api import Stage, hookimpl
+
+def run(graph, options, context):
+    pathlib.Path("asleep").touch()
+    time.sleep(600)
+
+@hookimpl
+def modelpress_stages():
+    return [Stage(name="sleep", takes="graph", gives="graph", run="sleeper:run")]
+"""
+
+
+def test_two_runs_share_a_folder_and_ctrl_c_marks_the_mlflow_run(tracked_project):
+    import mlflow
+
+    project = tracked_project
+    both = [start(project), start(project)]
+    manifests = [json.loads(process.communicate()[0]) for process in both]
+    assert [manifest["status"] for manifest in manifests] == ["passed", "passed"]
+    assert str((project.artifacts / "tiny/latest").resolve()) in {m["directory"] for m in manifests}
+
+    project.add_plugin("sleeper", SLEEPER)
+    project.write_recipe(["torchscript", "sleep"])
+    process = start(project)
+    while process.poll() is None and not (project.folder / "asleep").exists():
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    printed, complaints = process.communicate(timeout=120)
+    assert (process.returncode, printed) == (130, "")
+    assert "Traceback" not in complaints
+    client = mlflow.MlflowClient(manifests[0]["mlflow"]["tracking_uri"])
+    runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
+    parents = [run.info.status for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    assert sorted(parents) == ["FINISHED", "FINISHED", "KILLED"]

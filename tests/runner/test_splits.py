@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from modelpress import InputError
+from modelpress.runner.plan import make_plan
+from modelpress.runner.splits import draw_splits
+from modelpress.sources.opening import open_model
+from tests.projects import INT8
+
+
+def splits(project, *overrides):
+    plan, warnings = make_plan(project.recipe, overrides), []
+    drawn = draw_splits(plan, open_model("python", plan.model.options), warnings.append)
+    contents = {
+        name: {batch.inputs[0].tobytes() for batch in item.split.batches()}
+        for name, item in drawn.items()
+    }
+    assert sum(map(len, contents.values())) == len(set().union(*contents.values()))
+    return contents, warnings
+
+
+def sizes(contents):
+    return {name: len(samples) for name, samples in contents.items()}
+
+
+def test_counts_are_drawn_apart_and_calibration_does_not_depend_on_the_others(project):
+    three, _ = splits(project, "data.tuning=7", "data.train=5")
+    assert sizes(three) == {"calibration": 10, "tuning": 7, "train": 5, "evaluation": 18}
+    assert splits(project)[0]["calibration"] == three["calibration"]
+
+
+def test_calibration_takes_at_most_half_by_default(project):
+    project.write_recipe(INT8)
+    assert sizes(splits(project, "data.calibration=null")[0]) == {
+        "calibration": 20,
+        "evaluation": 20,
+    }
+
+
+def test_samples_that_a_separate_source_shares_are_not_evaluated_on(project):
+    inputs, _ = project.write_samples("samples.npz", 40)
+    np.savez(project.folder / "unlabelled.npz", input=inputs[:6])
+    source = f"{{path: {project.folder}/unlabelled.npz}}"
+    contents, warnings = splits(project, f"data.calibration={source}")
+    assert sizes(contents) == {"calibration": 6, "evaluation": 34}
+    assert "6 samples" in warnings[-1]
+
+
+def test_a_count_that_leaves_nothing_to_evaluate_is_refused(project):
+    with pytest.raises(InputError, match=r"40 samples, and data.calibration \(40\) leaves none"):
+        splits(project, "data.calibration=40")
