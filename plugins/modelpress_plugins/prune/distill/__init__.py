@@ -1,0 +1,1 @@
+"""The `distill` stage: training a graph to answer as its source does."""

@@ -1,0 +1,28 @@
+"""Where to train, and in what precision."""
+
+import torch
+
+from modelpress.api import InputError
+
+
+def open_device(name: str) -> torch.device:
+    found = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if found else 0
+    present = ["cpu", *(f"{found.type}:{index}" for index in range(count) if found)]
+    if name not in present and f"{name}:0" not in present:
+        raise InputError(
+            f"distill's device is '{name}', and torch finds only {', '.join(present)} on this "
+            "machine. Name one of those, or install a build of torch for that device."
+        )
+    return torch.device(name)
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware computes in bf16. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu"
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
