@@ -13,7 +13,7 @@ from modelpress.host.context import BuildFindings, Context, Findings, Outcome, S
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
 from modelpress.host.machine import cpu_name, usable_cores
-from modelpress.host.options import Options, RecipePath
+from modelpress.host.options import Options, RecipePath, one_or_many
 from modelpress.host.registry import lowering_rules, suggest
 from modelpress.host.single import write_build
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
@@ -102,6 +102,7 @@ __all__ = [
     "lowering_rules",
     "macs_by_node",
     "map_values",
+    "one_or_many",
     "remove_dead_code",
     "rewrite",
     "run_isolated",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from modelpress.cli import cache, history, inspecting, plugins, running
+from modelpress.cli import cache, history, inspecting, plugins, running, starting
 from modelpress.errors import InputError, StageError
 from modelpress.terminal import err, out, say
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode="rich" if out.is_terminal else None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(starting.init)
 app.command()(running.run)
 app.command()(running.check)
 app.command()(inspecting.inspect)
@@ -24,6 +25,7 @@ app.command()(history.compare)
 app.command()(history.sync)
 app.command()(history.ui)
 app.command()(cache.cache)
+app.command()(starting.schema)
 app.add_typer(plugins.app, name="plugins")
 
 

@@ -1,14 +1,23 @@
 """`deploy plugins`."""
 
 import json
+import textwrap
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from modelpress.host.listing import describe_plugins
+from modelpress.host.declarations import Stage
+from modelpress.host.listing import (
+    CONFIGURABLE,
+    declarations_named,
+    describe_options,
+    describe_plugins,
+)
+from modelpress.host.registry import KINDS, registry
 from modelpress.terminal import out, say, show_table
 
-app = typer.Typer(help="List the installed plugins.", no_args_is_help=True)
+app = typer.Typer(help="List, explain and create plugins.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -31,3 +40,36 @@ def list_plugins(
         for problem in filter(None, problems):
             owner = f"{plugin['distribution']} {plugin['version']}, plugin '{plugin['name']}'"
             say(out, f"{owner}: {problem}", "red")
+
+
+def _stage_names() -> list[str]:
+    return [name for kind in CONFIGURABLE for name in registry().names(kind)]
+
+
+@app.command()
+def show(
+    name: Annotated[str, typer.Argument(metavar="STAGE", autocompletion=_stage_names)],
+) -> None:
+    """Show the options of a stage, or of a model or data source."""
+    for declaration in declarations_named(name):
+        say(out, f"{name} ({KINDS[type(declaration)][0]}): {declaration.summary}", "bold")
+        if isinstance(declaration, Stage):
+            say(out, f"Takes: {declaration.takes}. Gives: {declaration.gives}.")
+        rows = describe_options(declaration.options)
+        for option, kind, default, meaning in rows:
+            note = (
+                f" ({default})" if default == "required" else default and f" (default: {default})"
+            )
+            say(out, f"\n  {option}: {kind}{note}", "cyan")
+            if meaning:
+                say(out, textwrap.indent(textwrap.fill(meaning, 90), "      "))
+        say(out, "" if rows else "It has no options.")
+
+
+@app.command()
+def new(name: str) -> None:
+    """Create the folder NAME: an installable plugin with a stage, tests and a recipe."""
+    from modelpress.scaffold import create_plugin
+
+    folder = create_plugin(name, Path())
+    say(out, f"Created {folder}. Next: pip install ./{name} && deploy plugins show {name}")

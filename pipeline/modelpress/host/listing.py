@@ -1,10 +1,19 @@
 """The installed plugins as plain data."""
 
+import json
 from typing import Any
 
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
 from modelpress.errors import InputError
-from modelpress.host.declarations import Declaration
+from modelpress.host.declarations import DataSource, Declaration, ModelSource, Stage
+from modelpress.host.options import Options
 from modelpress.host.registry import KINDS, registry
+
+CONFIGURABLE: tuple[type[Stage | ModelSource | DataSource], ...] = (Stage, ModelSource, DataSource)
+
+_WORDS = {"array": "list", "object": "mapping", "string": "text"}
 
 
 def describe_plugins() -> list[dict[str, Any]]:
@@ -32,3 +41,37 @@ def _describe(declaration: Declaration) -> dict[str, Any]:
         "summary": declaration.summary,
         "problem": problem,
     }
+
+
+def declarations_named(name: str) -> list[Stage | ModelSource | DataSource]:
+    """The stages and sources of that name: `python` is both a model and a data source."""
+    kinds = [kind for kind in CONFIGURABLE if name in registry().names(kind)]
+    return [registry().find(kind, name) for kind in kinds or [Stage]]
+
+
+def describe_options(options: type[Options]) -> list[list[str]]:
+    """Each option's name, type, default and meaning."""
+    schema = options.model_json_schema()
+    rows = []
+    for name, field in options.model_fields.items():
+        key = field.alias or name
+        default = "required" if field.is_required() else _default(field)
+        meaning = " ".join((field.description or "").split())
+        rows.append([key, _type(schema["properties"][key], schema), default, meaning])
+    return rows
+
+
+def _default(field: FieldInfo) -> str:
+    value = to_jsonable_python(field.get_default(call_default_factory=True), fallback=str)
+    return "" if value in (None, [], {}) else value if isinstance(value, str) else json.dumps(value)
+
+
+def _type(part: dict[str, Any], schema: dict[str, Any]) -> str:
+    if "$ref" in part:
+        return _type(schema["$defs"][part["$ref"].rpartition("/")[2]], schema)
+    if "anyOf" in part:
+        members = [_type(item, schema) for item in part["anyOf"] if item.get("type") != "null"]
+        return " or ".join(dict.fromkeys(members))
+    if "enum" in part:
+        return " or ".join(map(str, part["enum"]))
+    return part.get("format") or _WORDS.get(part.get("type", ""), part.get("type", "any"))

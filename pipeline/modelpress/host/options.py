@@ -39,3 +39,11 @@ def _existing_path(value: Any, info: ValidationInfo) -> Path:
 
 RecipePath = Annotated[Path, BeforeValidator(_existing_path)]
 """A file or folder that must exist. In a stage's options, its content is part of the cache key."""
+
+
+def one_or_many(item: Any) -> BeforeValidator:
+    """For `Annotated[tuple[item, ...], ...]`: let a recipe leave out the brackets of one item."""
+    return BeforeValidator(
+        lambda value: value if isinstance(value, list | tuple) else [value],
+        json_schema_input_type=item | list[item],
+    )

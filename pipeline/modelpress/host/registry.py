@@ -1,8 +1,10 @@
 """Finding plugins, and looking up what they declare."""
 
+import contextlib
 import difflib
 import functools
 import pkgutil
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -61,8 +63,9 @@ class Registry:
             plugin.error = f"written for plugin API {version}; this release has {API_VERSION}"
             return plugin
         try:
-            implementation = entry_point.load()
-            declarations = _declarations_of(implementation)
+            with contextlib.redirect_stdout(sys.stderr):  # Scripts parse what commands print.
+                implementation = entry_point.load()
+                declarations = _declarations_of(implementation)
             self.manager.register(implementation, str(plugin))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
             plugin.error = describe(error)

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from modelpress.host.options import Options
+from modelpress.host.options import Options, one_or_many
 
 VERSION = 1
 
@@ -36,13 +36,9 @@ def _as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
-Text = Annotated[str, BeforeValidator(_as_text)]
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
 FolderName = Annotated[Text, AfterValidator(_folder_name)]
-Ids = Annotated[tuple[Text, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Ids = Annotated[tuple[Text, ...], Field(min_length=1), one_or_many(Text)]
 Count = Annotated[int, Field(strict=True, ge=0)]
 
 

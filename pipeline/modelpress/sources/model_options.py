@@ -54,7 +54,7 @@ class Preprocess(Options):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[PositiveFloat, ...] = (1.0,)
 
-    @field_validator("mean", "std", mode="before")
+    @field_validator("mean", "std", mode="before", json_schema_input_type=float | list[float])
     @classmethod
     def _one_for_all_channels(cls, value: Any) -> Any:
         return (value,) if isinstance(value, int | float) else value
@@ -86,14 +86,21 @@ def _read_labels(value: Any, info: ValidationInfo) -> Any:
     return names
 
 
+_TYPED_INPUTS = list[TensorSpec | list[int | str]] | list[int | str]
+
+
 class ModelOptions(Options):
-    inputs: Annotated[tuple[TensorSpec, ...], BeforeValidator(_read_inputs)] | None = None
+    inputs: (
+        Annotated[tuple[TensorSpec, ...], BeforeValidator(_read_inputs, _TYPED_INPUTS)] | None
+    ) = None
     """For each input a shape, or a mapping of `name`, `shape` and `dtype`."""
     dims: dict[str, PositiveInt] = {}  # noqa: RUF012 - pydantic copies defaults
     """The size at which to capture each dynamic dimension."""
     preprocess: Preprocess | Code | None = None
     """Settings for images, or a function from one raw sample to its array."""
-    labels: Annotated[tuple[str, ...], BeforeValidator(_read_labels)] | None = None
+    labels: (
+        Annotated[tuple[str, ...], BeforeValidator(_read_labels, list[str | int] | Path)] | None
+    ) = None
     """The class names in order, as a list or a file with one per line."""
 
     @field_validator("preprocess", mode="plain", json_schema_input_type=Preprocess | str | None)

@@ -1,21 +1,16 @@
 """Latency of every build, timed beside the eager source."""
 
 import itertools
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import Field, PositiveInt
 
-from modelpress.api import Options, Stage, hookimpl, usable_cores
+from modelpress.api import Options, Stage, hookimpl, one_or_many, usable_cores
 
 METRICS = ("latency_ms", "latency_p95_ms", "speedup")
 MOST_THREADS_BY_DEFAULT = 4
 
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Sizes = Annotated[tuple[PositiveInt, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1), one_or_many(PositiveInt)]
 
 
 class BenchmarkOptions(Options):

@@ -19,7 +19,9 @@ class EvaluateOptions(Options):
     metrics: Mapping[str, Code] = {}
     """Your own, as `name: file.py:function`, or a list of functions that lend their names."""
 
-    @field_validator("metrics", mode="before")
+    @field_validator(
+        "metrics", mode="before", json_schema_input_type=dict[str, str] | list[str] | str
+    )
     @classmethod
     def _named_after_functions(cls, value: Any) -> Any:
         functions = [value] if isinstance(value, str) else value

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from modelpress.api import Options, Stage, hookimpl
+from modelpress.api import Options, Stage, hookimpl, one_or_many
 
 Budget = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -27,7 +27,7 @@ class QuantizeOptions(Options):
     """Move outlier channels' magnitude into the weights. A number fixes the share that moves."""
     portable: bool = True
     """Keep weights from saturating on x86 CPUs without VNNI. If false, they use the full range."""
-    exclude: tuple[str, ...] = ()
+    exclude: Annotated[tuple[str, ...], one_or_many(str)] = ()
     """Layers to keep in float: module paths, patterns such as `layer4.*`, or ops (`linear`)."""
     max_top1_drop: Budget | None = None
     """Keep layers in float until at most this many points of top-1 are lost. Needs labels."""

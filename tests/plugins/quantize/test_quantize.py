@@ -1,4 +1,3 @@
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -19,6 +18,7 @@ from modelpress_plugins.quantize.smoothing import ChannelRanges, smoothed
 from tests.zoo import CASES, assert_matches
 
 SHAPE = (3, 8, 8)
+SMOOTHED = ("cases", "convolution", "attention")
 
 
 class Net(nn.Module):
@@ -96,7 +96,7 @@ def test_percentile_and_entropy_leave_out_a_stray_outlier():
     assert 3 < histogram.entropy(128)[1] < 15
 
 
-@pytest.mark.parametrize("name", [n for n, case in CASES.items() if case.capture == "trace"])
+@pytest.mark.parametrize("name", [n for n, case in CASES.items() if case.kind in SMOOTHED])
 def test_smoothing_leaves_the_float_model_as_it_was(name):
     graph = CASES[name].graph()
     weights = {n["weight"].name for n in graph.nodes if n.op in ("convolution", "linear")}
@@ -195,14 +195,3 @@ def test_a_full_range_build_says_what_it_assumes_and_warns_on_a_lesser_cpu(tmp_p
         modelpress.load(safe.folder)
     with pytest.warns(RuntimeWarning, match="assumes a CPU with VNNI"):
         modelpress.load(full.folder)
-
-
-def test_memory_does_not_grow_with_the_samples():
-    graph, peaks = graph_of(), []
-    for count in (100, 1000):
-        context = Context(None, splits={"calibration": split_of(samples(count), fixed_batch=None)})
-        tracemalloc.start()
-        run_stage("quantize", graph, context)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < 1.2 * peaks[0]

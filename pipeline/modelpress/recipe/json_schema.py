@@ -1,0 +1,46 @@
+"""A JSON Schema of recipes, with the options of every installed plugin, for editors."""
+
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from modelpress.host.declarations import DataSource, ModelSource, Stage
+from modelpress.host.registry import registry
+from modelpress.recipe.schema import DataEntry, Entry, Recipe, StageEntry
+
+_ENTRIES = {ModelSource: Entry, DataSource: DataEntry, Stage: StageEntry}
+
+
+def recipe_schema() -> dict[str, Any]:
+    declared: list[Any] = [
+        d for plugin in registry().plugins for d in plugin.declarations if type(d) in _ENTRIES
+    ]
+    models = dict.fromkeys([Recipe, *_ENTRIES.values(), *(d.options for d in declared)])
+    references, schema = models_json_schema([(model, "validation") for model in models])
+
+    def definition(model: type) -> dict[str, Any]:
+        return schema["$defs"][references[model, "validation"]["$ref"].rpartition("/")[2]]
+
+    for kind, entry in _ENTRIES.items():
+        own = definition(entry)
+        choices = [d for d in declared if type(d) is kind]
+        names = {"anyOf": [{"const": d.name, "description": d.summary} for d in choices]}
+        own["properties"]["uses"] = names
+        host_keys = dict.fromkeys(own["properties"], True)
+        own["allOf"] = [
+            {
+                "if": {"properties": {"uses": {"const": d.name}}, "required": ["uses"]},
+                "then": definition(d.options)
+                | {"properties": definition(d.options)["properties"] | host_keys},
+            }
+            for d in choices
+        ]
+        mapping = dict(own)
+        own.clear()
+        own["anyOf"] = [names, mapping]  # A name alone stands for an entry without options.
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **definition(Recipe),
+        "patternProperties": {"^x-": {}},
+        "$defs": schema["$defs"],
+    }
