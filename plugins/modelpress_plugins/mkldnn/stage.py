@@ -20,7 +20,7 @@ from modelpress_plugins.mkldnn.passes.fusion import fuse_post_ops
 from modelpress_plugins.mkldnn.passes.in_place import accumulate_in_place
 from modelpress_plugins.mkldnn.passes.int8 import place_quantizers
 from modelpress_plugins.mkldnn.passes.layouts import insert_reorders
-from modelpress_plugins.mkldnn.passes.prepack import insert_prepacks
+from modelpress_plugins.mkldnn.passes.prepack import insert_prepacks, name_weights
 from modelpress_plugins.mkldnn.passes.tensors import Sizes
 from modelpress_plugins.mkldnn.runtime import onednn
 
@@ -66,6 +66,7 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
             partial(insert_reorders, sizes=sizes),  # The algorithm decides the layout.
             accumulate_in_place,  # Last: it rests on who reads what, and when.
             drop_calibration,
+            name_weights,
         ],
     )
     save_graph(fused, context.folder)

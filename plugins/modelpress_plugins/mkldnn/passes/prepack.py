@@ -21,7 +21,7 @@ def insert_prepacks(graph: Graph, precision: str, sizes: Sizes) -> bool:
             args |= {
                 "weight": stored.twin(node["weight"], "", lambda _, q=quantized: q.integers),
                 "weight_scale": stored.twin(
-                    node["weight"], ".scale", lambda _, q=quantized: q.scale
+                    node["weight"], "_scale", lambda _, q=quantized: q.scale
                 ),
                 "input_scale": quantizer["scale"],
                 "input_zero_point": quantizer["zero_point"],
@@ -40,7 +40,6 @@ def insert_prepacks(graph: Graph, precision: str, sizes: Sizes) -> bool:
         run_args = {"input": source, "packed": packed, "layer_output": output.name}
         builder.block.insert(Node(RUN, run_args, [output], scope=node.scope), node)
         node.remove()
-    stored.take_free_names()
     return bool(sites)
 
 
@@ -53,12 +52,18 @@ class _Stored:
 
     def twin(self, value: Value, suffix: str, convert: Callable[..., Array]) -> Value:
         if (value, suffix) not in self._twins:
-            twin = self._graph.constant(convert(value.data), value.name + suffix)
-            twin.parameter = None if suffix else value.parameter
-            self._twins[value, suffix] = twin
+            name, parameter = value.name + suffix, value.parameter and value.parameter + suffix
+            self._twins[value, suffix] = self._graph.constant(convert(value.data), name, parameter)
         return self._twins[value, suffix]
 
-    def take_free_names(self) -> None:
-        for (value, suffix), twin in self._twins.items():
-            if not suffix and not value.users:
-                twin.name = value.name
+
+def name_weights(graph: Graph) -> bool:
+    """Store each weight under its parameter's name, which the forms before it have given up."""
+    constants = graph.constants()
+    made = [value for node in graph.walk() for value in node.outputs]
+    taken = {value.name for value in [*graph.inputs, *constants, *made]}
+    for value in constants:
+        if value.parameter is not None and value.parameter not in taken:
+            value.name = value.parameter
+            taken.add(value.name)
+    return True

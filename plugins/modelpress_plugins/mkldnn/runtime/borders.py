@@ -1,7 +1,7 @@
-"""Keeping convolutions away from two geometries that oneDNN 3.12 gets wrong, channels-last.
+"""Keeping convolutions away from the geometries that oneDNN 3.12 gets wrong, channels-last.
 
-A window that meets only padding can crash it. One column of results under a stride, and such
-windows too, can give wrong numbers. Neither is left once the input is padded and cut beforehand.
+A window that meets only padding can crash it or give wrong numbers. So can a padded depth of one,
+and one column of results under a stride. None is left once the input is padded and cut beforehand.
 """
 
 from dataclasses import replace
@@ -14,7 +14,12 @@ from modelpress_plugins.mkldnn.runtime.rearranged import Prepack, Rearranged
 
 
 def is_hazardous(layer: Layer) -> bool:
-    return bool(layer.axes) and not layer.transposed and (_misses(layer) or _one_column(layer))
+    hazards = (_misses, _padded_plane, _one_column)
+    return bool(layer.axes) and not layer.transposed and any(found(layer) for found in hazards)
+
+
+def _padded_plane(layer: Layer) -> bool:
+    return layer.axes == 3 and layer.input_size[2] == 1 and layer.padding[0] > 0
 
 
 def _misses(layer: Layer) -> bool:

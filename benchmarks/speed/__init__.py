@@ -1,0 +1,1 @@
+"""Our builds timed beside their peers: `python -m benchmarks.speed`. See docs/benchmarks.md."""

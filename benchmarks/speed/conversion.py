@@ -1,0 +1,161 @@
+"""Converting a model by each route, in a worker. What is on disk and current is not made again."""
+
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import shutil
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed import models
+from benchmarks.speed.routes import ROUTES, InTorch, Ours, Peer
+from modelpress.api import Context, StageError, Worker, load_graph, save_graph
+
+CALIBRATION_SAMPLES = 16
+QUICK = {"rounding": "nearest", "ranges": "minmax"}
+"""Conversion is reported at batch 1. Larger batches skip what changes only the accuracy."""
+
+_PACKAGES = ("torch", "onnxruntime", "openvino", "nncf", "pnnx", "ncnn")
+_BUILT_ON = {"openvino": ["onnx"], "ncnn": ["pnnx"]}
+
+
+def versions():
+    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+
+
+@cache
+def _digest(*modules):
+    """Of the packages' versions, and of the code in these modules and folders."""
+    digest = hashlib.sha256(json.dumps(versions()).encode())
+    for module in modules:
+        origin = Path(importlib.util.find_spec(module).origin)
+        for file in sorted(origin.parent.rglob("*.py")) if origin.stem == "__init__" else [origin]:
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _plugins(*names):
+    return _digest(*(f"modelpress_plugins.{name}" for name in names))
+
+
+def stamp(name):
+    route = ROUTES[name]
+    if not isinstance(route, Ours):
+        return _digest(f"benchmarks.peers.{getattr(route, 'module', 'pytorch')}")
+    used = ["torchscript", "simplify", route.target, *_BUILT_ON.get(route.target, [])]
+    return _plugins(*used, *["quantize"] * bool(route.scheme))
+
+
+def folder_of(root, name):
+    """Routes that differ only in how they load share one conversion."""
+    route = ROUTES[name]
+    return root / (
+        f"{route.module}-{'int8' if route.int8 else 'float'}" if isinstance(route, Peer) else name
+    )
+
+
+def read_record(folder, expected_stamp):
+    """`seconds` or `error`, if the folder holds a finished conversion by today's code."""
+    path = folder / "record.json"
+    record = json.loads(path.read_text()) if path.exists() else {}
+    return record if record.get("stamp") == expected_stamp else None
+
+
+def write_record(folder, stamp, **record):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "record.json").write_text(json.dumps({"stamp": stamp, **record}))
+
+
+def convert_all(root, model, batch, names, threads):
+    worker = None
+    try:
+        for name in names:
+            folder = folder_of(root, name)
+            if read_record(folder, stamp(name)) is not None:
+                continue
+            print(f"converting {model}, batch {batch}: {name}", flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            worker = worker or Worker("it", f"{__name__}:Converter", root, model, batch, threads)
+            try:
+                write_record(folder, stamp(name), seconds=worker.call("convert", name))
+            except StageError as error:
+                write_record(folder, stamp(name), error=str(error))
+                worker.close()
+                worker = None
+    finally:
+        if worker is not None:
+            worker.close()
+
+
+def _cpu_seconds():
+    """Unlike the clock, they hardly depend on what else is being converted."""
+    return sum(os.times()[:4])
+
+
+class Converter:
+    def __init__(self, root, model, batch, threads):
+        import torch
+
+        torch.set_num_threads(1)
+        self.root, self.model, self.batch, self.threads = root, model, batch, threads
+        self.module = models.MODELS[model]()
+        self.example = models.inputs(model, batch)
+        seeds = range(1, 1 + max(CALIBRATION_SAMPLES // batch, 1))
+        self.calibration = [models.inputs(model, batch, seed) for seed in seeds]
+
+    def convert(self, name):
+        """Returns the CPU seconds of all the steps from the module, shared ones included."""
+        from modelpress.testing import build
+
+        route, folder = ROUTES[name], folder_of(self.root, name)
+        graph, earlier = self._graph(route.scheme) if isinstance(route, Ours) else (None, 0.0)
+        start = _cpu_seconds()
+        if isinstance(route, Ours):
+            build(route.target, graph, folder, **route.options)
+            for scratch in ("graph", "simulation"):
+                shutil.rmtree(folder / scratch, ignore_errors=True)
+        elif isinstance(route, Peer):
+            peer = importlib.import_module(f"benchmarks.peers.{route.module}")
+            calibration = self.calibration if route.int8 else None
+            peer.convert(self.module, self.example, calibration, folder)
+        elif route == InTorch("compiled"):
+            # The first load fills the kernel cache, and that is this route's conversion.
+            arguments = (self.root, self.model, self.batch, name, self.threads)
+            with Worker("it", "benchmarks.speed.timing:Served", *arguments) as worker:
+                return worker.call("load")["cpu_seconds"]
+        return earlier + _cpu_seconds() - start
+
+    @cached_property
+    def _imported(self):
+        from modelpress.testing import import_graph, model_of
+
+        start = _cpu_seconds()
+        return import_graph(model_of(self.module, self.example)), _cpu_seconds() - start
+
+    def _graph(self, scheme):
+        from modelpress.testing import run_stage, split_of
+
+        if scheme is None:
+            return self._imported
+        folder, current = (
+            self.root / f"graph-{scheme}",
+            _plugins("torchscript", "simplify", "quantize"),
+        )
+        if (record := read_record(folder, current)) is not None:
+            return load_graph(folder), record["seconds"]
+        graph, earlier = self._imported
+        start = _cpu_seconds()
+        arrays = map(np.concatenate, zip(*self.calibration, strict=True))
+        context = Context(folder, splits={"calibration": split_of(*arrays, fixed_batch=self.batch)})
+        graph = run_stage(
+            "quantize", graph, context, scheme=scheme, **({} if self.batch == 1 else QUICK)
+        )
+        seconds = earlier + _cpu_seconds() - start
+        save_graph(graph, folder)
+        write_record(folder, current, seconds=seconds)
+        return graph, seconds

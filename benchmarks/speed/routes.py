@@ -1,0 +1,67 @@
+"""Every way from a model to a callable that is timed, and which of them are compared."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Ours:
+    target: str
+    options: dict = field(default_factory=dict)
+    scheme: str | None = None
+    """That of the `quantize` stage before the target, if there is one."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    module: str
+    """In `benchmarks.peers`."""
+    int8: bool = False
+    load_options: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class InTorch:
+    function: str
+    """In `benchmarks.peers.pytorch`."""
+
+
+ROUTES = {
+    "eager": InTorch("eager"),
+    "optimize_for_inference": InTorch("optimized_for_inference"),
+    "torch.compile": InTorch("compiled"),
+    "peer-onnxruntime-fp32": Peer("onnxruntime_quantizer"),
+    "peer-onnxruntime-int8": Peer("onnxruntime_quantizer", int8=True),
+    "peer-openvino-fp32": Peer("nncf_openvino", load_options={"precision": "f32"}),
+    "peer-openvino-bf16": Peer("nncf_openvino", load_options={"precision": "bf16"}),
+    "peer-nncf-int8": Peer("nncf_openvino", int8=True),
+    "peer-pnnx-fp32": Peer("pnnx_ncnn"),
+    "mkldnn-fp32": Ours("mkldnn"),
+    "mkldnn-bf16": Ours("mkldnn", {"precision": "bf16"}),
+    "mkldnn-int8": Ours("mkldnn", scheme="affine"),
+    "onnx-fp32": Ours("onnx"),
+    "onnx-int8": Ours("onnx", scheme="affine"),
+    "openvino-fp32": Ours("openvino"),
+    "openvino-int8": Ours("openvino", scheme="affine"),
+    "ncnn-fp32": Ours("ncnn"),
+    "ncnn-int8": Ours("ncnn", scheme="ncnn"),
+}
+
+PAIRS = [
+    ("mkldnn-fp32", "eager"),
+    ("mkldnn-fp32", "optimize_for_inference"),
+    ("mkldnn-fp32", "torch.compile"),
+    ("mkldnn-fp32", "peer-onnxruntime-fp32"),
+    ("mkldnn-bf16", "peer-openvino-bf16"),
+    ("mkldnn-int8", "peer-onnxruntime-int8"),
+    ("mkldnn-int8", "peer-nncf-int8"),
+    ("onnx-fp32", "peer-onnxruntime-fp32"),
+    ("onnx-int8", "peer-onnxruntime-int8"),
+    ("openvino-fp32", "peer-openvino-fp32"),
+    ("openvino-int8", "peer-nncf-int8"),
+    ("ncnn-fp32", "peer-pnnx-fp32"),
+]
+
+
+def takes_batch(name, batch):
+    """ncnn has no batch axis: a batch there is a loop over its samples."""
+    return batch == 1 or not ("ncnn" in name or "pnnx" in name)
