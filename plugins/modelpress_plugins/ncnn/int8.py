@@ -11,7 +11,7 @@ from modelpress_plugins.ncnn.network import Network
 from modelpress_plugins.ncnn.sizes import Shape
 from modelpress_plugins.ncnn.tensor import Tensor
 
-_NO_WINOGRAD = 1 << 5
+_NO_WINOGRAD = 1 << 6
 _WINOGRAD_LIMIT = 2**31 // 576
 """The int8 Winograd kernel holds 576 times each sum in 32 bits."""
 
