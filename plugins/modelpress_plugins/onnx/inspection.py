@@ -78,24 +78,28 @@ def profile(
             session.run(None, _feed(info, inputs))
         events = json.loads(Path(session.end_profiling()).read_bytes())
     graph = onnx.load(folder / FILE, load_external_data=False).graph
-    makers = {name: node.name for node in graph.node for name in node.output}
+    makers = {name: node for node in graph.node for name in node.output}
     calls: list[dict[str, float]] = [defaultdict(float)]
     for event in events:
         if event["name"] == "model_run":
             calls.append(defaultdict(float))
         # The time of an If or Loop is that of the nodes in it, which are listed too.
         elif event["cat"] == "Node" and event["args"]["op_name"] not in ("If", "Loop"):
-            layer = _layer(event["name"], makers) or f"({event['args']['op_name']})"
+            op_type = event["args"]["op_name"]
+            layer = _layer(event["name"], op_type, makers) or f"({op_type})"
             calls[-1][layer] += event["dur"] / 1000
     return {layer: statistics.median(call[layer] for call in calls[:-1]) for layer in calls[0]}
 
 
-def _layer(kernel: str, makers: Mapping[str, str]) -> str | None:
-    """A fused kernel is named after a node that it replaced, or after that node's output."""
+def _layer(kernel: str, op_type: str, makers: Mapping[str, onnx.NodeProto]) -> str | None:
+    """A fused kernel is named after a node that it replaced, or after the last one's output."""
     stem = kernel
     while stem and stem not in makers:
         stem = stem.rpartition("_")[0]
-    return layer_of(kernel) or layer_of(makers.get(stem, ""))
+    node = makers.get(stem)
+    while node is not None and "Conv" in op_type and node.op_type != "Conv":
+        node = makers.get(node.input[0])
+    return layer_of(node.name if node is not None else kernel)
 
 
 def _feed(info: BuildInfo, inputs: Sequence[Array]) -> dict[str, Array]:

@@ -109,9 +109,15 @@ def _can_stay_int8(node: Node) -> bool:
 
 def _leading_to(graph: Graph, products: list[Node]) -> set[Value]:
     """The values from which an int8 product is reached without leaving 8 bits."""
+    available = {node.output for node in products if node.op == "convolution"}
+    passable = []
+    for node in graph.nodes:
+        if (_can_stay_int8(node) or node.op in CLIPPING) and available.issuperset(_data(node)):
+            available.update(node.outputs)
+            passable.append(node)
     wanted = {node["input"] for node in products}
-    for node in reversed(graph.nodes):
-        if (_can_stay_int8(node) or node.op in CLIPPING) and wanted.intersection(node.outputs):
+    for node in reversed(passable):
+        if wanted.intersection(node.outputs):
             wanted.update(_data(node))
     return wanted
 

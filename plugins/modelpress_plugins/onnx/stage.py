@@ -7,6 +7,7 @@ from modelpress_plugins.onnx.dynamic import simulate_per_group, simulate_per_ten
 from modelpress_plugins.onnx.names import FILE
 from modelpress_plugins.onnx.placement import Kernels, place_quantizers, precision_of
 from modelpress_plugins.onnx.rules.quantized_linear import dynamic_linear, int4_linear
+from modelpress_plugins.onnx.single_position import compute_single_positions
 from modelpress_plugins.onnx.writing import blame, write_onnx
 
 _RULES = {"dynamic": {"linear": dynamic_linear}, "weights": {"linear": int4_linear}, None: {}}
@@ -16,6 +17,7 @@ _SIMULATIONS = {"dynamic": [simulate_per_tensor], "weights": [simulate_per_group
 
 def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     precision = precision_of(graph, "onnx")
+    run_passes(graph, [compute_single_positions])
     if graph.scheme == "affine":
         run_passes(graph, [place_for_onnxruntime, quantize_biases])
     path = context.folder / FILE
@@ -23,8 +25,6 @@ def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     complaint = run_isolated("ONNX Runtime", "modelpress_plugins.onnx.runtime:try_opening", path)
     if complaint is not None:
         raise blame("onnx", origins, "ONNX Runtime", complaint)
-    if graph.scheme is None:
-        return Written("onnx")
     run_passes(graph, [dequantize_weights, *_SIMULATIONS.get(graph.scheme, ())])
     return Written("onnx", precision, graph)
 

@@ -25,12 +25,16 @@ def convert(source: Path, folder: Path, floats: str) -> dict[str, Any]:
 
 
 def _name_by_layer(model: openvino.Model) -> None:
-    """One ONNX node may become several, of which only the last has its name."""
+    """Only the last of the ops that an ONNX node becomes has its name.
+
+    An output's Identity needs a layer too, as it gives its name to the kernel before it.
+    """
     for number, op in reversed(list(enumerate(model.get_ordered_ops()))):
-        if layer_of(op.friendly_name) or op.get_type_name() in ("Parameter", "Result", "Constant"):
+        kind = op.get_type_name()
+        if layer_of(op.friendly_name) or kind in ("Parameter", "Result", "Constant"):
             continue
-        readers = [
-            port.get_node() for output in op.outputs() for port in output.get_target_inputs()
-        ]
-        if layers := sorted(filter(None, (layer_of(node.friendly_name) for node in readers))):
-            op.friendly_name = made_name(layers[0], f"{op.get_type_name()}_part", number)
+        readers = [port for output in op.outputs() for port in output.get_target_inputs()]
+        neighbours = op.input_values() if kind == "Identity" else readers
+        names = (port.get_node().friendly_name for port in neighbours)
+        if layers := sorted(filter(None, map(layer_of, names))):
+            op.friendly_name = made_name(layers[0], f"{kind}_part", number)

@@ -7,6 +7,7 @@ from modelpress_plugins.onnx.emitter import Emitter, Rule, Tensor
 from modelpress_plugins.onnx.rules import arithmetic
 from modelpress_plugins.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
 from modelpress_plugins.onnx.rules.indexing import cut_to_index
+from modelpress_plugins.onnx.rules.products import convolve
 from modelpress_plugins.onnx.rules.reductions import reduction
 
 DOMAIN = "org.openvinotoolkit"
@@ -17,6 +18,14 @@ def fake_quantize(onnx: Emitter, node: Node) -> Tensor:
     first, last = node["quant_min"], node["quant_max"]
     ends = [np.float32((end - node["zero_point"]) * node["scale"]) for end in (first, last)]
     return onnx.FakeQuantize(node["input"], *ends, *ends, levels=last - first + 1, domain=DOMAIN)
+
+
+def convolution(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO would shape the bias after the result, and with dynamic sizes then misplace it."""
+    result, bias = convolve(onnx, node, None), node["bias"]
+    if bias is None:
+        return result
+    return onnx.Add(result, onnx.Reshape(bias, [1, -1, *[1] * len(node["stride"])]))
 
 
 def gather(onnx: Emitter, node: Node) -> Tensor:
@@ -57,6 +66,7 @@ def division(onnx: Emitter, node: Node) -> Tensor:
 
 RULES: dict[str, Rule] = {
     "fake_quantize": fake_quantize,
+    "convolution": convolution,
     "gather": gather,
     **dict.fromkeys(("amax", "amin"), extreme),
     **dict.fromkeys(("floor_divide", "remainder", "fmod"), division),

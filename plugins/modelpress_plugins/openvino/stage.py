@@ -16,6 +16,7 @@ from modelpress.api import (
 )
 from modelpress_plugins.onnx.dynamic import quantize_per_row
 from modelpress_plugins.onnx.placement import Kernels, affine_grid, place_quantizers, precision_of
+from modelpress_plugins.onnx.single_position import compute_single_positions
 from modelpress_plugins.onnx.writing import blame, write_onnx
 from modelpress_plugins.openvino import OpenVinoOptions
 from modelpress_plugins.openvino.bf16 import round_to_bf16
@@ -27,7 +28,8 @@ OPSET = 21
 
 def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     precision = precision_of(graph, "openvino")
-    run_passes(graph, [pack_sequences, *_QUANTIZERS.get(graph.scheme, ()), dequantize_weights])
+    run_passes(graph, [pack_sequences, compute_single_positions])
+    run_passes(graph, [*_QUANTIZERS.get(graph.scheme, ()), dequantize_weights])
     floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
     with tempfile.TemporaryDirectory(dir=context.folder) as scratch:
         source = Path(scratch, "model.onnx")

@@ -7,11 +7,15 @@ import numpy as np
 from modelpress.api import Node
 from modelpress_plugins.onnx.emitter import Emitter, Rule, Tensor
 from modelpress_plugins.onnx.rules.dtypes import is_float
-from modelpress_plugins.onnx.rules.rounding import stored
+from modelpress_plugins.onnx.rules.rounding import reads_integers, stored
 
 
 def convolution(onnx: Emitter, node: Node) -> Tensor:
-    operands = node["input"], stored(onnx, node, "weight"), stored(onnx, node, "bias")
+    return convolve(onnx, node, stored(onnx, node, "bias"))
+
+
+def convolve(onnx: Emitter, node: Node, bias: Tensor | None) -> Tensor:
+    operands = node["input"], stored(onnx, node, "weight"), bias
     attributes: dict[str, Any] = {
         "strides": node["stride"],
         "pads": node["padding"] * 2,
@@ -41,6 +45,9 @@ def linear(onnx: Emitter, node: Node) -> Tensor:
     if x.rank == 2 and is_float(x):
         return onnx.Gemm(x, stored(onnx, node, "weight"), bias, transB=1)
     product = onnx.MatMul(x, stored(onnx, node, "weight", transposed=True))
+    if bias is not None and reads_integers(node):
+        # With a flat bias ONNX Runtime would make a Gemm of the two, and run that in float.
+        bias = onnx.Reshape(bias, [*[1] * (x.rank - 1), -1])
     return product if bias is None else onnx.Add(product, bias)
 
 

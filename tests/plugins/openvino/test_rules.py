@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch.nn.functional as F
+from torch import nn
+
+import modelpress
+from modelpress.testing import build
+from tests.plugins.onnx.checks import in_this_process  # noqa: F401
+from tests.plugins.onnx.programs import PROGRAMS
+from tests.plugins.onnx.variants import FAMILIES, graph_of, wrong_nodes
+from tests.zoo import CASES, Case, assert_matches
+from tests.zoo.case import IMAGE
+
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
+
+class Misfused(nn.Module):
+    """Neighbours that OpenVINO's own rewrites would merge wrongly."""
+
+    def __init__(self):
+        super().__init__()
+        self.up = nn.ConvTranspose2d(3, 2, 3, 2, 2)
+
+    def forward(self, x):
+        corner = x[:, :2, :4]
+        return self.up(F.pad(x, (1, 2, 0, 1))), corner.gather(3, corner.argmax(3, keepdim=True))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [*CASES.values(), *PROGRAMS.values(), Case("misfused", "padding", Misfused, [IMAGE])],
+    ids=lambda case: case.name,
+)
+def test_matches_pytorch(case, tmp_path):
+    assert_matches(modelpress.load(build("openvino", case.graph(), tmp_path).folder, 1), case)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_variant_of_an_op(family, dynamic, tmp_path):
+    graph, inputs = graph_of(FAMILIES[family](), dynamic)
+    built = build("openvino", graph.copy(), tmp_path)
+    assert wrong_nodes(graph, inputs, modelpress.load(built.folder, 1)) == []
+
+
+def test_integers_beyond_32_bits_are_refused(tmp_path):
+    graph, _ = graph_of([("neg", {"input": np.array([1, 2])})])
+    run = modelpress.load(build("openvino", graph, tmp_path).folder)
+    with pytest.raises(modelpress.InputError, match="beyond 32 bits"):
+        run(np.array([1, 2**40]))
