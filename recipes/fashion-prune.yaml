@@ -31,3 +31,5 @@ stages:
 gates:
   - {metric: top1, min: 92, builds: [onnx-fp32]}
   - {metric: top1_drop, max: 0.5, builds: [onnx-pruned, onnx-pruned-int8]}
+  # Half of the source's 13,932,288.
+  - {metric: macs, max: 6966144, builds: [onnx-pruned, onnx-pruned-int8]}

@@ -1,21 +1,16 @@
 """Structured pruning, and the distillation that wins back what it or quantization lost."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import Field, FiniteFloat, model_validator
 
-from modelpress.api import Options, Stage, hookimpl
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
+from modelpress.api import Options, Stage, hookimpl, one_or_many
 
 Count = Annotated[int, Field(strict=True, ge=0)]
 PositiveCount = Annotated[int, Field(strict=True, gt=0)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Patterns = Annotated[tuple[str, ...], one_or_many(str)]
 Augmentation = Literal["flip", "shift", "crop", "mix"]
 
 
@@ -68,7 +63,7 @@ class DistillOptions(Options):
     """Softens both sides' class probabilities for `kl`."""
     label_weight: Share = 0.25
     """The share of the loss that comes from class labels, if the samples have them."""
-    augment: Annotated[tuple[Augmentation, ...], BeforeValidator(_as_list)] = ()
+    augment: Annotated[tuple[Augmentation, ...], one_or_many(Augmentation)] = ()
     """Random changes to image inputs. The source then runs on every step, not once per sample."""
     device: str = "cpu"
     """Where to train, in torch's words: `cpu`, `cuda`, `cuda:1`, `mps`."""

@@ -25,6 +25,9 @@ MOST_THREADS_BY_DEFAULT = 4
 SMALLEST_TIMED_STEP = 0.03
 """Timings are too noisy to tell smaller steps apart."""
 
+MARGIN = 0.02
+"""Pruning stops at the first timing that is good enough, which tends to be a lucky one."""
+
 
 def count_macs(graph: Graph) -> int:
     return sum(macs_by_node(graph).values())
@@ -78,6 +81,7 @@ class LatencyGoal:
             self.reached += f", a speed-up of {times[1] / times[0]:.3g}"
         self.facts = {"timed": f"{self.reached}, on {self._threads} threads of {cpu_name()}"}
         share = (times[1] / speedup if speedup else self._options.latency_ms or 0) / times[0]
+        share *= 1 - MARGIN
         return None if share >= 1 else count_macs(graph) * min(share, 1 - SMALLEST_TIMED_STEP)
 
     def _time(self, graphs: Sequence[Graph]) -> list[float]:

@@ -133,7 +133,7 @@ def test_a_latency_goal_follows_what_is_measured(graph, context, monkeypatch):
     monkeypatch.setattr(goals.LatencyGoal, "_time", clock)
     for goal in ({"latency_ms": 2}, {"speedup": 1.5}):
         pruned = run_stage("prune", graph, context, multiple=2, refit=False, **goal)
-        assert 0.45 < macs(pruned) / macs(graph) <= 0.5
+        assert 0.42 < macs(pruned) / macs(graph) <= 0.5
 
 
 def test_a_latency_that_the_real_runtime_cannot_reach_is_an_error(graph, context):
