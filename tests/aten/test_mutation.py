@@ -89,6 +89,14 @@ def test_later_readers_see_what_pytorch_shows_them(function, how, shape):
     checked(function, shape, how=how)
 
 
+def test_a_write_to_an_einsum_that_is_a_view_is_never_lost():
+    def program(x):
+        return torch.einsum("bchw->bhwc", x).add_(1), x
+
+    with pytest.raises(StageError, match="may or may not have changed"):
+        imported(program)
+
+
 STEPS = [
     lambda t: t.transpose(0, -1),
     lambda t: t[..., 1:] if t.shape[-1] > 1 else t,

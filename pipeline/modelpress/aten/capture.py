@@ -177,7 +177,7 @@ class Capture:
         return None if value is None else checks.dependence(value)
 
     def borders(self, item: Any) -> list[tuple[str, int]]:
-        """The sizes, for `check_dynamic_sizes`, at which a run-time number may turn out otherwise."""
+        """The sizes, for `check_dynamic_sizes`, at which a run-time number may differ."""
         return checks.borders_of(item.value, self._graph.dims)
 
     def finish(self, program: Callable[[], Any], names: Sequence[str] | None = None) -> Graph:

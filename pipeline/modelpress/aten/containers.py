@@ -175,6 +175,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "sum": _reader(sum),
     "max": _fold("maximum"),
     "min": _fold("minimum"),
+    "list_with_default": _reader(list),
     "Size": _reader(list),
     "keys": _reader(list),
     "values": _reader(lambda mapping: list(mapping.values())),

@@ -69,7 +69,16 @@ class Dispatcher:
         else:
             result = self._tensors(result)
         self.layouts.log(op, args, result)
+        if schemas.base_name(op) in schemas.VIEWS_OF_A_LIST:
+            self._entangle(args["tensors"], result if isinstance(result, list) else [result])
         return result
+
+    def _entangle(self, sources: list[Any], results: list[Tensor]) -> None:
+        """Too rare to follow as views: after a write to one, reading the other is an error."""
+        for source, result in zip(sources, results, strict=False):
+            is_paired = isinstance(source, Tensor) and len(sources) == len(results)
+            if is_paired and self.layouts.share_memory(source, result):
+                result.place.root.entangle(source.place.storage)
 
     def _lower(self, op: Any, args: dict[str, Any]) -> Any:
         types = functools.partial(self.layouts.result_types, op, args)

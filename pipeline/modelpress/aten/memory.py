@@ -86,8 +86,8 @@ class Storage(Cell):
     def read(self) -> Value:
         if self.content is None:
             raise Inexpressible(
-                "it reads a tensor that an in-place op may or may not have changed, depending on "
-                "an earlier branch or loop. Clone the tensor before writing to it"
+                "it reads a tensor that an in-place op on another one may or may not have changed. "
+                "Clone the other tensor before writing to it"
             )
         return self.content
 

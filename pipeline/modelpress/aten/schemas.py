@@ -15,10 +15,13 @@ SCALAR_TYPES = (
 )
 
 VIEWS_OR_COPIES = {
-    *("reshape", "reshape_as", "flatten", "ravel", "contiguous", "to", "type_as", "einsum"),
+    *("reshape", "reshape_as", "flatten", "ravel", "contiguous", "to", "type_as"),
     *("atleast_1d", "atleast_2d", "atleast_3d", "cpu"),
 }
 """Ops that give a view where they can. Not all of their schemas admit it."""
+
+VIEWS_OF_A_LIST = {"einsum", "meshgrid", "broadcast_tensors"}
+"""Ops whose results may be views of the tensors in their argument `tensors`."""
 
 _UNDECLARED_VIEWS = {
     *("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "data"),

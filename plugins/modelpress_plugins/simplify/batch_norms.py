@@ -7,31 +7,52 @@ from modelpress.api import Array, Builder, Declined, Node, Op, Value, rewrite
 
 @rewrite(pattern=Op("batch_norm", input=Op(("convolution", "linear"))))
 def fold_batch_norm(builder: Builder, norm: Node, layer: Node) -> Value | Declined:
-    """Fold y = s * (layer(x, w, b) - mean) + beta, s = gamma / sqrt(var + eps), into w and b.
-
-    The result has weights of its own, so other users of w and b are not affected.
-    """
+    """Fold y = s * (layer(x, w, b) - mean) + beta, s = gamma / sqrt(var + eps), into w and b."""
     if layer.output.sole_user is not norm:
         return Declined("the layer's output is also read unnormalized")
     if layer.op == "linear" and layer.output.rank != 2:
         return Declined("it normalizes another axis than the linear layer's features")
+    if any(value.data is None for value in norm.inputs if value is not layer.output):
+        return Declined("the statistics are computed from the input")
+    scale = _wide(norm["weight"], 1) / np.sqrt(_wide(norm["running_var"], 1) + norm["eps"])
+    shift = _wide(norm["bias"], 0) - _wide(norm["running_mean"], 0) * scale
+    return _fold(layer, scale, shift, norm["bias"] or norm["running_mean"])
+
+
+@rewrite(pattern=Op("add", input=Op("mul", input=Op("convolution"))))
+def fold_frozen_batch_norm(builder: Builder, add: Node, mul: Node, layer: Node) -> Value | Declined:
+    """Detection models spell a batch norm out, as conv(x) * s + t with an s and t per channel."""
+    if layer.output.sole_user is not mul or mul.output.sole_user is not add:
+        return Declined("an intermediate result has another user")
+    per_channel = (layer.output.shape[1], *[1] * (layer.output.rank - 2))
+    scale, shift = mul["other"], add["other"]
+    if any(
+        v.data is None or v.shape not in (per_channel, (1, *per_channel)) for v in (scale, shift)
+    ):
+        return Declined("the factor and the addend are not one constant per channel")
+    return _fold(layer, _wide(scale, 1).ravel(), _wide(shift, 0).ravel(), shift)
+
+
+def _fold(layer: Node, scale: Array, shift: Array, namesake: Value) -> Value | Declined:
+    """The result has weights of its own, so other users of the old ones are not affected."""
     weight, bias = layer["weight"], layer["bias"]
-    if any(value.data is None for value in [weight, bias or weight, *norm.inputs[1:]]):
-        return Declined("the weights or statistics are computed from the input")
+    if weight.data is None or (bias is not None and bias.data is None):
+        return Declined("the weights are computed from the input")
     if weight.quantized is not None:
         return Declined("the layer is quantized already")
-    scale = _wide(norm["weight"], 1) / np.sqrt(_wide(norm["running_var"], 1) + norm["eps"])
-    shift = (_wide(bias, 0) - _wide(norm["running_mean"], 0)) * scale + _wide(norm["bias"], 0)
     with np.errstate(all="ignore"):
-        folded = [array.astype(weight.dtype) for array in (_scaled(layer, scale), shift)]
+        exact = _scaled(layer, scale), _wide(bias, 0) * scale + shift
+        folded = [array.astype(weight.dtype) for array in exact]
     if not all(np.isfinite(array).all() for array in folded):
         return Declined("the folded weights would not be finite")
-    graph, named = builder.graph, bias or norm["bias"] or norm["running_mean"]
+    builder = Builder.at(layer)
     weights = {
-        "weight": graph.constant(folded[0], weight.name, weight.parameter),
-        "bias": graph.constant(folded[1], named.name, named.parameter),
+        name: builder.graph.constant(data, like.name, like.parameter)
+        for name, data, like in zip(
+            ("weight", "bias"), folded, (weight, bias or namesake), strict=True
+        )
     }
-    return Builder.at(layer).op(layer.op, **{**layer.args, **weights})
+    return builder.op(layer.op, **{**layer.args, **weights})
 
 
 def _wide(value: Value | None, default: float) -> Array:

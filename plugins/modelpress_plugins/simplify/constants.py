@@ -1,14 +1,14 @@
 """Constant folding: a node that reads only constants is run now."""
 
-import math
-
+import numpy as np
 import torch
 
-from modelpress.api import Block, Graph, Node, StageError, Value, run_node
+from modelpress.api import Graph, Node, StageError, Value, run_node
 
 _LARGEST_GROWTH = 2**20
 """In elements. A larger `expand` or `full` is cheaper to compute than to store and load."""
 _SPREADING = {"expand", "full", "repeat"}
+_COPYING = {"split", "slice", "select", "index_select", "cat", "expand", "repeat"}
 
 
 def fold_constants(graph: Graph) -> bool:
@@ -28,8 +28,8 @@ def fold_constants(graph: Graph) -> bool:
         if node.op in _SPREADING and results[0].numel() > _LARGEST_GROWTH:
             computed[node.output] = results[0]
             continue
-        for index, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
-            value.replace_uses(_constant(graph, node, index, result))
+        for value, result in zip(node.outputs, results, strict=True):
+            value.replace_uses(_constant(graph, node, value, result))
         node.remove()
         changed = True
     return changed
@@ -43,11 +43,13 @@ def _is_foldable(node: Node, computed: dict[Value, torch.Tensor]) -> bool:
     return all(value.data is not None or value in computed for value in node.inputs)
 
 
-def _constant(graph: Block, node: Node, index: int, result: torch.Tensor) -> Value:
-    """A weight that is only rearranged or rescaled keeps its parameter's name."""
-    weights = [value for value in node.inputs if value.parameter]
-    largest = max(weights, key=lambda value: math.prod(value.data.shape), default=None)
-    parameter = largest.parameter if largest else None
-    constant = graph.graph.constant(result.numpy(), node.outputs[index].name, parameter)
-    constant.range = node.outputs[index].range
+def _constant(graph: Graph, node: Node, output: Value, result: torch.Tensor) -> Value:
+    """A weight that is only cut, joined, rearranged or rescaled keeps its parameter's name."""
+    names = [
+        value.parameter
+        for value in node.inputs
+        if value.parameter and (node.op in _COPYING or np.size(value.data) == result.numel())
+    ]
+    constant = graph.constant(result.numpy(), output.name, next(iter(names), None))
+    constant.range = output.range
     return constant

@@ -3,14 +3,32 @@
 Only sizes are shared between module calls, so that each call keeps its inputs and outputs.
 """
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Hashable
 from typing import Any
+
+import numpy as np
 
 from modelpress.api import Block, Graph, Node, Value
 
 _LARGEST_COMPARED = 2**16
 """In elements. Larger constants, and weights, are equal only to themselves."""
+
+
+def merge_weights(graph: Graph) -> bool:
+    """Folding a shared layer once per call makes equal copies of its weight."""
+    changed = False
+    earlier: dict[Hashable, list[Value]] = defaultdict(list)
+    for weight in graph.constants():
+        if weight.parameter and weight.quantized is None:
+            namesakes = earlier[weight.parameter, weight.type]
+            twin = next((old for old in namesakes if np.array_equal(old.data, weight.data)), None)
+            if twin is None:
+                namesakes.append(weight)
+            else:
+                weight.replace_uses(twin)
+                changed = True
+    return changed
 
 
 def merge_duplicates(graph: Graph) -> bool:

@@ -1,20 +1,31 @@
 """The order of the passes."""
 
 from modelpress.api import Context, Graph, Options, remove_dead_code, run_passes
-from modelpress_plugins.simplify.batch_norms import fold_batch_norm
+from modelpress_plugins.simplify.batch_norms import fold_batch_norm, fold_frozen_batch_norm
+from modelpress_plugins.simplify.branches import prune_branch_outputs
 from modelpress_plugins.simplify.constants import fold_constants
-from modelpress_plugins.simplify.duplicates import merge_duplicates
+from modelpress_plugins.simplify.duplicates import merge_duplicates, merge_weights
 from modelpress_plugins.simplify.linears import absorb_bias, matmul_to_linear
 from modelpress_plugins.simplify.no_ops import remove_no_ops
 from modelpress_plugins.simplify.rearrangements import merge_permutes, merge_reshapes, spell_shape
+from modelpress_plugins.simplify.round_trips import (
+    overwritten_scatter,
+    slice_of_scatter,
+    split_of_cat,
+)
 
 PASSES = (
     # First, so that nothing is computed for an output that is never read.
+    prune_branch_outputs,
     remove_dead_code,
     # Before folding, which would turn a shared weight's transpose into a second weight.
     matmul_to_linear,
     # The folds below need weights and statistics that are constants.
     fold_constants,
+    split_of_cat,
+    slice_of_scatter,
+    overwritten_scatter,
+    # After the round trips, which may lie between two rearrangements.
     merge_reshapes,
     merge_permutes,
     # After the merges, whose results may be the identity.
@@ -23,8 +34,10 @@ PASSES = (
     absorb_bias,
     # Before duplicates are merged, which gives a convolution more users.
     fold_batch_norm,
+    fold_frozen_batch_norm,
     spell_shape,
     # Last, as the passes above give equal nodes the same spelling.
+    merge_weights,
     merge_duplicates,
     remove_dead_code,
 )

@@ -77,11 +77,20 @@ def _summary(error: BaseException) -> str:
 @contextlib.contextmanager
 def _any_length() -> Iterator[None]:
     """Otherwise export finds a recurrent layer's sizes by unrolling it, which fixes the length."""
-    with (
-        _patches.register_lstm_while_loop_decomposition(),
-        _patches.register_gru_while_loop_decomposition(),
-    ):
-        yield
+    try:
+        with (
+            _patches.register_lstm_while_loop_decomposition(),
+            _patches.register_gru_while_loop_decomposition(),
+        ):
+            _forget_recurrent_kernels()
+            yield
+    finally:
+        _forget_recurrent_kernels()
+
+
+def _forget_recurrent_kernels() -> None:
+    for op in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+        op._dispatch_cache.clear()
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Stepping through TorchScript's IR, with `Capture`'s stand-ins for tensors."""
 
+import enum
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -104,17 +105,17 @@ class Interpreter:
                 return [_VALUES[kind](self, node, *args)]
             if node.schema() == "(no schema)":
                 raise StageError(
-                    f"cannot import {kind}{self._where(node)}: a graph has nothing like it. "
+                    f"cannot import {kind}{self._where()}: a graph has nothing like it. "
                     "Trace the model, or use the torch-export stage."
                 )
             result = self.capture.call(_operator(node.schema()), args)
-        results = [result] if count == 1 else result or ()
+        results = [result] * count if count < 2 else result
         return [
             self.capture.box(item) if value.type().kind() in ("ListType", "DictType") else item
             for value, item in zip(node.outputs(), results, strict=True)
         ]
 
-    def _where(self, node: Any) -> str:
+    def _where(self) -> str:
         scope = self.capture.scope
         return f" (layer '{scope[-1].path}')" if scope else ""
 
@@ -130,7 +131,8 @@ class Interpreter:
             return self.capture.box([self._lift(part) for part in item])
         if isinstance(item, dict | torch._C.ScriptDict):
             return self.capture.box({key: self._lift(part) for key, part in item.items()})
-        if hasattr(item, "__dict__") and not callable(item):  # An instance of a script class.
+        is_instance = hasattr(item, "__dict__") and not isinstance(item, enum.Enum)
+        if is_instance and not callable(item):  # Of a script class.
             return self.capture.box({key: self._lift(part) for key, part in vars(item).items()})
         return item
 
@@ -186,10 +188,19 @@ class Interpreter:
         """The tracer keeps what an autograd function's forward did."""
         if not node.hasAttribute("Subgraph"):
             raise StageError(
-                f"cannot import the Python function '{node.pyname()}'{self._where(node)}: "
+                f"cannot import the Python function '{node.pyname()}'{self._where()}: "
                 "TorchScript did not compile it. Trace the model instead."
             )
         return self._block(node.g("Subgraph"), args, {})
+
+    def _to_list(self, node: Any, tensor: Any, rank: int, element: int) -> Any:
+        if rank == 0:
+            return self.capture.call(aten.item.default, [tensor])
+        count = self.capture.call(aten.size.int, [tensor, 0])
+        if not isinstance(count, int):
+            raise StageError(f"cannot import tolist{self._where()}: the length is dynamic.")
+        rows = self.capture.call(aten.unbind.int, [tensor, 0])
+        return self.capture.box([self._to_list(node, row, rank - 1, element) for row in rows])
 
     def _is_instance(self, node: Any, item: Any) -> bool:
         wanted = re.search(r"types=\[(.*)\]\]\(", str(node))
@@ -199,10 +210,6 @@ class Interpreter:
         if isinstance(item, bool | int | float | str | None):
             return type(item).__name__ in names
         return any(name.endswith("[]") or name.startswith(("(", "Dict")) for name in names)
-
-
-def _same(first: Any, second: Any) -> bool:
-    return first is second
 
 
 _STRUCTURES: dict[str, Callable[..., Sequence[Any]]] = {
@@ -228,6 +235,7 @@ _VALUES: dict[str, Callable[..., Any]] = {
     "prim::CallMethod": Interpreter._call_module,
     _MODULE_CALL: Interpreter._call_module,
     "prim::isinstance": Interpreter._is_instance,
+    "prim::tolist": Interpreter._to_list,
     "prim::Uninitialized": lambda self, node: Capture.UNSET,
     "prim::unchecked_cast": lambda self, node, item: item,
     "prim::unchecked_unwrap_optional": lambda self, node, item: item,
@@ -244,8 +252,8 @@ _VALUES: dict[str, Callable[..., Any]] = {
     "prim::ModuleContainerIndex": lambda self, node, modules, key: self._lift(
         modules.script.getattr(str(key)), f"{modules.path}.{key}"
     ),
-    "aten::__is__": lambda self, node, first, second: _same(first, second),
-    "aten::__isnot__": lambda self, node, first, second: not _same(first, second),
+    "aten::__is__": lambda self, node, first, second: first is second,
+    "aten::__isnot__": lambda self, node, first, second: first is not second,
     "aten::format": lambda self, node, text, *items: text.format(*items),
 }
 """Nodes with one output that are no plain operator."""

@@ -24,6 +24,8 @@ _READS_CONTENT = {
 }
 _READS_LENGTH = {torch.Tensor.__len__, torch.Tensor.__iter__}
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor}
+_CHECKS = {"_assert", "get_expected_hidden_size", "get_expected_cell_size", "check_hidden_size"}
+"""Functions of torch that read a value only to raise if it is wrong."""
 _TORCH = str(Path(torch.__file__).parent) + "/"
 
 
@@ -74,7 +76,8 @@ class _Probed(nn.Module):
         outputs = flatten_outputs(result)
         self.names[:] = [name for name, _ in outputs]
         self.sites[:] = [site for site, _ in watch.probes]
-        return tuple(tensor for _, tensor in outputs + watch.probes)
+        # A trace can return only what an op made.
+        return tuple(tensor.clone() for _, tensor in outputs + watch.probes)
 
 
 class _Watch(TorchFunctionMode):
@@ -95,7 +98,9 @@ class _Watch(TorchFunctionMode):
         if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0].detach()
         if func in _CONSTRUCTORS and args:
-            return _construct(func, args, kwargs)
+            return _rebuild(func(*args, **kwargs), args[0], copy=func is torch.tensor)
+        if func is torch.Tensor.new_tensor and args[1:]:
+            return _rebuild(func(*args, **kwargs), args[1], copy=True)
         if func in _READS_CONTENT:
             self._probe(*(item for item in args if isinstance(item, torch.Tensor)))
         elif func in _READS_LENGTH and args[0].dim():
@@ -104,12 +109,12 @@ class _Watch(TorchFunctionMode):
 
     def _probe(self, *tensors: Any) -> None:
         if site := self._site(sys._getframe(2)):
-            self.probes += [(site, tensor) for tensor in tensors if torch.is_tensor(tensor)]
+            self.probes += [(site, item.clone()) for item in tensors if torch.is_tensor(item)]
 
     def _site(self, frame: FrameType | None) -> str | None:
         """The line of the model's code that is running, unless it only asserts."""
         while frame and frame.f_code.co_filename.startswith(_TORCH):
-            if frame.f_code.co_name == "_assert":
+            if frame.f_code.co_name in _CHECKS:
                 return None
             frame = frame.f_back
         if frame is None:
@@ -126,12 +131,10 @@ class _Watch(TorchFunctionMode):
         return f"{owner} ({type(module).__name__}, {file}:{line}: `{code}`)"
 
 
-def _construct(func: Callable[..., Any], args: Any, kwargs: Any) -> torch.Tensor:
+def _rebuild(made: torch.Tensor, data: Any, copy: bool) -> torch.Tensor:
     """The tracer records `torch.tensor` as one constant: frozen, and shared by all calls."""
-    made = func(*args, **kwargs)
-    data = args[0]
     if isinstance(data, torch.Tensor):
-        return made if func is torch.as_tensor else data.detach().to(made.dtype, copy=True)
+        return data.detach().to(made.dtype, copy=True) if copy else made
     if not any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(_as_lists(data))):
         return made.clone()
 

@@ -4,6 +4,7 @@ import logging
 
 import pytest
 import torch
+import torchvision
 from torch import nn
 
 from modelpress.testing import run_stage
@@ -66,6 +67,37 @@ def test_folding_leaves_a_shared_weight_to_its_other_users():
     assert len(weights) == 3
 
 
+def test_a_spelt_out_batch_norm_folds():
+    frozen = chain(lambda: nn.Conv2d(3, 4, 3), lambda: torchvision.ops.FrozenBatchNorm2d(4))
+    assert ops_of(checked(frozen)) == ["convolution"]
+
+
+class Repeated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3))
+
+    def forward(self, x):
+        return self.block(self.block(x))
+
+
+def test_a_block_that_is_called_twice_keeps_one_folded_weight():
+    first, second = checked(Repeated).nodes
+    assert first["weight"] is second["weight"]
+
+
+def writes_an_unread_tensor(x):
+    unread = x.exp()
+    if x.mean() > 0:
+        x = x + unread.sum()
+        unread.sin_()
+    return x
+
+
+def test_a_branch_gives_only_what_is_read():
+    assert "sin" not in ops_of(checked(writes_an_unread_tensor, how="script"))
+
+
 class Projection(nn.Module):
     def __init__(self):
         super().__init__()
@@ -104,6 +136,24 @@ def test_a_large_broadcast_constant_is_not_stored():
 )
 def test_only_what_does_nothing_goes(function, ops):
     assert ops_of(checked(function, DYNAMIC)) == ops
+
+
+def gates_in_place(x):
+    first, second = (x * 2).chunk(2, 3)
+    return first.sigmoid_() * second.tanh_()
+
+
+def part_written_twice(x):
+    y = x * 2
+    part = y[:, 1:]
+    y[:, 1:].exp_()
+    part.neg_()
+    return y
+
+
+def test_writes_through_views_leave_no_round_trips():
+    assert ops_of(checked(gates_in_place)) == ["mul", "split", "sigmoid", "tanh", "mul"]
+    assert ops_of(checked(part_written_twice)) == ["mul", "slice", "exp", "neg", "slice_scatter"]
 
 
 class Transposer(nn.Module):

@@ -77,6 +77,11 @@ def checks_its_input(x):
     return x + 1
 
 
+def sizes_from_a_tensor(x):
+    sizes: list[int] = (x.mean((0, 2, 3)) > 0).long().tolist()
+    return nn.functional.adaptive_avg_pool2d(x, (1, 1)).repeat(1, 1, sizes[0] + 1, 1)
+
+
 def dictionaries(x):
     named = {"z": x + 1}
     named["a"] = named["z"] * 2
@@ -106,12 +111,13 @@ def named_tuples(x):
         conditional_append,
         list_indexed_by_the_data,
         long_loop,
+        sizes_from_a_tensor,
         dictionaries,
         named_tuples,
     ],
 )
 def test_matches_pytorch_on_every_path(function):
-    checked(function, DYNAMIC, how="script")
+    assert not any("::" in op for op in ops_of(checked(function, DYNAMIC, how="script")))
 
 
 def test_checks_on_the_input_leave_no_branch():

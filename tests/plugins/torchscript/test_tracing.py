@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import rnn
 
 from modelpress.api import Context, ModuleCall, StageError, execute, save_graph
 from modelpress.testing import import_graph, model_of, run_stage
@@ -70,7 +71,7 @@ class Settled(nn.Module):
     def forward(self, x):
         assert not x.isnan().any()
         torch._check(x.size(1) == 3)
-        if self.enabled and x.shape[1] == 3 and x.shape[2] > 1:
+        if self.enabled and x.shape[1] == 3 and x.shape[2] > 0:
             x = sum(x[:, channel] for channel in range(x.size(1)))
         return x
 
@@ -127,6 +128,27 @@ class Swish(torch.autograd.Function):
 
 def test_an_autograd_function_is_traced_through():
     checked(lambda x: Swish.apply(x, 2.0) + 1)
+
+
+class Packed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTM(4, 3, 2, bidirectional=True), nn.GRU(6, 2)
+
+    def forward(self, x):
+        lengths = (x[:, 1:, 0] > 0).sum(1) + 1
+        packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        steps, last = self.gru(self.lstm(packed)[0])
+        return rnn.pad_packed_sequence(steps, padding_value=2.0), last
+
+
+def test_packed_sequences_follow_the_lengths_in_the_data():
+    checked(Packed, ["batch", "height", 4])
+
+
+def test_constants_may_be_read_and_returned():
+    scale, anchors = torch.tensor(2.0), torch.ones(3)
+    checked(lambda x: (x * scale.item(), anchors, 7, x.new_tensor([x.size(2), 1]).mul_(2)), DYNAMIC)
 
 
 class Padded(nn.Module):

@@ -9,6 +9,7 @@ from modelpress.aten.rules import (  # noqa: F401
     indexing,
     normalization,
     numbers,
+    packing,
     pooling,
     products,
     recurrent,

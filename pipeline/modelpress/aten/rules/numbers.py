@@ -6,7 +6,7 @@ import torch
 
 from modelpress.aten.emitter import Emitter, Operand, is_float
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import Number, convert
+from modelpress.aten.scalars import Number, compute, convert
 from modelpress.aten.schemas import SCALAR_TYPES
 from modelpress.ir.graph import Value
 from modelpress.ops.tensors import torch_dtype
@@ -55,6 +55,14 @@ rule("Bool", "is_nonzero", takes_numbers=True)(_conversion("bool"))
 def number_to_tensor(g: Emitter, a: Operand) -> Operand:
     """Tracing boxes each size. Left a number, it keeps the meaning that it has in eager code."""
     return a
+
+
+@rule("__range_length")
+def range_length(g: Emitter, lo: Any, hi: Any, step: Any) -> Any:
+    return compute("maximum", -((lo - hi) // step), 0)
+
+
+rule("__derive_index")(lambda g, index, start, step: start + index * step)
 
 
 @rule("_shape_as_tensor")

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from modelpress.aten.emitter import Emitter
-from modelpress.aten.refusals import Inexpressible, NoRule, random_op
+from modelpress.aten.refusals import NoRule, random_op
+from modelpress.aten.rules.indexing import index
+from modelpress.aten.rules.packing import unpacked
 from modelpress.aten.rules.products import linear
 from modelpress.aten.rules.shape import cat, flip, stack, transpose
 from modelpress.aten.rules.table import rule
@@ -29,7 +31,7 @@ def _parts(g: Emitter, value: Value, count: int) -> list[Value]:
 def lstm_cell(
     g: Emitter, input: Value, hx: list[Value], w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any
 ) -> tuple[Value, Value]:
-    total = g.add(linear(g, input, w_ih, b_ih), linear(g, hx[0], w_hh, b_hh))
+    total = g.add(linear(g, hx[0], w_hh, b_hh), linear(g, input, w_ih, b_ih))
     admit, forget, candidate, emit = (
         g.op(op, input=gate)
         for op, gate in zip(
@@ -45,26 +47,34 @@ def gru_cell(
     g: Emitter, input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any
 ) -> Value:
     fresh, kept = _gates(g, input, w_ih, b_ih, 3), _gates(g, hx, w_hh, b_hh, 3)
-    reset, update = (g.op("sigmoid", input=g.add(fresh[i], kept[i])) for i in (0, 1))
-    candidate = g.op("tanh", input=g.add(fresh[2], g.mul(reset, kept[2])))
-    return g.add(candidate, g.mul(update, g.sub(hx, candidate)))
+    reset, update = (g.op("sigmoid", input=g.add(kept[i], fresh[i])) for i in (0, 1))
+    candidate = g.op("tanh", input=g.add(fresh[2], g.mul(kept[2], reset)))
+    return g.add(g.mul(g.sub(hx, candidate), update), candidate)
 
 
 def _plain_cell(activation: str) -> Any:
     def cell(
         g: Emitter, input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any
     ) -> Value:
-        total = g.add(linear(g, input, w_ih, b_ih), linear(g, hx, w_hh, b_hh))
+        total = g.add(linear(g, hx, w_hh, b_hh), linear(g, input, w_ih, b_ih))
         return g.op(activation, input=total)
 
     return cell
 
 
-def _step(g: Emitter, kind: str, weights: list[Any], x: Value, states: list[Value]) -> list[Value]:
+def _step(
+    g: Emitter, kind: str, weights: list[Any], masked: bool, x: Value, states: list[Value]
+) -> list[Value]:
+    """If `masked`, the last feature is 0 for a row that has ended, whose states then stay."""
+    if masked:
+        real, x = g.slice(x, 1, -1, None), g.slice(x, 1, 0, -1)
+        after = _step(g, kind, weights, False, x, states)
+        return [g.where(real, new, old) for new, old in zip(after, states, strict=True)]
     if kind != "lstm":
-        return [_plain_cell(kind.removeprefix("rnn_"))(g, x, states[0], *weights[:4])]
-    hidden, cell = lstm_cell(g, x, states, *weights[:4])
-    return [linear(g, hidden, weights[4], None), cell]
+        cell = gru_cell if kind == "gru" else _plain_cell(kind.removeprefix("rnn_"))
+        return [cell(g, x, states[0], *weights)]
+    hidden, memory = lstm_cell(g, x, states, *weights[:4])
+    return [linear(g, hidden, weights[4], None) if weights[4:] else hidden, memory]
 
 
 def _scan(g: Emitter, step: Step, input: Value, states: list[Value]) -> list[Value]:
@@ -89,9 +99,11 @@ def _scan(g: Emitter, step: Step, input: Value, states: list[Value]) -> list[Val
     return [g.reshape(stack(g, history, 0), [length, *g.sizes(states[0])]), *states]
 
 
-def _layer(g: Emitter, kind: str, input: Value, states: list[Value], weights: Any) -> list[Value]:
+def _layer(
+    g: Emitter, kind: str, input: Value, states: list[Value], weights: Any, real: Value | None
+) -> list[Value]:
     """`weights` has, per direction, w_ih, w_hh, b_ih, b_hh and perhaps a projection."""
-    if kind in ("lstm", "gru") and len(weights[0]) == 4:
+    if kind in ("lstm", "gru") and len(weights[0]) == 4 and real is None:
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         stacked = {
             name: parts[0] and stack(g, list(parts), 0)
@@ -99,8 +111,9 @@ def _layer(g: Emitter, kind: str, input: Value, states: list[Value], weights: An
         }
         return g.ops(kind, input=input, **dict(zip(("h0", "c0"), states, strict=False)), **stacked)
     runs = []
+    input = input if real is None else cat(g, [input, g.unsqueeze(real, 2)], 2)
     for backwards, own in enumerate(weights):
-        step = functools.partial(_step, g, kind, own)
+        step = functools.partial(_step, g, kind, own, real is not None)
         initial = [g.select(state, 0, backwards) for state in states]
         output, *last = _scan(g, step, flip(g, input, [0] * backwards), initial)
         runs.append([flip(g, output, [0] * backwards), *last])
@@ -111,7 +124,6 @@ def _layer(g: Emitter, kind: str, input: Value, states: list[Value], weights: An
 def _network(kind: str) -> Any:
     def lower(
         g: Emitter,
-        input: Value,
         hx: Any,
         params: list[Value],
         has_biases: bool,
@@ -119,10 +131,16 @@ def _network(kind: str) -> Any:
         dropout: float,
         train: bool,
         bidirectional: bool,
-        batch_first: bool,
+        input: Any = None,
+        batch_first: bool = False,
+        data: Value | None = None,
+        batch_sizes: Any = None,
     ) -> tuple[Value, ...]:
         if train and dropout and num_layers > 1:
             raise random_op("dropout between recurrent layers in training mode")
+        initial, real = hx if isinstance(hx, list) else [hx], None
+        if data is not None:
+            input, real = unpacked(g, data, batch_sizes, g.size(initial[0], 1))
         if input.rank != 3:
             raise NoRule("the input is not batched")
         directions = 1 + bidirectional
@@ -134,25 +152,18 @@ def _network(kind: str) -> Any:
         for first in range(0, len(groups), directions):
             states = [
                 g.slice(state, 0, first, first + directions) if num_layers > 1 else state
-                for state in (hx if isinstance(hx, list) else [hx])
+                for state in initial
             ]
-            value, *last = _layer(g, kind, value, states, groups[first : first + directions])
+            value, *last = _layer(g, kind, value, states, groups[first : first + directions], real)
             finals.append(last)
         joined = [cat(g, list(parts), 0) for parts in zip(*finals, strict=True)]
-        return transpose(g, value, 0, int(batch_first)), *joined
+        output = transpose(g, value, 0, int(batch_first))
+        return output if real is None else index(g, output, [real]), *joined
 
     return lower
 
 
 for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-    rule(f"{_kind}.input")(_network(_kind))
+    rule(_kind)(_network(_kind))
 for _activation in ("tanh", "relu"):
     rule(f"rnn_{_activation}_cell")(_plain_cell(_activation))
-
-
-@rule("_pack_padded_sequence")
-def pack(g: Emitter, input: Value, lengths: Value, batch_first: bool) -> None:
-    raise Inexpressible(
-        "a packed sequence has no fixed layout. Run the layer on the padded batch, and pick each "
-        "row's last step by its length"
-    )
