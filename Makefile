@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint bench
+.PHONY: install run test lint docs bench
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.installed
+	$(BIN)/python docs/generate.py
+
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
@@ -26,8 +29,10 @@ $(BIN)/pip:
 # With transformers, so that every recipe in recipes/ runs.
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[transformers]'
+	$(BIN)/python -m compileall -q pipeline plugins
 	touch $@
 
 .venv/.installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[$*]'
+	$(BIN)/python -m compileall -q pipeline plugins
 	touch $@ .venv/.installed
