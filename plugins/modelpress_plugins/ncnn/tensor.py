@@ -141,6 +141,8 @@ def binary(op: str, left: Any, right: Any) -> Tensor:
     leader = a if a.shape == shape and a.blob else b
     if a.shape == b.shape:
         blobs, layout = [a.view(leader.layout), b.view(leader.layout)], leader.layout
+        if op == "add":  # Eltwise sums a little faster.
+            return net.layer("Eltwise", blobs, layout, {0: 1}, shape=shape)
     else:
         groups = layouts.grouping(shape, leader.layout, kinds)
         if len(groups) > LARGEST_RANK:

@@ -137,6 +137,15 @@ def _method(name: str) -> Callable[..., Call]:
     return term
 
 
+def _advanced_index(operator: Operator, subject: Operand, *others: Operand, **given: Any) -> Call:
+    """The indices are an operand, or a list in which None stands for a whole axis."""
+    indices = given["expr"] if "expr" in given else others[0]
+    if isinstance(indices, Operand):
+        return call("torch.ops.aten.index.Tensor", subject, indices)
+    parts = parse_expression(indices, operator.inputs)
+    return call("[]", subject, tuple(slice(None) if part is None else part for part in parts))
+
+
 def _interpolation(operator: Operator, *args: Operand, **given: Any) -> Call:
     return Call("F.interpolate", args, given | _INTERPOLATIONS[operator.type])
 
@@ -152,6 +161,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "nn.LSTM": _lstm,
     "Tensor.slice": lambda _, subject, **given: _index(subject, _cuts(given)),
     "Tensor.slice_copy": lambda _, subject, src, **given: _overwrite(subject, _cuts(given), src),
+    "Tensor.index": _advanced_index,
     "Tensor.view": _method("Tensor.reshape"),
     **{name: _method(name) for name in _METHODS},
     **dict.fromkeys(_INTERPOLATIONS, _interpolation),

@@ -49,7 +49,9 @@ def _parse(tokens: deque[str], inputs: Sequence[Operand], depth: int) -> Any:
         raise Malformed("its expression is cut short or nested too deeply")
     token = tokens.popleft()
     if token == "[":
-        return [_as_item(item) for item in _arguments(tokens, inputs, depth, "]")]
+        return list(map(_as_item, _arguments(tokens, inputs, depth, "]")))
+    if token == "None":
+        return None
     if tokens and tokens[0] == "(":
         tokens.popleft()
         return _function(token, _arguments(tokens, inputs, depth, ")"))
@@ -101,5 +103,6 @@ def _as_tensor(term: Any) -> Any:
 
 
 def _as_item(term: Any) -> Any:
-    """A list holds sizes or scales: numbers, not tensors."""
-    return call("Tensor.item", _as_tensor(term)) if _is_tensor(term) else term
+    """A list holds sizes or scales as numbers, and only indices as tensors."""
+    is_index = isinstance(term, Operand) and bool(term.shape)
+    return call("Tensor.item", term) if _is_tensor(term) and not is_index else term

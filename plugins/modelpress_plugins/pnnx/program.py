@@ -72,6 +72,10 @@ class Step:
             results = [result] if self.operator.type in COLLECTIONS else list(_leaves(result))
             if len(results) < len(self.operator.outputs):
                 raise Malformed(f"it gives only {len(results)} outputs")
+            # The real pnnx may leave out an unused first result, and does not say so.
+            if len(results) > len(self.operator.outputs):
+                for operand, item in zip(self.operator.outputs, results, strict=False):
+                    _check_shape(operand, item)
         except Exception as error:
             raise self._fault(error) from error
         return results
@@ -79,6 +83,12 @@ class Step:
     def _fault(self, error: Exception) -> Malformed:
         cause = str(error) if isinstance(error, Malformed) else describe(error)
         return Malformed(f"{self.operator.type} '{self.operator.name}': {cause[:300]}")
+
+
+def _check_shape(operand: Operand, tensor: torch.Tensor) -> None:
+    sizes = zip(operand.shape or (), tensor.shape, strict=False)
+    if any(declared not in (None, size) for declared, size in sizes):
+        raise Malformed(f"it gives {list(tensor.shape)} for an operand of {operand.shape}")
 
 
 def to_tensor(array: Array) -> torch.Tensor:

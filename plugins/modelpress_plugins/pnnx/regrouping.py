@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections.abc import Iterable, Sequence
 
-from modelpress.api import Graph, Node, lowering_rules
+from modelpress.api import Graph, ModuleCall, Node, lowering_rules
 from modelpress_plugins.pnnx import functions, layers, modules
 from modelpress_plugins.pnnx.calls import is_known
 from modelpress_plugins.pnnx.candidates import Call, Candidate, Trial
@@ -36,7 +36,11 @@ class _Regrouper:
         self.op_rules = functions.RULES | layers.RULES | self.added
 
     def convert(self, pnnx: Emitter, nodes: Sequence[Node], depth: int) -> None:
-        for scope, run in itertools.groupby(nodes, lambda node: node.scope[depth : depth + 1]):
+        def call_of(node: Node) -> tuple[ModuleCall, ...]:
+            # A target's quantizer has a module's scope, and is no part of what that module does.
+            return () if node.op == "fake_quantize" else node.scope[depth : depth + 1]
+
+        for scope, run in itertools.groupby(nodes, call_of):
             group = list(run)
             if not scope:
                 for node in group:

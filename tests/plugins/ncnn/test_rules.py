@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -43,8 +45,8 @@ def test_the_rest_is_refused_by_op_and_layer(name, tmp_path):
 def test_a_resnet_has_fused_activations_and_no_other_layers_than_it_needs(tmp_path):
     layers = layers_in(build("ncnn", RESNET.graph(), tmp_path).folder)
     assert " ".join(layer.type for layer in layers) == (
-        "Input Convolution Pooling Split Convolution Convolution BinaryOp ReLU Split "
-        "Convolution Convolution BinaryOp ReLU Pooling InnerProduct"
+        "Input Convolution Pooling Split Convolution Convolution Eltwise ReLU Split "
+        "Convolution Convolution Eltwise ReLU Pooling InnerProduct"
     )
     assert [layer.name for layer in layers if layer.type == "Convolution"] == [
         *("stem.0", "same.0", "same.3", "down.0", "shortcut.0")
@@ -65,6 +67,49 @@ def test_a_module_that_ncnn_has_becomes_that_layer(case, type, tmp_path):
     folder = build("ncnn", case.graph(), tmp_path).folder
     assert type in [layer.type for layer in layers_in(folder)]
     assert_matches(modelpress.load(folder, 1), case, 1e-4)
+
+
+def unpooled(x):
+    values, indices = F.max_pool2d(x, (2, 3), (2, 4), return_indices=True)
+    return F.max_unpool2d(values - 1, indices, (2, 3), (2, 4), output_size=x.shape[2:])
+
+
+def warped(x):
+    return tuple(
+        F.grid_sample(
+            x, F.affine_grid(3 * x[:, 0, :2, :3], [2, 3, 4, 5], align), mode, border, align
+        )
+        for align in (False, True)
+        for mode, border in itertools.product(
+            ("bilinear", "bicubic"), ("zeros", "border", "reflection")
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        unpooled,
+        warped,
+        lambda x: F.max_pool2d(x, 3, 2, 1, (2, 1), True, True),
+        lambda x: F.adaptive_max_pool2d(x, (4, 5), True),
+        lambda x: F.fold(F.unfold(x, (2, 3), 2, 1, (2, 3)), (9, 11), (2, 3), 2, 1, (2, 3)),
+        lambda x: (
+            x.sinh(),
+            x.cosh(),
+            x.expm1(),
+            x.exp2(),
+            x.abs().log2(),
+            (x.abs() / 1e8).log1p(),
+        ),
+        lambda x: F.conv2d(x, x[0, :, None, :3, :3], x[0, :, 0, 0], groups=3),
+        lambda x: torch.cat([x[:, 3:], x, x[:, :0]], 1),
+        lambda x: x.reshape(2, 3, 3, 3, 11, 1).repeat(1, 1, 1, 1, 1, 2).permute(5, 3, 1, 4, 2, 0),
+    ],
+)
+def test_ops_that_are_composed_of_other_layers(function, tmp_path):
+    case = case_of(lambda: Function(function), [2, 3, 9, 11])
+    assert_matches(modelpress.load(build("ncnn", case.graph(), tmp_path).folder, 1), case, 1e-4)
 
 
 EDGES = torch.tensor([[0.0, -1.0, 2.0, -3.0, 21.0, -21.0, 0.5, 100.0, -100.0, 7.0, 14.0] * 3])

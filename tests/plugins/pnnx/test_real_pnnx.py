@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks.peers import pnnx_ncnn
+from modelpress import InputError
 from modelpress.testing import build
 from modelpress_plugins.pnnx.runtime import PnnxModel
 from tests.plugins.pnnx.builds import case_of, operators_in
@@ -92,7 +93,7 @@ class Medley(nn.Module):
             *(layer(y) for layer in self.layers),
             *self.first(tokens, tokens, tokens),
             self.second(tokens, tokens + 1, tokens + 1, need_weights=False)[0],
-            *(self.lstm(tokens)[1][0], self.gru(tokens)[0], written, tokens @ tokens.mT),
+            *(self.lstm(tokens)[0], *self.gru(tokens), written, tokens @ tokens.mT),
             *(F.interpolate(y, (5, 5)), F.interpolate(y, scale_factor=2.0, mode="bicubic")),
             *(y[:, 1:, ::2], y[:, 2], y[:, :, 1:, 2:5], y.mean((2, 3)), y.amax(1), y.max(1)[0]),
             *(*y.chunk(2, 1), *y.split([3, 5], 1), *y.unbind(0), torch.cat([y, x], 1)),
@@ -108,6 +109,20 @@ class Medley(nn.Module):
 def test_we_run_the_real_pnnxs_spelling_of_many_operators(tmp_path):
     types = {operator.type for operator in converted(case_of(Medley, [1, 3, 6, 8]), tmp_path)}
     assert types >= {"nn.MultiheadAttention", "nn.LSTM", "Tensor.slice_copy", "pnnx.Attribute"}
+
+
+class LastState(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(8, 4)
+
+    def forward(self, x):
+        return self.lstm(x)[1][0]
+
+
+def test_a_file_that_drops_an_unused_first_result_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"nn.LSTM 'lstm': it gives \[5, 1, 4\] for an operand"):
+        converted(case_of(LastState, [5, 1, 8]), tmp_path)
 
 
 class Shapely(nn.Module):

@@ -1,6 +1,8 @@
 """Arithmetic, comparisons, logic and conversions."""
 
 import dataclasses
+import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -97,6 +99,28 @@ def _fake_quantize(
     return each.unary("round", steps) * scale
 
 
+def _log1p(x: Tensor) -> Tensor:
+    """The second term restores what rounding 1 + x lost."""
+    rounded = x + 1
+    return each.log(rounded) + (x - (rounded - 1)) / each.clip(rounded, 1e-30)
+
+
+def _exp(x: Tensor) -> Tensor:
+    return each.unary("exp", x)
+
+
+_COMPOSED: dict[str, Rule] = {
+    **{op: functools.partial(each.unary, op) for op in ("tan", "asin", "acos", "atan")},
+    "log1p": _log1p,
+    "log2": lambda x: each.log(x) * (1 / math.log(2)),
+    "log10": lambda x: each.log(x) * (1 / math.log(10)),
+    "exp2": lambda x: _exp(x * math.log(2)),
+    "expm1": lambda x: _exp(x) - 1,
+    "sinh": lambda x: (_exp(x) - _exp(0 - x)) * 0.5,
+    "cosh": lambda x: (_exp(x) + _exp(0 - x)) * 0.5,
+}
+
+
 def _differs(a: Tensor, b: Tensor) -> Tensor:
     return each.is_nonzero(each.difference(a, b))
 
@@ -107,10 +131,7 @@ RULES: dict[str, Any] = {
         for op in ("abs", "exp", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "round")
     },
     **{op: lambda net, input, op=op: _whole(net, op, input) for op in _QUOTIENTS},
-    **{
-        f"aten::{op}": lambda net, self, op=op: each.unary(op, self)
-        for op in ("tan", "asin", "acos", "atan")
-    },
+    **{f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self) for op in _COMPOSED},
     "aten::atan2": lambda net, self, other: binary("atan2", self, other),
     "neg": _neg,
     "log": lambda net, input: each.log(input),

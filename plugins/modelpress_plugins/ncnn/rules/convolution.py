@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from modelpress_plugins.ncnn import int8
 from modelpress_plugins.ncnn.layers import Tagged
 from modelpress_plugins.ncnn.layouts import replaced
@@ -156,4 +158,30 @@ def _transposed(x: Tensor, filter: Filter, axes: list[Axis], output_padding: lis
     )
 
 
-RULES = {"convolution": _convolution}
+def _fold(
+    net: Network,
+    self: Tensor,
+    output_size: list[int],
+    kernel_size: list[int],
+    dilation: list[int],
+    padding: list[int],
+    stride: list[int],
+) -> Tensor:
+    """Summing overlapping patches is a transposed convolution that puts each tap in its place."""
+    if self.rank != 3 or not all(isinstance(size, int) for size in output_size):
+        raise Inexpressible("it folds only batches, into a fixed size")
+    axes, taps = (
+        list(map(Axis, kernel_size, stride, padding, padding, dilation)),
+        math.prod(kernel_size),
+    )
+    channels, counts = int(self.shape[1]) // taps, list(map(Axis.windows, axes, output_size))
+    weight = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *kernel_size)
+    unreached = [
+        (n + 2 * a.before - a.extent) % a.stride for a, n in zip(axes, output_size, strict=True)
+    ]
+    samples = split(self.reshape(*self.shape[:2], *counts), 0, [1] * int(self.shape[0]))
+    filter = Filter(net.constant(weight), None, channels)
+    return concat([_transposed(x, filter, axes, unreached) for x in samples], 0)
+
+
+RULES: dict[str, Any] = {"convolution": _convolution, "aten::col2im": _fold}

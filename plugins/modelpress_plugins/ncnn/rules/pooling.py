@@ -5,14 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from modelpress.api import Array
 from modelpress_plugins.ncnn import layouts
 from modelpress_plugins.ncnn.algebra import reduce
-from modelpress_plugins.ncnn.elementwise import greater
-from modelpress_plugins.ncnn.movement import pad_axis, pad_planes, strided, take
-from modelpress_plugins.ncnn.network import LARGEST_EXACT, Network
+from modelpress_plugins.ncnn.movement import pad_axis, pad_planes, strided
+from modelpress_plugins.ncnn.network import Network
 from modelpress_plugins.ncnn.sizes import Axis, Shape, Size, is_fixed
 from modelpress_plugins.ncnn.tensor import Tensor, binary
 
@@ -23,7 +19,7 @@ _FLOOR_MODE = 1
 _IDS = ((11, 12, 13, 15), (1, 2, 3, 14))
 
 
-def _axes(
+def pooling_axes(
     kernel_size: list[int],
     stride: list[int],
     padding: list[int],
@@ -68,7 +64,7 @@ def _slide(x: Tensor, axes: Sequence[Axis], type: int, counts_padding: bool = Fa
 
 
 def _max_pool(net: Network, input: Tensor, **window: Any) -> Tensor:
-    axes = _axes(**window)
+    axes = pooling_axes(**window)
     for dim, axis in enumerate(axes, start=2):
         if axis.dilation > 1:  # Pooling has no dilation.
             count = axis.windows(input.shape[dim])
@@ -86,7 +82,7 @@ def _avg_pool(
     divisor_override: int | None,
     **window: Any,
 ) -> Tensor:
-    axes = _axes(**window)
+    axes = pooling_axes(**window)
     if divisor_override:
         area = math.prod(axis.kernel for axis in axes)
         return _slide(input, axes, _AVERAGE, counts_padding=True) * (area / divisor_override)
@@ -121,42 +117,7 @@ def _adaptive(type: int, reduction: str) -> Callable[..., Tensor]:
     return rule
 
 
-def _with_indices(x: Tensor, windows: Sequence[Array]) -> list[Tensor]:
-    """Each window's maximum and its first place. `windows` lists, by axis, what each one covers."""
-    places = x.net.constant(np.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:]))
-    for dim, covered in reversed(list(enumerate(windows, start=2))):
-        x, places = (take(tensor, dim, x.net.constant(covered)) for tensor in (x, places))
-    taps = range(3, x.rank, 2)
-    largest = reduce("amax", x, taps)
-    first = reduce("amin", places + greater(largest, x) * LARGEST_EXACT, taps)
-    return [result.reshape(*x.shape[:2], *x.shape[2::2]) for result in (largest, first)]
-
-
-def _max_pool_indices(net: Network, self: Tensor, **window: Any) -> list[Tensor]:
-    windows = []
-    for axis, size in zip(_axes(**window), map(int, self.shape[2:]), strict=True):
-        starts = np.arange(axis.windows(size))[:, None] * axis.stride - axis.before
-        taps = starts + np.arange(0, axis.extent, axis.dilation)
-        # A tap in the padding repeats one that is not.
-        is_inside = (taps >= 0) & (taps < size)
-        windows.append(
-            np.where(is_inside, taps, np.where(is_inside, taps, 0).max(1, keepdims=True))
-        )
-    return _with_indices(self, windows)
-
-
-def _adaptive_indices(net: Network, self: Tensor, output_size: list[int]) -> list[Tensor]:
-    windows = []
-    for size, count in zip(map(int, self.shape[2:]), output_size, strict=True):
-        edges = np.arange(count + 1)[:, None] * size
-        starts, ends = edges[:-1] // count, -(-edges[1:] // count)
-        windows.append(np.minimum(starts + np.arange((ends - starts).max()), ends - 1))
-    return _with_indices(self, windows)
-
-
 RULES: dict[str, Any] = {
-    **{f"aten::max_pool{rank}d_with_indices": _max_pool_indices for rank in (1, 2, 3)},
-    **{f"aten::adaptive_max_pool{rank}d": _adaptive_indices for rank in (1, 2, 3)},
     "max_pool": _max_pool,
     "avg_pool": _avg_pool,
     "adaptive_max_pool": _adaptive(_MAX, "amax"),

@@ -7,13 +7,15 @@ import numpy as np
 
 from modelpress.api import Array, Builder, Graph, execute
 from modelpress_plugins.ncnn import layouts
-from modelpress_plugins.ncnn.algebra import mix
+from modelpress_plugins.ncnn.algebra import matmul, mix
+from modelpress_plugins.ncnn.elementwise import unary
 from modelpress_plugins.ncnn.movement import concat, pad_axis, pad_planes, split, take
 from modelpress_plugins.ncnn.network import Network
 from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size, is_fixed
 from modelpress_plugins.ncnn.tensor import Tensor
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
+_NEAREST, _BICUBIC, _REFLECTION = 1, 2, 2  # Torch's codes for grid_sample.
 _SMALLEST_INPUT = {"nearest": 1, "linear": 2, "cubic": 4}
 """Interp reads outside an axis that is shorter."""
 
@@ -164,8 +166,13 @@ def _grid_sample(
     padding_mode: int,
     align_corners: bool,
 ) -> Tensor:
-    if interpolation_mode == 1:
+    if interpolation_mode == _NEAREST:
         raise Inexpressible("its nearest mode rounds halves the other way")
+    if padding_mode == _REFLECTION:
+        if interpolation_mode == _BICUBIC and min(input.shape[2:]) < _SMALLEST_INPUT["cubic"]:
+            raise Inexpressible("it reflects only once, and this image is too small for that")
+        # GridSample reflects only once: bring the points within -1 and 1 first.
+        grid = unary("abs", grid - 3 - 4 * unary("floor", (grid - 1) * 0.25)) - 1
     params = {0: interpolation_mode + 1, 1: padding_mode + 1, 2: int(align_corners)}
     layout, ones = (input.shape[1], *grid.shape[1:-1]), [1] * int(input.shape[0])
     results = []
@@ -175,7 +182,20 @@ def _grid_sample(
     return concat(results, 0)
 
 
-RULES = {
+def _affine_grid(net: Network, theta: Tensor, size: list[int], align_corners: bool) -> Tensor:
+    """Apply each matrix to the points (x, y, ..., 1), which run from -1 to 1."""
+    if any(isinstance(n, Tensor) for n in size[2:]):
+        raise Inexpressible("the grid's size is dynamic", FIX_THE_SIZES)
+    batch, sizes = theta.shape[0], size[2:]
+    ends = [(n - 1) / n if n == 1 or not align_corners else 1 for n in sizes]
+    lines = [np.linspace(-end, end, n) for end, n in zip(ends, sizes, strict=True)]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1)
+    grid = matmul(net.constant(points).reshape(-1, len(sizes) + 1), theta, transposed=True)
+    return grid.reshape(batch, *sizes, len(sizes))
+
+
+RULES: dict[str, Any] = {
+    "aten::affine_grid_generator": _affine_grid,
     "interpolate": _interpolate,
     "aten::_upsample_bilinear2d_aa.vec": _antialiased,
     "aten::_upsample_bicubic2d_aa.vec": _antialiased,
