@@ -20,6 +20,7 @@ from modelpress_plugins.mkldnn.passes.fusion import fuse_post_ops
 from modelpress_plugins.mkldnn.passes.in_place import accumulate_in_place
 from modelpress_plugins.mkldnn.passes.int8 import place_quantizers
 from modelpress_plugins.mkldnn.passes.layouts import insert_reorders
+from modelpress_plugins.mkldnn.passes.pooling import average_by_convolution
 from modelpress_plugins.mkldnn.passes.prepack import insert_prepacks, name_weights
 from modelpress_plugins.mkldnn.passes.tensors import Sizes
 from modelpress_plugins.mkldnn.runtime import onednn
@@ -48,6 +49,7 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
             remove_dead_code,  # An unread `expand` would count as a reader of its source.
             broadcasts.align_constant_ranks,
             broadcasts.matmuls_to_linears,
+            *([average_by_convolution] if precision == "int8" else []),
             *(partial(place, sizes=sizes) for place in ROUNDINGS[precision]),
             sizes.extend,
         ],

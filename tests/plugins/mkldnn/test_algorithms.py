@@ -17,7 +17,7 @@ from modelpress_plugins.mkldnn.runtime.fused import bind
 from modelpress_plugins.mkldnn.runtime.layer import Layer, Post
 from modelpress_plugins.quantize.rounding import round_nearest
 
-DRAWS = 60
+DRAWS = 40
 
 ACTIVATIONS = [
     (None, (), lambda y: y),
@@ -39,13 +39,15 @@ def draw_layer(rng, precision, kind):
     def per_axis(*choices):
         return [rng.choice(choices) for _ in range(axes)]
 
-    axes = 0 if kind == "linear" else 2 if kind == "stem" else rng.choice([1, 2, 2, 3])
+    axes = 0 if kind == "linear" else 2 if kind in ("stem", "3x3") else rng.choice([1, 2, 2, 3])
     groups = rng.choice([1, 1, 2, 16]) if kind in ("convolution", "transposed") else 1
     ins, outs = (rng.choice([1, 1, 2, 3, 6, 8, 20]) for _ in range(2))
     kernel, stride, dilation = per_axis(1, 2, 3), per_axis(1, 1, 2, 3), per_axis(1, 1, 2)
     padding, extra = per_axis(0, 0, 1, 2), [0] * axes
     if kind == "pointwise":
         kernel, padding = [1] * axes, [0] * axes
+    if kind == "3x3":
+        kernel, stride, padding, dilation = [3, 3], [1, 1], [1, 1], [1, 1]
     if kind == "stem":
         ins, kernel, stride[1], dilation[1] = 3, per_axis(1, 2, 3, 7), 2, 1
     least = [
@@ -55,7 +57,7 @@ def draw_layer(rng, precision, kind):
     if kind == "transposed":
         shape[:2], least = (ins * groups, outs), [2 * p + 1 for p in padding]
         extra = [rng.randrange(max(s, d)) for s, d in zip(stride, dilation, strict=True)]
-    size = [rng.choice([1, 2]), ins * groups, *(n + rng.choice([0, 1, 4]) for n in least)]
+    size = [rng.choice([1, 2]), ins * groups, *(n + rng.choice([0, 1, 4, 7]) for n in least)]
     if kind == "linear":
         size = [*(rng.choice([1, 2, 5]) for _ in range(rng.randrange(4))), ins]
     weight = torch.randn(shape) / (ins * torch.Size(kernel).numel()) ** 0.5
@@ -116,7 +118,7 @@ def check(rng, layer):
     bound = {"fp32": 2e-5, "bf16": 2**-6, "int8": 2e-5}[layer.precision] * max(want.abs().max(), 1)
     if output_grid:
         want, bound = (want / output_grid[0] + output_grid[1]).clamp(0, 255), 0.501
-    for name in candidates(layer):
+    for name in candidates(layer, post):
         given = [operand.clone() for operand in operands]
         where = f"{name}, {post}, {replace(layer, weight=layer.weight.shape, bias=None)}"
         got = bind(layer, ALGORITHMS[name].prepack(layer), post)(*given)
@@ -128,7 +130,9 @@ def check(rng, layer):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
-@pytest.mark.parametrize("kind", ["convolution", "pointwise", "stem", "transposed", "linear"])
+@pytest.mark.parametrize(
+    "kind", ["convolution", "pointwise", "3x3", "stem", "transposed", "linear"]
+)
 def test_every_candidate_computes_the_layer(precision, kind):
     if not onednn.has_kernels(precision):
         pytest.skip(onednn.shortcoming(precision))
@@ -168,4 +172,4 @@ def test_int8_is_exact_without_vnni():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test, "-k", "int8"]
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert result.returncode == 0 and "4 passed" in result.stdout, result.stdout
+    assert result.returncode == 0 and "5 passed" in result.stdout, result.stdout

@@ -14,7 +14,7 @@ def choose(tmp_path):
     """The algorithm of a 1 x 1 convolution, with the cache kept in `tmp_path / "store"`."""
 
     def choose(size=6, **options):
-        graph = import_graph(model_of(nn.Conv2d(8, 8, 1).eval(), [[1, 8, size, size]]))
+        graph = import_graph(model_of(nn.Conv2d(8, 8, 1, 2).eval(), [[1, 8, size, size]]))
         context = Context(tmp_path / "build", store=tmp_path / "store")
         run_stage("mkldnn", graph, context, **{"policy": "profile", "threads": 1} | options)
         nodes = load_graph(context.folder).nodes

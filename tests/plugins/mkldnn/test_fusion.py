@@ -211,3 +211,15 @@ def test_a_dtype_that_onednn_lacks_runs_on_torchs_kernel(make, noise):
     made = make(module, IMAGE)
     assert "convolution" in made.ops
     assert_right(made, noise(*IMAGE))
+
+
+def test_winograd_runs_mid_sized_layers_at_any_size(make, noise):
+    def block(self, x):
+        y = self.layers[0](x).relu()
+        return (self.layers[2](self.layers[1](y).relu()) + y).relu()
+
+    module = Wired(block, layer=lambda: nn.Conv2d(128, 128, 3, padding=1))
+    made = make(module, ["batch", 128, 3, "w"], dims={"batch": 1, "w": 14})
+    assert {run["packed"].producer["algorithm"] for run in made.runs} == {"winograd"}
+    for batch, width in [(1, 14), (2, 5), (1, 1)]:
+        assert_right(made, noise(batch, 128, 3, width))

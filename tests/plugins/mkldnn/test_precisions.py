@@ -61,10 +61,9 @@ def test_a_build_rounds_as_its_simulation(name, precision, make, noise):
 
 def test_a_residual_network_stays_in_int8_through_pooling_and_sums(make):
     made = make(CASES["residual_network"].module(), RESNET, precision="int8")
-    body = made.runs[:3]
-    assert {run.output.dtype for run in body} == {"uint8"}
-    assert [run["other"].dtype for run in body if "other" in run.args] == ["uint8"]
-    assert made.ops.count("mkldnn::quantize") == 2
+    assert [run.output.dtype for run in made.runs] == ["uint8"] * 6 + ["float32"]
+    assert [run["other"].dtype for run in made.runs if "other" in run.args] == ["uint8"] * 2
+    assert made.ops.count("mkldnn::quantize") == 1 and "mkldnn::dequantize" not in made.ops
     assert next(n for n in made.graph.nodes if n.op == "max_pool").output.dtype == "uint8"
 
 

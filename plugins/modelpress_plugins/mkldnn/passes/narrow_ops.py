@@ -13,7 +13,7 @@ _ELEMENTWISE = ("relu", "clamp", "gelu", "silu", "hardswish", "hardsigmoid", "si
 BF16_OPS = {
     **INT8_OPS,
     **dict.fromkeys(_ELEMENTWISE, ("input",)),
-    **dict.fromkeys(("split", "expand", "mean", "layer_norm"), ("input",)),
+    **dict.fromkeys(("split", "expand", "mean", "adaptive_avg_pool", "layer_norm"), ("input",)),
     **dict.fromkeys(("add", "mul"), ("input", "other")),
     "scaled_dot_product_attention": ("query", "key", "value"),
 }

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from modelpress_plugins.mkldnn.runtime import rearranged
+from modelpress_plugins.mkldnn.runtime import rearranged, winograd
 from modelpress_plugins.mkldnn.runtime.borders import without_hazard
 from modelpress_plugins.mkldnn.runtime.float_kernels import Convolution, Linear, Transposed
 from modelpress_plugins.mkldnn.runtime.int8_kernels import Int8Convolution, Int8Linear
-from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed
+from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed, Post
 from modelpress_plugins.mkldnn.runtime.native import Native
 
 
@@ -33,6 +33,12 @@ def _is_pointwise(layer: Layer) -> bool:
     return dense and set(layer.weight.shape[2:]) == {1}
 
 
+def _matmul_pays(layer: Layer, post: Post) -> bool:
+    """In int8 its sum is faster than the convolution's. In fp32 it alone cannot add in place."""
+    wins = {"fp32": post.binary is None, "bf16": False, "int8": post.binary is not None}
+    return set(layer.stride) == {1} and wins[layer.precision]
+
+
 def _is_stem(layer: Layer) -> bool:
     strided = layer.axes == 2 and layer.stride[1] == 2 and layer.dilation[1] == 1
     return strided and layer.groups == 1 and not layer.transposed and layer.weight.shape[1] == 3
@@ -42,7 +48,7 @@ def _is_stem(layer: Layer) -> bool:
 class Algorithm:
     pack: Callable[[Layer], Packed]
     applies: Callable[[Layer], bool]
-    preferred: Callable[[Layer], bool] = lambda layer: False
+    preferred: Callable[[Layer, Post], bool] = lambda layer, post: False
     """The heuristic. It never asks about the CPU, so that every machine writes the same build."""
     reproducible: bool = True
     """torch's own kernels may call MKL, whose order of summation depends on alignment."""
@@ -58,7 +64,7 @@ ALGORITHMS = {
     "matmul": Algorithm(
         partial(rearranged.as_matmul, prepack=direct),
         _is_pointwise,
-        preferred=lambda layer: layer.precision == "int8" and set(layer.stride) == {1},
+        preferred=_matmul_pays,
     ),
     "convolution": Algorithm(
         partial(rearranged.as_convolution, prepack=direct),
@@ -67,8 +73,11 @@ ALGORITHMS = {
     "space_to_depth": Algorithm(
         partial(rearranged.space_to_depth, prepack=direct),
         _is_stem,
-        preferred=lambda layer: layer.precision == "bf16",
+        preferred=lambda layer, post: layer.precision == "bf16",
         reads_plain=True,
+    ),
+    "winograd": Algorithm(
+        winograd.Winograd, winograd.applies, preferred=winograd.pays, reproducible=False
     ),
     "native": Algorithm(partial(Native, channels_last=True), lambda _: True, reproducible=False),
     "native_plain": Algorithm(
@@ -80,7 +89,7 @@ ALGORITHMS = {
 }
 
 
-def candidates(layer: Layer) -> list[str]:
+def candidates(layer: Layer, post: Post) -> list[str]:
     """The algorithms that can run the layer, with the heuristic's choice first."""
     names = [name for name, algorithm in ALGORITHMS.items() if algorithm.applies(layer)]
-    return sorted(names, key=lambda name: not ALGORITHMS[name].preferred(layer))
+    return sorted(names, key=lambda name: not ALGORITHMS[name].preferred(layer, post))

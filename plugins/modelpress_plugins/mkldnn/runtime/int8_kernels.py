@@ -29,8 +29,8 @@ def _folded(layer: Layer) -> tuple[int, Tensor, Tensor, Tensor | None]:
     return zero_point, scale.float(), torch.zeros(len(scale), dtype=torch.int64), bias
 
 
-def _result(post: Post) -> tuple[float, int, torch.dtype]:
-    return (*post.output_grid, torch.uint8) if post.output_grid else (1.0, 0, torch.float32)
+def _result(post: Post) -> tuple[float, int, torch.dtype | None]:
+    return (*post.output_grid, None) if post.output_grid else (1.0, 0, torch.float32)
 
 
 def _unary(post: Post) -> tuple[str, list[float], str]:
