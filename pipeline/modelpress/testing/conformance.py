@@ -1,0 +1,131 @@
+"""What every stage must hold to, whatever it takes and gives."""
+
+import copy
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from modelpress.host.declarations import Stage
+from modelpress.host.registry import registry
+from modelpress.ir.graph import Graph
+from modelpress.ir.storage import save_graph
+from modelpress.runner.digests import files_in, folder_digests, weights_digest
+from modelpress.runner.plan import Step
+from modelpress.runner.steps import Notes
+from modelpress.sources.model import Model
+from modelpress.testing import results
+from modelpress.testing.comparing import require
+from modelpress.testing.declarations import check_declaration
+from modelpress.testing.models import small_model
+from modelpress.testing.rehearsal import Entry, Rehearsal
+
+_BEFORE: dict[str, list[Entry]] = {
+    "model": [],
+    "graph": ["torchscript", "simplify"],
+    "builds": ["torchscript", "simplify", "onnx"],
+}
+_CHECKS = {
+    "graph": results.check_graph,
+    "build": results.check_build,
+    "metrics": results.check_findings,
+}
+
+
+def assert_stage_conforms(
+    name: str,
+    options: Mapping[str, Any] | None = None,
+    *,
+    model: Model | str = "convnet",
+    after: Sequence[Entry] | None = None,
+    tolerance: float = 1e-3,
+) -> None:
+    """Run an installed stage as a recipe would, and raise `AssertionError` at its first fault.
+
+    `model` is one of `SMALL_MODELS` or your own. `after` lists the stages before this one, as a
+    recipe does; the default imports, simplifies and, for a stage that takes builds, writes onnx.
+    `tolerance` bounds `max_error` against the source. It can be widened only for a result that
+    says it is lossy, quantized or of a lower precision. `InputError` and `UnsupportedOp` pass
+    through, since refusing is no fault.
+    """
+    __tracebackhide__ = True
+    stage = registry().find(Stage, name)
+    check_declaration(stage)
+    before = _BEFORE[stage.takes] if after is None else after
+    own = {"uses": name, "id": _unused_id(name, before), **(options or {})}
+    entries = [*before, own, *(["validate"] if stage.gives == "build" else [])]
+    source = small_model(model) if isinstance(model, str) else model
+    with tempfile.TemporaryDirectory() as folder:
+        rehearsal = Rehearsal(source, entries, Path(folder))
+        for position, earlier in enumerate(rehearsal.steps[: len(before)]):
+            rehearsal.perform(earlier, f"before-{position}")
+        step = rehearsal.steps[len(before)]
+        notes = _leaving_inputs_alone(rehearsal, step)
+        _check_paths(rehearsal.folder / "first", rehearsal.bench.cache.root)
+        if stage.cacheable:
+            _check_repeatable(rehearsal, step, notes)
+        _move_as_the_cache_does(rehearsal, step)
+        _CHECKS[stage.gives](rehearsal, step, notes, tolerance)
+
+
+def _unused_id(name: str, before: Sequence[Entry]) -> str:
+    used = [entry if isinstance(entry, str) else entry.get("id", entry["uses"]) for entry in before]
+    return f"{name}-again" if name in used else name
+
+
+def _leaving_inputs_alone(rehearsal: Rehearsal, step: Step) -> Notes:
+    earlier = {id: folder_digests(result.folder) for id, result in rehearsal.done.items()}
+    source, options = _state_of(rehearsal.model), copy.deepcopy(step.options)
+    notes = rehearsal.perform(step, "first")
+    require(
+        _state_of(rehearsal.model) == source,
+        "it changes the source model, which every build is compared with. Change a copy.",
+    )
+    require(step.options == options, "it changes its options.")
+    for id, digests in earlier.items():
+        unchanged = folder_digests(rehearsal.done[id].folder) == digests
+        require(unchanged, f"it changes the files of '{id}', which belong to the cache.")
+    if isinstance(rehearsal.bench.taken, Graph):
+        save_graph(rehearsal.bench.taken, rehearsal.folder / "taken")
+        given = rehearsal.done[step.inputs[0]].folder / "graph"
+        require(
+            folder_digests(rehearsal.folder / "taken") == folder_digests(given),
+            "it writes to an array of its input graph, and copies of a graph share their arrays. "
+            "Assign a new array to `value.data` instead.",
+        )
+    return notes
+
+
+def _state_of(model: Model) -> list[Any]:
+    layers = [(path, type(layer), layer.training) for path, layer in model.module.named_modules()]
+    return [weights_digest(model), layers]
+
+
+def _check_paths(result: Path, cache: Path) -> None:
+    for file in files_in(result / "build"):
+        content = file.read_bytes()
+        require(
+            not file.is_symlink() and bytes(result) not in content and bytes(cache) not in content,
+            f"{file.name} holds a path of this run, or is a link. A build folder is moved, and "
+            "must stand alone.",
+        )
+
+
+def _check_repeatable(rehearsal: Rehearsal, step: Step, notes: Notes) -> None:
+    again = rehearsal.perform(step, "second")
+    first, second = (folder_digests(rehearsal.folder / name) for name in ("first", "second"))
+    # Notes may hold a stage's timings, and no later stage reads them.
+    changed = sorted({name for name, _ in first.items() ^ second.items()} - {"notes.json"})
+    changed += ["its findings"] * (notes.findings != again.findings)
+    require(
+        not changed,
+        f"it is not repeatable: a second run differs in {', '.join(changed)}. Seed what is random "
+        "and write no dates or, if it measures time, declare `cacheable=False`.",
+    )
+
+
+def _move_as_the_cache_does(rehearsal: Rehearsal, step: Step) -> None:
+    moved = (rehearsal.folder / "first").rename(rehearsal.folder / "moved")
+    shutil.rmtree(rehearsal.bench.cache.root, ignore_errors=True)
+    rehearsal.find_in(step, moved)

@@ -1,0 +1,150 @@
+"""Checks on what a stage gave, once it has been stored and moved: a graph, a build or findings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from modelpress.builds.build import Build, ServedBuild
+from modelpress.errors import InputError, StageError
+from modelpress.host.declarations import Runtime
+from modelpress.host.registry import registry
+from modelpress.ir.graph import Graph, Value
+from modelpress.ir.storage import load_graph
+from modelpress.ir.types import Array, TensorType
+from modelpress.ops.executor import execute
+from modelpress.passes.quantizers import simulated
+from modelpress.runner.digests import folder_digests
+from modelpress.runner.plan import Step
+from modelpress.runner.steps import Notes
+from modelpress.sources.model import Model
+from modelpress.testing.comparing import describes, difference, require
+from modelpress.testing.rehearsal import Rehearsal
+
+EXACT = 1e-3
+"""What `validate` allows a float graph that is not lossy."""
+
+
+def check_graph(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float) -> None:
+    graph, model = load_graph(rehearsal.done[step.id].folder / "graph"), rehearsal.model
+    wanted = [TensorType(spec.dtype, tuple(spec.shape)) for spec in model.inputs]
+    require(
+        [value.type for value in graph.inputs] == wanted and graph.dims == dict(model.dims),
+        "the graph's inputs, or their captured sizes, are not the source's.",
+    )
+    if isinstance(given := rehearsal.bench.taken, Graph):
+        require(_names(graph) == _names(given), "it renames the graph's inputs or outputs.")
+        require(
+            _is_layered(graph) or not _is_layered(given),
+            "no node knows its layer any more. Add nodes with `Builder.at(node)`.",
+        )
+    for inputs, sizes in _trials(model):
+        expected = model.run(inputs)
+        fault = difference(
+            _run(graph, inputs, sizes),
+            expected,
+            tolerance if graph.lossy else min(tolerance, EXACT),
+        )
+        hint = "" if graph.lossy else " If that is meant, set `graph.lossy`."
+        require(not fault, f"the graph does not match the source: {fault}.{hint}")
+        if graph.scheme is not None:
+            fault = difference(_run(simulated(graph), inputs, sizes), expected, tolerance)
+            require(not fault, f"quantized, the graph does not match the source: {fault}.")
+
+
+def _names(graph: Graph) -> list[str]:
+    return [*(value.name for value in graph.inputs), *graph.output_names]
+
+
+def _is_layered(graph: Graph) -> bool:
+    return not graph.nodes or any(node.scope for node in graph.walk())
+
+
+def _trials(model: Model) -> list[tuple[list[Array], dict[str, int]]]:
+    """Not the captured input, and at other dynamic sizes too."""
+    larger = {dim: size + 1 for dim, size in model.dims.items()}
+    every = [dict(model.dims), larger]
+    return [(model.random_inputs(seed, dims), dims) for seed, dims in enumerate(every, 1)]
+
+
+def _run(graph: Graph, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+    def check_type(value: Value, array: Array) -> None:
+        require(
+            describes(value.type, array, sizes),
+            f"the graph is not valid: {value!r} turns out to be {TensorType.of(array)}.",
+        )
+
+    try:
+        return execute(graph, inputs, observe=check_type)
+    except StageError as error:
+        raise AssertionError(f"the graph is not valid: {error}") from error
+
+
+def check_build(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float) -> None:
+    build = rehearsal.bench.build(step.id, rehearsal.done)
+    try:
+        registry().find(Runtime, build.info.target)
+    except InputError as error:
+        raise AssertionError(f"nothing runs the build: {error}") from error
+    files = folder_digests(build.folder)
+    found = rehearsal.perform(rehearsal.steps[-1], "validated").findings.builds[step.id]
+    require(not found.error, f"the build does not run in a process of its own: {found.error}")
+    require(not found.misses, f"the build fails validation: {' '.join(found.misses)}")
+    # Validation trusts a target's own account of what rounding costs.
+    reached = found.metrics["max_error"]
+    require(
+        reached <= tolerance,
+        f"the build does not match the source: max_error is {reached:.3g}, above {tolerance:g}.",
+    )
+    served = ServedBuild(build.folder, None)
+    _check_calls(served, rehearsal.model)
+    _check_inspection(served, build, rehearsal.model)
+    require(
+        folder_digests(build.folder) == files,
+        "the runtime writes to the build's folder, which damages its entry in the cache.",
+    )
+
+
+def _check_calls(served: ServedBuild, model: Model) -> None:
+    inputs = model.random_inputs(1)
+    outputs = served.run(inputs)
+    require(not difference(inputs, model.random_inputs(1), 0), "the runtime writes to its inputs.")
+    kept = [np.array(output) for output in outputs]
+    served.run(model.random_inputs(2))
+    require(
+        not difference(outputs, kept, 0),
+        "the runtime's next call overwrites the arrays that it returned. Return new ones.",
+    )
+    fault = difference(served.run(inputs), kept, EXACT)
+    require(not fault, f"the runtime is not repeatable: for the same input, {fault}.")
+
+
+def _check_inspection(served: ServedBuild, build: Build, model: Model) -> None:
+    graph, inputs = load_graph(build.simulation_folder), model.random_inputs(1)
+    values = {v.name: v for v in [*graph.inputs, *(v for n in graph.walk() for v in n.outputs)]}
+    for name, array in served.probe(inputs).items():
+        require(
+            name in values and describes(values[name].type, array, model.dims),
+            f"the runtime's probe gives '{name}', {TensorType.of(array)}, and the graph has no "
+            "value of that name and type.",
+        )
+    times: dict[Any, Any] = served.profile(inputs)
+    require(
+        all(isinstance(layer, str) and time >= 0 for layer, time in times.items()),
+        f"the runtime's profile must give milliseconds by layer, not {times!r:.80}.",
+    )
+
+
+def check_findings(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float) -> None:
+    builds, declared = notes.findings.builds, step.stage.metric_names(step.options)
+    require(
+        set(builds) <= set(step.inputs),
+        f"it reports on {', '.join(builds)}, and the builds' ids are {', '.join(step.inputs)}.",
+    )
+    require(builds or notes.findings.source, "it reports nothing.")
+    for id, found in builds.items():
+        problem = found.error or " ".join(found.misses)
+        require(not problem, f"it finds fault with '{id}', a sound build: {problem}")
+    measured = {*notes.findings.source, *(name for b in builds.values() for name in b.metrics)}
+    undeclared = ", ".join(sorted(measured - set(declared)))
+    require(not undeclared, f"it measures {undeclared}. Declare that in the stage's `metrics`.")

@@ -1,0 +1,147 @@
+"""Checks on an op's trait, for one set of arguments."""
+
+import copy
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelpress.errors import StageError, describe
+from modelpress.ir.graph import Graph
+from modelpress.ir.storage import load_graph, save_graph
+from modelpress.ir.types import Array, Dim, TensorType
+from modelpress.ops.builder import Builder
+from modelpress.ops.executor import execute
+from modelpress.ops.macs import count_macs
+from modelpress.ops.registry import trait
+from modelpress.testing.comparing import describes, difference, require
+
+_DIMS: dict[str, Callable[[int], Dim]] = {
+    "fixed": lambda size: size,
+    "named": lambda size: f"n{size}",
+    "unknown": lambda size: None,
+}
+
+
+def assert_trait_conforms(op: str, args: Mapping[str, Any], *, tolerance: float = 1e-5) -> None:
+    """Raise `AssertionError` unless an installed op's functions agree on these arguments.
+
+    An array stands for a tensor, a list of arrays for several, and a tuple of arrays for one
+    `sequence` value. An op named `namespace::name` must also match the torch operator.
+    """
+    __tracebackhide__ = True
+    trait(op)  # An unknown op gets a suggestion, and is no fault of a trait.
+    graphs = {kind: _one_node(op, args, kind) for kind in _DIMS}
+    graph, inputs = graphs["fixed"]
+    expected = _checked_run(graph, inputs, "kernel")
+    for typed, _ in graphs.values():
+        _check_types(typed, inputs, expected)
+    outputs = _flat(expected)
+    if trait(op).reference is not None:
+        fault = difference(_flat(_checked_run(graph, inputs, "reference")), outputs, tolerance)
+        require(not fault, f"the reference of {op} does not match its kernel: {fault}.")
+    if "::" in op:
+        fault = difference(outputs, _from_torch(op, args), tolerance)
+        require(not fault, f"the kernel of {op} does not match the torch operator: {fault}.")
+    fault = difference(_flat(execute(_stored(graph), inputs)), outputs, 0)
+    require(not fault, f"{op} does not survive the cache: {fault}.")
+    try:
+        macs = count_macs(graph)
+    except Exception as error:
+        raise AssertionError(f"the macs of {op} fails: {describe(error)}") from error
+    require(macs >= 0, f"the macs of {op} is {macs}.")
+
+
+def _one_node(op: str, args: Mapping[str, Any], kind: str) -> tuple[Graph, list[Array]]:
+    graph, inputs = Graph(), []
+
+    def place(arg: Any) -> Any:
+        if isinstance(arg, tuple) and arg and isinstance(arg[0], np.ndarray):
+            like = {"dtype": arg[0].dtype.name, "rank": arg[0].ndim}
+            return Builder(graph).op("sequence", tensors=place(list(arg)), **like)
+        if isinstance(arg, list | tuple):
+            return list(map(place, arg))
+        if not isinstance(arg, np.ndarray):
+            return arg
+        inputs.append(arg)
+        shape = tuple(map(_DIMS[kind], arg.shape))
+        return graph.add_input("input", TensorType(arg.dtype.name, shape))
+
+    placed = {name: place(arg) for name, arg in args.items()}
+    try:
+        graph.outputs = Builder(graph).ops(op, **placed)
+    except Exception as error:
+        raise AssertionError(
+            f"the types of {op} cannot be inferred for {kind} sizes: {describe(error)}"
+        ) from error
+    graph.output_names = [f"output_{index}" for index in range(len(graph.outputs))]
+    return graph, inputs
+
+
+def _checked_run(graph: Graph, inputs: Sequence[Array], function: str) -> list[Any]:
+    from torch.overrides import TorchFunctionMode
+
+    subject = f"the {function} of {graph.nodes[-1].op}"
+
+    class WithoutTorch(TorchFunctionMode):
+        def __torch_function__(self, func: Any, *_: Any, **__: Any) -> Any:
+            raise StageError("it calls torch, so it would share a kernel's faults")
+
+    def run(given: Sequence[Array]) -> list[Any]:
+        if function == "kernel":
+            return execute(graph, given)
+        with WithoutTorch():
+            return execute(graph, given, backend="numpy")
+
+    given = copy.deepcopy(inputs)
+    try:
+        first, second = run(given), run(copy.deepcopy(inputs))
+    except StageError as error:
+        raise AssertionError(f"{subject} does not run: {error}") from error
+    require(not difference(given, inputs, 0), f"{subject} writes to its inputs.")
+    require(not difference(_flat(second), _flat(first), 0), f"{subject} is not repeatable.")
+    return first
+
+
+def _check_types(graph: Graph, inputs: Sequence[Array], results: Sequence[Any]) -> None:
+    op, sizes = graph.nodes[-1].op, {f"n{n}": n for array in inputs for n in array.shape}
+    given = ", ".join(str(value.type) for value in graph.inputs)
+    require(len(graph.outputs) == len(results), f"{op} infers another number of outputs.")
+    for value, result in zip(graph.outputs, results, strict=True):
+        for array in _flat([result]):
+            require(
+                describes(value.type, array, sizes),
+                f"{op} infers {value.type} from {given}, and its kernel gives "
+                f"{TensorType.of(array)}. Answer None for a size that the types do not tell.",
+            )
+
+
+def _from_torch(op: str, args: Mapping[str, Any]) -> list[Array]:
+    from modelpress.ops.fallback import fallback_trait
+    from modelpress.ops.tensors import to_numpy, to_torch
+
+    tensors = {name: to_torch(copy.deepcopy(arg)) for name, arg in args.items()}
+    try:
+        return to_numpy(fallback_trait(op).kernel(**tensors))
+    except Exception as error:
+        raise AssertionError(
+            f"the torch operator {op} refuses these arguments, and importers pass a trait those "
+            f"of the operator's schema: {describe(error)}"
+        ) from error
+
+
+def _stored(graph: Graph) -> Graph:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            save_graph(graph, Path(folder))
+        except (StageError, TypeError) as error:
+            raise AssertionError(
+                f"{graph.nodes[-1].op} does not survive the cache: {describe(error)}"
+            ) from error
+        return load_graph(Path(folder))
+
+
+def _flat(results: Sequence[Any]) -> list[Array]:
+    return [array for item in results for array in (item if isinstance(item, list) else [item])]
