@@ -16,13 +16,10 @@ defaults:
   run:
     shell: bash
 
-env:
-  HF_HOME: ${{ github.workspace }}/artifacts/.models
-
 jobs:
   build:
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v5
         with:
@@ -33,6 +30,10 @@ jobs:
 
       - name: Install
         run: make install
+      - name: Install the data that recipes/fashion-prune.yaml reads
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes dataset-fashion-mnist
 
       # Run folders are never restored, so any `latest` below is a run that passed in this job.
       - name: Restore the stage cache and the downloaded models
@@ -53,8 +54,10 @@ jobs:
       # This appends each recipe's summary to the job's. Any exit code but 0 fails the job.
       - name: Build every recipe
         id: build
-        timeout-minutes: 100
+        timeout-minutes: 160
         env:
+          # Where downloaded models go, and those that a recipe trains for itself.
+          XDG_CACHE_HOME: ${{ github.workspace }}/artifacts/.models
           MLFLOW_TRACKING_URI: ${{ secrets.MLFLOW_TRACKING_URI }}
           MLFLOW_TRACKING_USERNAME: ${{ secrets.MLFLOW_TRACKING_USERNAME }}
           MLFLOW_TRACKING_PASSWORD: ${{ secrets.MLFLOW_TRACKING_PASSWORD }}

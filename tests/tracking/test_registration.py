@@ -9,7 +9,7 @@ from modelpress.ir.graph import Graph
 from modelpress.ir.types import TensorType
 from modelpress.ops.builder import Builder
 from modelpress.runner.manifest import Manifest
-from modelpress.testing.stages import build
+from modelpress.testing import build
 from modelpress.tracking.connection import Connection, RegistrationError
 from modelpress.tracking.pyfunc import BuildModel
 from modelpress.tracking.store import Store
