@@ -112,7 +112,8 @@ def _leading_to(graph: Graph, products: list[Node]) -> set[Value]:
     available = {node.output for node in products if node.op == "convolution"}
     passable = []
     for node in graph.nodes:
-        if (_can_stay_int8(node) or node.op in CLIPPING) and available.issuperset(_data(node)):
+        absorbed = node.op in CLIPPING and _after_clipping(node["input"]) is node.output
+        if (absorbed or _can_stay_int8(node)) and available.issuperset(_data(node)):
             available.update(node.outputs)
             passable.append(node)
     wanted = {node["input"] for node in products}

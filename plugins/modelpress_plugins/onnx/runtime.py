@@ -24,7 +24,7 @@ def open_session(
 
 
 def try_opening(path: Path) -> str | None:
-    """ONNX Runtime's complaint, if any. Valid ONNX may have no kernel, as a float64 Conv has none."""
+    """ONNX Runtime's complaint, if any. Valid ONNX may lack a kernel, as float64 often does."""
     options = session_options(threads=1)
     options.add_session_config_entry("session.disable_prepacking", "1")
     try:

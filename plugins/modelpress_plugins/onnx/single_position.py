@@ -41,9 +41,10 @@ def _wanted_positions(graph: Graph) -> dict[Value, Position]:
         if node.op in _SOURCES:
             asked = {at for user in node.output.users for at in _asked(user, node.output, wanted)}
             position = asked.pop() if len(asked) == 1 else None
-            if position and node.output.shape[position.dim] != 1:
-                if _SOURCES[node.op](node, position.dim) is not None:
-                    wanted[node.output] = position
+            if position is None or node.output.shape[position.dim] == 1:
+                continue
+            if _SOURCES[node.op](node, position.dim) is not None:
+                wanted[node.output] = position
     return wanted
 
 

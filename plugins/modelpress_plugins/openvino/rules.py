@@ -29,7 +29,7 @@ def convolution(onnx: Emitter, node: Node) -> Tensor:
 
 
 def gather(onnx: Emitter, node: Node) -> Tensor:
-    """OpenVINO drops a Slice just before GatherElements, then refuses the shapes. A Pad hides it."""
+    """OpenVINO drops a Slice before GatherElements, then refuses the shapes. A Pad hides it."""
     x, dim = node["input"], node["dim"]
     pads = [int(index == x.rank + dim) for index in range(2 * x.rank)]
     padded = onnx.Pad(onnx.cast(cut_to_index(onnx, node), wide_dtype(x)), pads)
@@ -49,7 +49,7 @@ def extreme(onnx: Emitter, node: Node) -> Tensor:
 
 
 def division(onnx: Emitter, node: Node) -> Tensor:
-    """OpenVINO divides integers in float32. Dividing what that leaves over restores the low bits."""
+    """OpenVINO divides integers in float32. Dividing what is left over restores the low bits."""
     if is_float(node.output) or node.output.rank == 0:
         return arithmetic.RULES[node.op](onnx, node)
     a, b = widened(onnx, node["input"]), widened(onnx, node["other"])

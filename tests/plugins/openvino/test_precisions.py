@@ -27,7 +27,7 @@ def test_a_residual_network_is_int8_with_its_sums_fused(tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    [RESNET, MOBILE, *map(CASES.get, ["conv3d_residual", "shared_weights", "dynamic_text"])],
+    [RESNET, MOBILE, *map(CASES.get, ["conv3d_residual", "dynamic_batch", "dynamic_text"])],
     ids=lambda case: case.name,
 )
 def test_static_int8_is_as_close_as_its_simulation(case, tmp_path):

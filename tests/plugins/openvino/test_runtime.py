@@ -1,4 +1,3 @@
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,7 +31,7 @@ def test_loading_imports_only_openvino_and_leaves_no_telemetry_id(built, tmp_pat
     code = "import os, modelpress; print(os.environ['OPENVINO_TELEMETRY_OPTOUT'])"
     assert checks.run_python(code).strip() == "1"
     assert checks.packages_loaded_by(built) == {"openvino"}
-    assert os.listdir(tmp_path) == []
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_results_outlive_later_calls_from_any_thread(built):
