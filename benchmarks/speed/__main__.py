@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from benchmarks.speed.conversion import convert_all, stamp, versions
+from benchmarks.speed.conversion import convert_all, folder_of, read_record, versions
 from benchmarks.speed.models import MODELS
 from benchmarks.speed.report import markdown
 from benchmarks.speed.routes import ROUTES, takes_batch
@@ -31,6 +31,7 @@ def parse():
     add("--jobs", type=positive, default=min(usable_cores(), 2), help="conversions at a time")
     add("--folder", type=Path, default=Path("artifacts/.bench"), help="for conversions and times")
     add("--convert-only", action="store_true")
+    add("--keep-stale", action="store_true", help="keep conversions that older code made")
     add("--retime", action="store_true", help="ignore the times of an earlier run")
     options = parser.parse_args()
     for pattern in options.routes:
@@ -42,7 +43,8 @@ def parse():
 def timed(options, root, model, batch, names):
     """Times are kept only as a whole: those of different runs cannot be compared."""
     path = root / "times.json"
-    key = [cpu_name(), options.threads, options.rounds, {name: stamp(name) for name in names}]
+    records = {name: read_record(folder_of(root, name)) for name in names}
+    key = [cpu_name(), options.threads, options.rounds, records]
     kept = json.loads(path.read_text()) if path.exists() and not options.retime else {}
     if kept.get("key") != key:
         print(f"timing {model}, batch {batch}", flush=True)
@@ -62,7 +64,7 @@ def main():
         if (names := [name for name in chosen if takes_batch(name, batch)])
     ]
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda job: convert_all(*job, options.threads), jobs))
+        list(pool.map(lambda job: convert_all(*job, options.threads, options.keep_stale), jobs))
     if options.convert_only:
         return
     results = {}

@@ -59,11 +59,10 @@ def folder_of(root, name):
     )
 
 
-def read_record(folder, expected_stamp):
-    """`seconds` or `error`, if the folder holds a finished conversion by today's code."""
+def read_record(folder):
+    """A finished conversion's `stamp`, and its `seconds` or `error`. Empty if there is none."""
     path = folder / "record.json"
-    record = json.loads(path.read_text()) if path.exists() else {}
-    return record if record.get("stamp") == expected_stamp else None
+    return json.loads(path.read_text()) if path.exists() else {}
 
 
 def write_record(folder, stamp, **record):
@@ -71,12 +70,13 @@ def write_record(folder, stamp, **record):
     (folder / "record.json").write_text(json.dumps({"stamp": stamp, **record}))
 
 
-def convert_all(root, model, batch, names, threads):
+def convert_all(root, model, batch, names, threads, keep_stale):
     worker = None
     try:
         for name in names:
             folder = folder_of(root, name)
-            if read_record(folder, stamp(name)) is not None:
+            record = read_record(folder)
+            if record and (keep_stale or record["stamp"] == stamp(name)):
                 continue
             print(f"converting {model}, batch {batch}: {name}", flush=True)
             shutil.rmtree(folder, ignore_errors=True)
@@ -146,7 +146,7 @@ class Converter:
             self.root / f"graph-{scheme}",
             _plugins("torchscript", "simplify", "quantize"),
         )
-        if (record := read_record(folder, current)) is not None:
+        if (record := read_record(folder)).get("stamp") == current:
             return load_graph(folder), record["seconds"]
         graph, earlier = self._imported
         start = _cpu_seconds()

@@ -11,7 +11,7 @@ import psutil
 
 import modelpress
 from benchmarks.speed import models
-from benchmarks.speed.conversion import folder_of, read_record, stamp
+from benchmarks.speed.conversion import folder_of, read_record
 from benchmarks.speed.routes import ROUTES, InTorch, Ours, Peer
 from modelpress.api import StageError, Worker, interleave, usable_cores
 
@@ -68,7 +68,7 @@ def _cpu(process):
 
 def time_all(root, model, batch, names, threads, rounds):
     """For each route its costs and its median milliseconds in each round, or its `error`."""
-    results = {name: dict(read_record(folder_of(root, name), stamp(name))) for name in names}
+    results = {name: read_record(folder_of(root, name)) for name in names}
     ready = [name for name in names if "error" not in results[name]]
     with contextlib.ExitStack() as stack:
 

@@ -48,7 +48,6 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
             partial(broadcasts.undo_broadcasts, sizes=sizes),
             remove_dead_code,  # An unread `expand` would count as a reader of its source.
             broadcasts.align_constant_ranks,
-            broadcasts.matmuls_to_linears,
             *([average_by_convolution] if precision == "int8" else []),
             *(partial(place, sizes=sizes) for place in ROUNDINGS[precision]),
             sizes.extend,

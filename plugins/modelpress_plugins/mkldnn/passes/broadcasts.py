@@ -1,8 +1,6 @@
 """Putting broadcasts as oneDNN writes them, so that more of the graph can be fused."""
 
-import numpy as np
-
-from modelpress.api import Builder, Graph, Node, Value
+from modelpress.api import Graph, Value
 from modelpress_plugins.mkldnn import rules
 from modelpress_plugins.mkldnn.passes.tensors import Sizes, Tensors
 from modelpress_plugins.mkldnn.post_ops import AFTER_BINARY
@@ -50,22 +48,3 @@ def align_constant_ranks(graph: Graph) -> bool:
                 node.update(**{name: graph.constant(constant.data.reshape(shape), constant.name)})
                 changed = True
     return changed
-
-
-def matmuls_to_linears(graph: Graph) -> bool:
-    """x @ W with one constant matrix W is linear(x, Wᵀ), whose weight can be prepacked."""
-    nodes = [node for node in graph.walk() if node.op == "matmul" and _is_linear(node)]
-    for node in nodes:
-        matrix, output = node["other"], node.output
-        rows = np.ascontiguousarray(matrix.data.reshape(matrix.shape[-2:]).T)
-        args = {"input": node["input"], "weight": graph.constant(rows, matrix.name), "bias": None}
-        builder = Builder.at(node)
-        builder.block.insert(Node("linear", args, [output], scope=node.scope), node)
-        node.remove()
-    return bool(nodes)
-
-
-def _is_linear(node: Node) -> bool:
-    matrix = node["other"]
-    single = matrix.rank <= node["input"].rank and all(size == 1 for size in matrix.shape[:-2])
-    return matrix.data is not None and single

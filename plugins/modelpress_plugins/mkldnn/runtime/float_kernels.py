@@ -1,5 +1,7 @@
 """oneDNN's fp32 and bf16 kernels. Convolutions take and give channels-last tensors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -19,6 +21,7 @@ class Convolution(Packed):
         self._format = CHANNELS_LAST[layer.axes]
 
     def kernel(self, post: Post) -> Kernel:
+        args: tuple[Any, ...]
         if post.binary is None:
             run, args = operator("convolution"), (*self._args, *post.unary())
             return lambda x: run(x, *args)
@@ -47,6 +50,7 @@ class Linear(Packed):
         self._args = (operator("prepack_linear")(layer.weight, rows), layer.bias)
 
     def kernel(self, post: Post) -> Kernel:
+        args: tuple[Any, ...]
         if post.binary is None:
             run, args = operator("linear"), (*self._args, *post.unary())
             return lambda x: run(x, *args)

@@ -61,6 +61,7 @@ class Int8Convolution(Packed):
 
     def kernel(self, post: Post) -> Kernel:
         weights, rest = self._weights, (self._bias, *self._geometry)
+        args: tuple[Any, ...]
         if post.binary is None:
             run, args = operator("int8_convolution"), (*rest, *_result(post), *_unary(post))
             return lambda x: run(x, *weights, *args)
@@ -79,6 +80,7 @@ class Int8Linear(Packed):
 
     def kernel(self, post: Post) -> Kernel:
         weights = self._weights
+        args: tuple[Any, ...]
         if post.binary is None:
             run, args = operator("int8_linear"), (self._bias, *_result(post), *_unary(post))
             return lambda x: run(x, *weights, *args)

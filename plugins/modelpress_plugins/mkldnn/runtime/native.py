@@ -1,5 +1,7 @@
 """A layer on torch's public kernels, in float32, with nothing fused."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -20,7 +22,7 @@ class Native(Packed):
             grouped = weight.reshape(rules.weight_dims(weight.shape, layer.groups))
             weight = rules.in_format(grouped, format).reshape(weight.shape)
         self._args = (weight, None if layer.bias is None else layer.bias.float())
-        self._geometry = (
+        self._geometry: tuple[Any, ...] = (
             *(layer.stride, layer.padding, layer.dilation),
             *(layer.transposed, layer.output_padding, layer.groups),
         )
