@@ -64,7 +64,7 @@ def dense(x: Tensor, weight: Array, bias: Array | None = None) -> Tensor:
     rows, shape = math.prod(x.shape[:-1]), (*x.shape[:-1], given)
     if rows == 1:
         params = {0: given, 1: int(bias is not None), 2: weight.size}
-        weights = [Tagged(weight), *([] if bias is None else [bias])]
+        weights: list[Any] = [Tagged(weight), *([] if bias is None else [bias])]
         return x.net.layer("InnerProduct", [x.view((taken,))], (given,), params, weights, shape)
     params = {3: 1, 5: 1, 6: 1, 8: given, 9: taken, 10: -1 if bias is None else 4}
     weights = [Tagged(array) for array in (weight, bias) if array is not None]
@@ -88,7 +88,7 @@ def matmul(a: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
     shape = (*batch, rows, columns)
     if b.data is not None and math.prod(b.shape[:-2]) == 1:
         matrix = (b if transposed else move_axis(b, -1, -2)).reshape(columns, -1)
-        return dense(a, matrix.data).reshape(*shape)
+        return dense(a, matrix.array).reshape(*shape)
     inputs = []
     for x in (a, b):
         whole = x if math.prod(x.shape[:-2]) == 1 else expand(x, (*batch, *x.shape[-2:]))

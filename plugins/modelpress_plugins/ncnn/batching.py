@@ -73,6 +73,8 @@ def _works_along(node: Node, growing: Mapping[Value, list[int]]) -> bool:
     dims = dims if isinstance(dims, list) else [dims]
     if node.op in _REARRANGEMENTS or not node.inputs:
         return False
+    if node.op == "index_select" and growing.get(node["index"]):
+        return False  # As in `mask[samples, positions]`, each sample may well look up its own.
     subject = node.inputs[0]
     return any(axis in dims or axis - subject.rank in dims for axis in growing.get(subject, ()))
 

@@ -43,6 +43,8 @@ class Details(BaseModel):
     bin_bytes: int
     inputs: list[Feed]
     outputs: list[Reading]
+    smallest: dict[str, int] = {}
+    """By dynamic dimension, the size below which a blob would be empty. ncnn does not check."""
     values: dict[str, Reading] = {}
     """Intermediate values, by their names in the graph."""
     layers: dict[str, str] = {}

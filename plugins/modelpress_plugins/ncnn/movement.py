@@ -150,7 +150,7 @@ def pad_planes(
 def take(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """As `numpy.take`. ncnn has no such layer."""
     shape = replaced(x.shape, dim, *index.shape)
-    if index.data is not None:
+    if index.data is not None and is_fixed(x.shape[dim]):
         positions = index.data.astype(np.int64).ravel() % int(x.shape[dim])
         pieces = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
         if x.data is not None:
@@ -172,10 +172,13 @@ def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
 def _sample(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """Read the axis as a row of pixels, with GridSample, at the centres of the indexed ones."""
     size, count = x.shape[dim], index.shape[0]
-    if size > _LONGEST_TABLE:
+    # Float32 coordinates tell that many pixels apart. A product of dynamic sizes may be more.
+    is_lone_dimension = not is_fixed(size) and (len(size.atoms), size.factor) == (1, 1)
+    if not is_lone_dimension and size > _LONGEST_TABLE:
         raise Inexpressible(f"it looks up computed indices among over {_LONGEST_TABLE} entries")
-    index = index + size * is_positive(0 - index)
-    grid = index * x.net.constant([2 / size, 0]) + x.net.constant([1 / size - 1, 0])
+    length = x.net.number(size)
+    column = (2 * (index + length * is_positive(0 - index)) + 1) / length - 1
+    grid = column * x.net.constant([1, 0])
     rows = move_axis(x, dim, -1)
     layout = layouts.planes(rows.shape, 1)
     inputs = [rows.view(layout), grid.view((1, count, 2))]

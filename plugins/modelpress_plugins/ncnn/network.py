@@ -111,6 +111,13 @@ class Network:
         params = {0: 1, 9: self.expression([length, 1], inputs)}
         return self.layer("Interp", inputs, (1, 1, length), params, shape=(length,))
 
+    def number(self, size: Size) -> Tensor:
+        """A size as a tensor of rank 0. Its layers stay only if something computes with it."""
+        if is_fixed(size):
+            return self.constant(size)
+        (total,) = self.add("Reduction", [self.ones(size).view()], [(1,)], {0: 0, 1: 1}).outputs
+        return Tensor(self, (), total, size=size)
+
     def expression(self, sizes: Sequence[Size], inputs: list[Blob]) -> str:
         """Spell sizes in terms of those of a layer's inputs, adding to these what it lacks."""
         text = ",".join(self._spell(size, inputs) for size in sizes)

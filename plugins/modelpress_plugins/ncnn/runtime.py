@@ -22,7 +22,7 @@ class Session:
     """The files as they are on disk, in a `Net` that computes in float32."""
 
     def __init__(self, folder: Path, info: BuildInfo, threads: int | None) -> None:
-        self.folder = folder
+        self.folder, self._specs = folder, info.inputs
         self.details = Details.model_validate(info.details)
         text = (folder / PARAM).read_text(encoding="utf-8")
         try:
@@ -67,8 +67,13 @@ class Session:
 
     def samples(self, inputs: Sequence[Array]) -> list[Sequence[Array]]:
         pairs = [(a, feed.batch_axis) for a, feed in zip(inputs, self.details.inputs, strict=True)]
-        if any(array.size == 0 for array in inputs):
-            raise InputError(f"{self.folder} cannot take an empty input: ncnn has no empty blobs.")
+        for spec, array in zip(self._specs, inputs, strict=True):
+            for dim, size in zip(spec.shape, array.shape, strict=True):
+                if isinstance(dim, str) and size < (smallest := self.details.smallest[dim]):
+                    raise InputError(
+                        f"{self.folder} needs '{dim}' to be at least {smallest}, not {size}: "
+                        "some layer's result would be empty."
+                    )
         count = next((array.shape[axis] for array, axis in pairs if axis is not None), 1)
         return [
             [array if axis is None else array.take([index], axis) for array, axis in pairs]
@@ -88,8 +93,8 @@ class Session:
         code, mat = extractor.extract(reading.blob)
         if code or mat.empty():
             raise InputError(
-                f"ncnn failed with code {code} on {self.folder}. The input may be smaller than "
-                "the model's windows; if it is not, build it again."
+                f"ncnn failed with code {code} on {self.folder}. If memory did not run out, the "
+                "build is damaged: build it again."
             )
         array = np.array(mat)
         try:

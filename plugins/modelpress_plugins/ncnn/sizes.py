@@ -5,8 +5,10 @@ Rules compute with them as with integers. Where one needs the number itself, it 
 
 from __future__ import annotations
 
+import math
+import operator
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -81,6 +83,28 @@ def _product(atoms: Iterable[Any], factor: int) -> Size:
 
 def _atom(function: str, left: Size, right: Size) -> Unknown:
     return Unknown(((function, left, right),))
+
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "//": lambda a, b: a // b if b else 0,
+    "max": max,
+    "min": min,
+}
+
+
+def evaluate(size: Size, dims: Mapping[str, int], known: dict[int, int]) -> int:
+    """The size for these dimensions. `known` remembers shared parts of formulas, by identity."""
+    if not isinstance(size, Unknown):
+        return int(size)
+    if id(size) not in known:
+        known[id(size)] = size.factor * math.prod(
+            dims[atom]
+            if isinstance(atom, str)
+            else _FUNCTIONS[atom[0]](*(evaluate(part, dims, known) for part in atom[1:]))
+            for atom in size.atoms
+        )
+    return known[id(size)]
 
 
 def is_fixed(*sizes: Size) -> bool:

@@ -1,5 +1,9 @@
 """The `ncnn` stage."""
 
+import bisect
+import functools
+from collections.abc import Mapping, Sequence
+
 from modelpress.api import (
     Context,
     Graph,
@@ -16,9 +20,10 @@ from modelpress_plugins.ncnn.batching import Batch, separable_batch
 from modelpress_plugins.ncnn.details import Details, Feed, Reading
 from modelpress_plugins.ncnn.files import BIN, PARAM, write_bin, write_param
 from modelpress_plugins.ncnn.finishing import finish
+from modelpress_plugins.ncnn.layers import Layer
 from modelpress_plugins.ncnn.lowering import lower
 from modelpress_plugins.ncnn.network import Network
-from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, is_fixed
+from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, evaluate, is_fixed
 from modelpress_plugins.ncnn.tensor import Tensor
 from modelpress_plugins.pnnx.regrouping import operator_graph
 
@@ -42,6 +47,7 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         bin_bytes=(context.folder / BIN).stat().st_size,
         inputs=[_feed(net, value, batch) for value in graph.inputs],
         outputs=[_output(net, graph, index, batch) for index in range(len(graph.outputs))],
+        smallest=_smallest(layers, graph.dims),
         values=_values(net, batch),
         layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
     )
@@ -51,6 +57,19 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         graph if graph.scheme or halve else None,
         {"format": details.format, **details.model_dump(exclude_defaults=True)},
     )
+
+
+def _smallest(layers: Sequence[Layer], dims: Mapping[str, int]) -> dict[str, int]:
+    sizes = [size for layer in layers for blob in layer.outputs for size in blob.layout]
+
+    def fits(name: str, size: int) -> bool:
+        known: dict[int, int] = {}
+        return all(evaluate(item, {**dims, name: size}, known) > 0 for item in sizes)
+
+    return {
+        name: bisect.bisect_left(range(size), True, 1, key=functools.partial(fits, name))
+        for name, size in dims.items()
+    }
 
 
 def _batch_axis(value: Value, batch: Batch | None) -> int | None:

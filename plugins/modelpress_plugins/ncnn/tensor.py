@@ -68,6 +68,12 @@ class Tensor:
         return self.blob.layout if self.blob else layouts.natural(self.shape)
 
     @property
+    def array(self) -> Array:
+        """The data of a tensor that is known to be constant."""
+        assert self.data is not None
+        return self.data
+
+    @property
     def number(self) -> float | None:
         """The one element of a constant."""
         return None if self.data is None or self.data.size != 1 else float(self.data.item())
@@ -76,8 +82,7 @@ class Tensor:
         """Its elements as a blob of this layout, by default the one they are in."""
         layout = self.layout if layout is None else tuple(layout)
         if self.blob is None:
-            assert self.data is not None
-            return self.net.memory(self.data, layout)
+            return self.net.memory(self.array, layout)
         return self.blob if layout == self.blob.layout else self.net.reshaped(self.blob, layout)
 
     def reshape(self, *shape: Size) -> Tensor:

@@ -10,7 +10,7 @@ from modelpress_plugins.pnnx.terms import SELF, Call, Name, call
 from modelpress_plugins.pnnx.vocabulary import CONSTANTS, FUNCTIONS, MODULES, torch_operator
 
 _SUBJECT_KEYS = ("input", "self", "tensor", "query", "condition")
-_INTERPOLATIONS = {
+_INTERPOLATIONS: dict[str, dict[str, Any]] = {
     "F.upsample": {},
     "F.upsample_nearest": {"mode": "nearest"},
     "F.upsample_bilinear": {"mode": "bilinear", "align_corners": True},

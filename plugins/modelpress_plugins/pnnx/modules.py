@@ -52,7 +52,7 @@ def _padded_convolution(call: Call) -> Iterator[Candidate]:
             sides = [*pad["pad"][::2], 0, 0][: len(node["stride"])][::-1]
             mode = "zeros" if pad["mode"] == "constant" else pad["mode"]
             for padding in (sides, "same"):
-                params = layer.params | {"padding": padding, "padding_mode": mode}
+                params: Any = layer.params | {"padding": padding, "padding_mode": mode}
                 yield call.candidate(layer.type, tensors=layer.tensors, **params)
 
 
@@ -60,7 +60,7 @@ def _padding(call: Call) -> Iterator[Candidate]:
     for node in call.find("pad"):
         if len(node.inputs) == 1:
             padding = [*node["pad"], *[0] * 6][: 2 * int(call.cls[-2])]
-            value = {"value": node["value"] or 0.0} if "Constant" in call.cls else {}
+            value: Any = {"value": node["value"] or 0.0} if "Constant" in call.cls else {}
             yield call.candidate(_type(call), padding=padding, **value)
 
 
@@ -87,7 +87,8 @@ def _shuffle(key: str) -> ModuleRule:
     def rule(call: Call) -> Iterator[Candidate]:
         for node in call.find("permute"):
             sizes = {size for size in node["input"].shape if isinstance(size, int)}
-            yield from (call.candidate(_type(call), **{key: size}) for size in sorted(sizes))
+            guesses: list[Any] = [{key: size} for size in sorted(sizes)]
+            yield from (call.candidate(_type(call), **guess) for guess in guesses)
 
     return rule
 

@@ -46,6 +46,7 @@ def test_independent_samples_get_a_network_without_a_batch_axis(tmp_path):
         pytest.param(lambda x: F.interpolate(x, scale_factor=2), PLANE, id="doubled"),
         pytest.param(lambda x: F.interpolate(x, scale_factor=3), PLANE, id="tripled"),
         pytest.param(lambda x: F.avg_pool2d(x, 3, 2, 1, True), PLANE, id="ceil mode"),
+        pytest.param(lambda x: x[:, :, [-1, 0, 2]], PLANE, id="indices"),
         pytest.param(lambda x: x[..., 1::2, -3:], PLANE, id="slices"),
         pytest.param(lambda x: x + torch.arange(x.shape[3]), PLANE, id="positions"),
     ],
@@ -65,3 +66,26 @@ def test_an_empty_batch_is_refused(tmp_path):
     run = modelpress.load(build("ncnn", CASES["dynamic_batch"].graph(), tmp_path).folder)
     with pytest.raises(modelpress.InputError, match="empty"):
         run(np.zeros((0, 3, 8, 10), np.float32))
+
+
+def test_an_image_smaller_than_a_window_is_refused(tmp_path):
+    pooled = case(nn.MaxPool2d(3, 2), PLANE)
+    run = modelpress.load(build("ncnn", pooled.graph(), tmp_path).folder)
+    assert run(np.ones((1, 4, 5, 5), np.float32))[0].shape == (1, 8, 1, 1)
+    with pytest.raises(modelpress.InputError, match="'w' to be at least 5, not 4"):
+        run(np.ones((1, 4, 5, 4), np.float32))
+
+
+@pytest.mark.parametrize(("order", "batch_axis"), [(lambda n: n, 0), (lambda n: n * 0, None)])
+def test_samples_that_look_up_their_own_rows_still_run_alone(order, batch_axis, tmp_path):
+    def looked_up(x):
+        return x[order(torch.arange(x.shape[0]))[:, None], torch.arange(8) // 2]
+
+    dynamic = case(looked_up, BATCH)
+    try:
+        built = build("ncnn", dynamic.graph(), tmp_path)
+    except UnsupportedOp:
+        assert batch_axis is None
+    else:
+        assert built.info.details["inputs"][0].get("batch_axis") == batch_axis
+        assert_matches(modelpress.load(built.folder, 1), dynamic)

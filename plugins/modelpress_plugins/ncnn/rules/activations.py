@@ -43,7 +43,7 @@ def _log_softmax(net: Network, input: Tensor, dim: int) -> Tensor:
     return shifted - unary("log", reduce("sum", unary("exp", shifted), [dim]))
 
 
-RULES = {
+RULES: dict[str, Any] = {
     "relu": _layer("ReLU"),
     "sigmoid": _layer("Sigmoid"),
     "tanh": _layer("TanH"),

@@ -22,7 +22,7 @@ _NARROW = ("int8", "uint8", "int16")
 def size_of(tensor: Tensor) -> Size | None:
     """The integer that a tensor of rank 0 is, as far as sizes decide it."""
     is_integer = tensor.data is not None and tensor.data.dtype.kind == "i" and tensor.rank == 0
-    return int(tensor.data) if is_integer else tensor.size  # type: ignore[arg-type]
+    return int(tensor.array) if is_integer else tensor.size
 
 
 def _floor_quotient(a: Size, b: Size) -> Size | None:

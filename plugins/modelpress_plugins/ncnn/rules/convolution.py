@@ -114,7 +114,7 @@ def _plane(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
         kernels = weight.reshape(given, -1, axes[0].kernel, axes[1].kernel)
         inputs.append(kernels.view(kernels.shape))
         return net.layer(type, inputs, layout, params | {_DYNAMIC_WEIGHT: 1})
-    biases = [] if bias is None else [bias.data]
+    biases = [] if bias is None else [bias.array]
     if int8.unrounded_input(net) is None:
         return net.layer(
             type, inputs, layout, params | {5: len(biases)}, [Tagged(weight.data), *biases]
@@ -153,7 +153,7 @@ def _transposed(x: Tensor, filter: Filter, axes: list[Axis], output_padding: lis
         [x.view((taken, *flat, *x.shape[2:]))],
         (params[0], *flat, *sizes),
         params,
-        [Tagged(ordered), *([] if bias is None else [bias.data])],
+        [Tagged(ordered), *([] if bias is None else [bias.array])],
         (1, params[0], *sizes),
     )
 

@@ -60,7 +60,7 @@ def _gather(net: Network, input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Look up each element by its place in the flattened input."""
     sizes = list(map(int, input.shape))
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(input.rank)]
-    grids = np.indices(replaced(index.shape, dim, 1), sparse=True)
+    grids: Any = np.indices(replaced(index.shape, dim, 1), sparse=True)
     base = sum(grid * stride for grid, stride in zip(grids, strides, strict=True))
     return take(input.reshape(-1), 0, index * strides[dim] + net.constant(base))
 
@@ -71,7 +71,7 @@ def _scatter(net: Network, self: Tensor, dim: int, index: Tensor, src: Tensor) -
         raise Inexpressible("it cannot write to places that depend on the data")
     count, corner = int(math.prod(self.shape)), tuple(map(slice, index.shape))
     places = np.arange(count).reshape(self.shape)
-    targets = list(np.indices(index.shape, sparse=True))
+    targets: list[Any] = list(np.indices(index.shape, sparse=True))
     targets[dim] = index.data
     places[tuple(targets)] = count + np.arange(int(math.prod(src.shape))).reshape(src.shape)[corner]
     return take(concat([self.reshape(-1), src.reshape(-1)], 0), 0, net.constant(places))
@@ -83,7 +83,7 @@ def _embedding(net: Network, weight: Tensor, indices: Tensor) -> Tensor:
     count, width = weight.shape
     layout, params = (math.prod(indices.shape), width), {0: width, 1: count, 3: count * width}
     shape = (*indices.shape, width)
-    return net.layer("Embed", [indices.view()], layout, params, [Tagged(weight.data)], shape)
+    return net.layer("Embed", [indices.view()], layout, params, [Tagged(weight.array)], shape)
 
 
 RULES: dict[str, Any] = {

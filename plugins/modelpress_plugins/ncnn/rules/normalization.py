@@ -1,6 +1,7 @@
 """Normalization."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def _constants(weight: Tensor | None, bias: Tensor | None) -> list[np.ndarray]:
     """The weight and the bias, if the layer itself can apply them."""
     if weight is None or weight.data is None or (bias is not None and bias.data is None):
         return []
-    return [weight.data, np.zeros_like(weight.data) if bias is None else bias.data]  # type: ignore[list-item]
+    return [weight.data, np.zeros_like(weight.data) if bias is None else bias.array]
 
 
 def _layer_norm(
@@ -80,4 +81,8 @@ def _group_norm(
     return result if affine else _per_channel(result, weight, bias)
 
 
-RULES = {"batch_norm": _batch_norm, "layer_norm": _layer_norm, "group_norm": _group_norm}
+RULES: dict[str, Any] = {
+    "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
+}

@@ -1,6 +1,7 @@
 """Linear layers, matrix products and attention."""
 
 import math
+from typing import Any
 
 from modelpress_plugins.ncnn import int8
 from modelpress_plugins.ncnn.algebra import dense, matmul, reduce, softmax
@@ -38,7 +39,7 @@ def _attention(
     return result if is_open.data is not None and is_open.data.all() else result * is_open
 
 
-RULES = {
+RULES: dict[str, Any] = {
     "linear": _linear,
     "matmul": lambda net, input, other: matmul(input, other),
     "scaled_dot_product_attention": _attention,

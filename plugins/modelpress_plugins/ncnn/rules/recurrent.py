@@ -1,6 +1,7 @@
 """LSTM and GRU. ncnn runs one sequence per layer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,4 +55,4 @@ def _gru(net: Network, input: Tensor, h0: Tensor, **weights: Tensor) -> list[Ten
     return _layers("GRU", [input, h0], [from_input, bias, from_state])
 
 
-RULES = {"lstm": _lstm, "gru": _gru}
+RULES: dict[str, Any] = {"lstm": _lstm, "gru": _gru}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from modelpress_plugins.ncnn.algebra import REDUCTIONS, positions, reduce
 from modelpress_plugins.ncnn.elementwise import clip, greater, infinity, is_nonzero
@@ -62,7 +63,7 @@ def _cumsum(net: Network, input: Tensor, dim: int) -> Tensor:
     return input.through("CumulativeSum", {0: 1}, layout=layout)
 
 
-RULES = {
+RULES: dict[str, Any] = {
     **{op: _reduction(op) for op in REDUCTIONS},
     "argmax": _argument(1),
     "argmin": _argument(-1),

@@ -109,7 +109,7 @@ def _matrices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Arr
         # Other axes are constant and short, and change their size only if the real ones do.
         others = [(1, 1 + (a != b)) for a, b in zip(old, new, strict=True)]
         sizes, wanted = zip(*layouts.replaced(tuple(others), axis, (size, new[axis])), strict=True)
-        result = resize(np.eye(size, dtype=np.float32).reshape(1, size, *sizes), list(wanted))
+        result: Any = resize(np.eye(size, dtype=np.float32).reshape(1, size, *sizes), list(wanted))
         line = layouts.replaced((0,) * len(old), axis, slice(None))
         matrices.append(np.ascontiguousarray(result[0, :, *line].T))
     return matrices
@@ -117,7 +117,7 @@ def _matrices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Arr
 
 def _choices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Array]) -> list[Array]:
     """The same for picking pixels, at the real sizes, by which torch chooses among its kernels."""
-    picked = resize(np.indices(old, np.float32)[None], list(new))[0].astype(np.int64)
+    picked: Any = resize(np.indices(old, np.float32)[None], list(new))[0].astype(np.int64)
     lines = [layouts.replaced((0,) * len(old), axis, slice(None)) for axis in range(len(old))]
     return [
         np.eye(old[axis], dtype=np.float32)[picked[axis][line]] for axis, line in enumerate(lines)

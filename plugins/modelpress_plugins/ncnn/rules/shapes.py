@@ -1,23 +1,14 @@
 """Shapes, sizes, and tensors made from nothing."""
 
-import dataclasses
 from typing import Any
 
 from modelpress_plugins.ncnn import layouts
-from modelpress_plugins.ncnn.algebra import positions, reduce
+from modelpress_plugins.ncnn.algebra import positions
 from modelpress_plugins.ncnn.movement import concat, permute, split
 from modelpress_plugins.ncnn.network import Network
 from modelpress_plugins.ncnn.rules.arithmetic import size_of
-from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size, is_fixed
+from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size
 from modelpress_plugins.ncnn.tensor import Tensor, expand, tile
-
-
-def _size(net: Network, input: Tensor, dim: int) -> Tensor:
-    size = input.shape[dim]
-    if is_fixed(size):
-        return net.constant(size)
-    # The layers that count it stay only if something needs it as a number.
-    return dataclasses.replace(reduce("sum", net.ones(size), [0]).reshape(), size=size)
 
 
 def _expand(net: Network, input: Tensor, size: list[Size]) -> Tensor:
@@ -52,7 +43,7 @@ RULES: dict[str, Any] = {
     "permute": lambda net, input, dims: permute(input, dims),
     "cat": lambda net, tensors, dim: concat(tensors, dim),
     "split": lambda net, input, sizes, dim: split(input, dim, sizes),
-    "size": _size,
+    "size": lambda net, input, dim: net.number(input.shape[dim]),
     "expand": _expand,
     "repeat": _repeat,
     "flip": _flip,
