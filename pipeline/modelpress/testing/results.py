@@ -1,7 +1,6 @@
 """Checks on what a stage gave, once it has been stored and moved: a graph, a build or findings."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -122,13 +121,14 @@ def _check_calls(served: ServedBuild, model: Model) -> None:
 def _check_inspection(served: ServedBuild, build: Build, model: Model) -> None:
     graph, inputs = load_graph(build.simulation_folder), model.random_inputs(1)
     values = {v.name: v for v in [*graph.inputs, *(v for n in graph.walk() for v in n.outputs)]}
+    values = dict(zip(graph.output_names, graph.outputs, strict=True)) | values
     for name, array in served.probe(inputs).items():
         require(
             name in values and describes(values[name].type, array, model.dims),
             f"the runtime's probe gives '{name}', {TensorType.of(array)}, and the graph has no "
             "value of that name and type.",
         )
-    times: dict[Any, Any] = served.profile(inputs)
+    times = served.profile(inputs)
     require(
         all(isinstance(layer, str) and time >= 0 for layer, time in times.items()),
         f"the runtime's profile must give milliseconds by layer, not {times!r:.80}.",
