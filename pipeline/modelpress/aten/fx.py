@@ -25,7 +25,7 @@ _ARITHMETIC: dict[Any, str] = {
     torch.sym_not: "logical_not",
     torch.sym_max: "maximum",
     torch.sym_min: "minimum",
-    torch._sym_sqrt: "sqrt",
+    torch.sym_sqrt: "sqrt",
     round: "round",
 }
 _PYTHON: dict[Any, Callable[..., Any]] = {

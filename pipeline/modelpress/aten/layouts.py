@@ -45,7 +45,7 @@ class Layouts:
         self._log.append((op, args, result))
 
     def share_memory(self, first: Tensor, second: Tensor) -> bool:
-        return torch._C._is_alias_of(self.example(first), self.example(second))
+        return self.example(first).untyped_storage() is self.example(second).untyped_storage()
 
     def example(self, tensor: Tensor | Scalar) -> Any:
         """A tensor without data that has the sizes and strides of the captured run."""

@@ -24,7 +24,7 @@ def zeros_at_padding(model: nn.Module) -> Iterator[None]:
 
 
 def _watch(encoder: Any, hooks: ExitStack) -> None:
-    masks: list[torch.Tensor] = []
+    masks: list[Any] = []
 
     def before(module: nn.Module, args: Any, kwargs: Any) -> None:
         given = inspect.signature(module.forward).bind(*args, **kwargs).arguments

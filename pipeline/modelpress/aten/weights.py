@@ -48,7 +48,7 @@ class Weights:
             if final is initial or initial not in read:
                 continue
             data = None if final is None else g.known(final)
-            if data is None or not np.array_equal(data, initial.data):
+            if data is None or not np.array_equal(data, np.asarray(initial.data)):
                 raise stateful(f"'{initial.parameter}'" if initial.parameter else "a tensor")
 
 

@@ -48,7 +48,8 @@ def _constant(graph: Graph, node: Node, output: Value, result: torch.Tensor) -> 
     names = [
         value.parameter
         for value in node.inputs
-        if value.parameter and (node.op in _COPYING or np.size(value.data) == result.numel())
+        if value.parameter
+        and (node.op in _COPYING or np.asarray(value.data).size == result.numel())
     ]
     constant = graph.constant(result.numpy(), output.name, next(iter(names), None))
     constant.range = output.range

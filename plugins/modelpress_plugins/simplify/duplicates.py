@@ -22,7 +22,7 @@ def merge_weights(graph: Graph) -> bool:
     for weight in graph.constants():
         if weight.parameter and weight.quantized is None:
             namesakes = earlier[weight.parameter, weight.type]
-            twin = next((old for old in namesakes if np.array_equal(old.data, weight.data)), None)
+            twin = next((old for old in namesakes if np.all(old.data == weight.data)), None)
             if twin is None:
                 namesakes.append(weight)
             else:

@@ -67,8 +67,9 @@ def _inputs(
 def _borders(model: Model, program: ExportedProgram) -> Iterator[tuple[str, int]]:
     """Export narrows a dimension's range to where Python takes the path that it took."""
     user_inputs = program.graph_signature.user_inputs
-    examples = [n.meta.get("val") for n in program.graph.nodes if n.name in user_inputs]
-    for spec, example in zip(model.inputs, filter(torch.is_tensor, examples), strict=True):
+    examples: list[Any] = [n.meta.get("val") for n in program.graph.nodes if n.name in user_inputs]
+    examples = [example for example in examples if torch.is_tensor(example)]
+    for spec, example in zip(model.inputs, examples, strict=True):
         for dim, size in zip(spec.shape, example.shape, strict=True):
             if isinstance(dim, str) and (span := program.range_constraints.get(size.node.expr)):
                 yield dim, int(span.lower) - 1

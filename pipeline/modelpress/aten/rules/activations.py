@@ -21,8 +21,6 @@ for _op in ("relu", "sigmoid", "tanh", "silu", "mish", "hardswish", "hardsigmoid
 rule("relu6")(lambda g, input: clamp(g, input, 0, 6))
 rule("hardtanh")(lambda g, input, min_val, max_val: clamp(g, input, min_val, max_val))
 rule("gelu")(lambda g, input, approximate: g.op("gelu", input=input, approximate=approximate))
-rule("selu")(lambda g, input: elu(g, input, SELU_ALPHA, SELU_SCALE, 1))
-rule("celu")(lambda g, input, alpha: elu(g, input, 1, alpha, 1 / alpha, positive_scale=1))
 
 
 @rule("leaky_relu")
@@ -52,6 +50,10 @@ def elu(
     inner = input if input_scale == 1 else g.mul(input, input_scale)
     result = g.op("elu", input=inner, alpha=alpha * 1.0)
     return result if scale == 1 else g.mul(result, scale)
+
+
+rule("selu")(lambda g, input: elu(g, input, SELU_ALPHA, SELU_SCALE, 1))
+rule("celu")(lambda g, input, alpha: elu(g, input, 1, alpha, 1 / alpha, positive_scale=1))
 
 
 @rule("softplus")

@@ -29,8 +29,6 @@ rule("expand", "broadcast_to")(lambda g, input, size: g.expand(input, size))
 rule("expand_as")(lambda g, input, other: g.expand(input, g.sizes(other)))
 rule("permute")(lambda g, input, dims: g.permute(input, [axis(d, input.rank) for d in dims]))
 rule("t", "numpy_T", "matrix_H")(lambda g, input: g.permute(input, range(input.rank)[::-1]))
-rule("mT", "mH", "adjoint")(lambda g, input: transpose(g, input, -1, -2))
-rule("swapaxes")(lambda g, input, axis0, axis1: transpose(g, input, axis0, axis1))
 
 
 @rule("to", "_to_copy", "type_as", takes_numbers=True)
@@ -47,6 +45,10 @@ def copy(g: Emitter, input: Value, src: Operand) -> Value:
 def transpose(g: Emitter, input: Value, dim0: int, dim1: int) -> Value:
     first, second = axis(dim0, input.rank), axis(dim1, input.rank)
     return g.permute(input, [{first: second, second: first}.get(d, d) for d in range(input.rank)])
+
+
+rule("mT", "mH", "adjoint")(lambda g, input: transpose(g, input, -1, -2))
+rule("swapaxes")(lambda g, input, axis0, axis1: transpose(g, input, axis0, axis1))
 
 
 @rule("movedim", "moveaxis")
