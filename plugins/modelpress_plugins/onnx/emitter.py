@@ -195,7 +195,8 @@ class Emitter:
         if isinstance(item, Value):
             if item.data is not None and item.data.size == 0:
                 # OpenVINO reads an empty initializer as a scalar.
-                return self.cast(self.ConstantOfShape(list(item.data.shape)), item.dtype)
+                empty = self.ConstantOfShape(list(item.data.shape))
+                return self.Cast(empty, to=int(element_type(item.dtype)))
             if item not in self._tensors:
                 assert item.data is not None
                 self._tensors[item] = _initializer(self._main, item.name, item.data)

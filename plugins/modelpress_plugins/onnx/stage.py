@@ -11,13 +11,13 @@ from modelpress_plugins.onnx.single_position import compute_single_positions
 from modelpress_plugins.onnx.writing import blame, write_onnx
 
 _RULES = {"dynamic": {"linear": dynamic_linear}, "weights": {"linear": int4_linear}, None: {}}
-_SIMULATIONS = {"dynamic": [simulate_per_tensor], "weights": [simulate_per_group]}
+_SIMULATIONS = {"dynamic": [simulate_per_tensor], "weights": [simulate_per_group], None: []}
 """By scheme: the rounding that happens inside a kernel, which the file has no nodes for."""
 
 
 def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     precision = precision_of(graph, "onnx")
-    run_passes(graph, [compute_single_positions])
+    changed = run_passes(graph, [compute_single_positions])
     if graph.scheme == "affine":
         run_passes(graph, [place_for_onnxruntime, quantize_biases])
     path = context.folder / FILE
@@ -25,8 +25,8 @@ def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     complaint = run_isolated("ONNX Runtime", "modelpress_plugins.onnx.runtime:try_opening", path)
     if complaint is not None:
         raise blame("onnx", origins, "ONNX Runtime", complaint)
-    run_passes(graph, [dequantize_weights, *_SIMULATIONS.get(graph.scheme, ())])
-    return Written("onnx", precision, graph)
+    changed |= run_passes(graph, [dequantize_weights, *_SIMULATIONS.get(graph.scheme, ())])
+    return Written("onnx", precision, graph if changed else None)
 
 
 def place_for_onnxruntime(graph: Graph) -> bool:

@@ -16,12 +16,13 @@ _PROFILED_CALLS = 11
 def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, Array]:
     """Run with every graph value as an output, but for those inside an int8 kernel."""
     model = openvino.Core().read_model(folder / FILE)
+    results = {spec.name for spec in info.outputs}
     ports = {
         name: output
         for op in model.get_ordered_ops()
         if op.get_type_name() not in ("Parameter", "Constant", "Result")
         for output in op.outputs()
-        for name in sorted(output.get_names())
+        for name in sorted(output.get_names() - results)
         if is_graph_value(name) and not _is_only_quantized(output)
     }
     model.add_results([openvino.opset13.result(port) for port in ports.values()])

@@ -48,8 +48,9 @@ class Session:
 
     def _infer(self, inputs: Sequence[Array]) -> list[Array]:
         request = self._request
-        for index, array in enumerate(inputs):
-            shared = array.ndim > 0 and array.size > 0 and array.flags.writeable
+        arrays = [np.require(array, requirements="CW") for array in inputs]
+        for index, array in enumerate(arrays):
+            shared = array.ndim > 0 and array.size > 0
             request.set_input_tensor(index, openvino.Tensor(array, shared_memory=shared))
         if self._single_thread:
             # On one thread `infer` swallows errors, and leaves the last call's outputs.

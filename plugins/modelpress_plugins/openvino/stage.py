@@ -28,8 +28,8 @@ OPSET = 21
 
 def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     precision = precision_of(graph, "openvino")
-    run_passes(graph, [pack_sequences, compute_single_positions])
-    run_passes(graph, [*_QUANTIZERS.get(graph.scheme, ()), dequantize_weights])
+    passes = [pack_sequences, compute_single_positions, *_QUANTIZERS.get(graph.scheme, ())]
+    changed = run_passes(graph, [*passes, dequantize_weights])
     floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
     with tempfile.TemporaryDirectory(dir=context.folder) as scratch:
         source = Path(scratch, "model.onnx")
@@ -44,14 +44,16 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     if converted["complaint"] is not None:
         raise blame("openvino", origins, "OpenVINO", converted["complaint"])
     if options.precision == "bf16":
-        run_passes(graph, [round_to_bf16])
+        changed |= run_passes(graph, [round_to_bf16])
         if "BF16" not in converted["capabilities"]:
             context.warn(
                 "this CPU has no bf16 instructions, so the figures measured for this build say "
                 "little about a CPU that has them."
             )
     reported = options.precision if precision == "fp32" else precision
-    return Written("openvino", reported, graph, {"inference_precision": floats})
+    return Written(
+        "openvino", reported, graph if changed else None, {"inference_precision": floats}
+    )
 
 
 def place_for_openvino(graph: Graph) -> bool:

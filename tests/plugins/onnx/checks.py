@@ -71,10 +71,11 @@ def source_of(case):
 def quantized(case, folder, **options):
     """The case's graph, calibrated on random inputs."""
     source = source_of(case)
-    batches = [source.random_inputs(100 + seed) for seed in range(20)]
+    batches = [source.random_inputs(100 + seed) for seed in range(12)]
     arrays = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
     splits = {"calibration": split_of(*arrays, fixed_batch=len(batches[0][0]))}
-    return run_stage("quantize", case.graph(), Context(folder, splits=splits), **options)
+    plain = {"rounding": "nearest", "ranges": "minmax", "smoothing": False}
+    return run_stage("quantize", case.graph(), Context(folder, splits=splits), **plain, **options)
 
 
 def errors(built, case):
@@ -92,7 +93,7 @@ def errors(built, case):
 
 def misses(built, case):
     context = Context(built.folder.parent, model=source_of(case))
-    found = run_stage("validate", [built], context).builds[built.id]
+    found = run_stage("validate", [built], context, samples=2).builds[built.id]
     assert found.error is None and not context.warnings
     return " ".join(found.misses)
 

@@ -85,7 +85,7 @@ def _resample(onnx: Emitter, node: Node, source: Tensor, axis: int) -> Tensor:
     return functools.reduce(onnx.Add, terms)
 
 
-_TAPS = {
+_TAPS: dict[str, dict[int, tuple[float, ...]]] = {
     "linear": {0: (-1, 1), 1: (1, 0)},
     "cubic": {
         -1: (_CUBIC, -2 * _CUBIC, _CUBIC, 0),
