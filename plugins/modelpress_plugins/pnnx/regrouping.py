@@ -26,7 +26,12 @@ def operator_graph(graph: Graph, moduleop: Sequence[str] = ()) -> list[Operator]
 
 def name_of(cls: str, names: Iterable[str]) -> str | None:
     """The one of `names` that is the class's whole path, or the end of it."""
-    return next((name for name in names if f".{cls}".endswith(f".{name}")), None)
+    return next((name for name in names if f".{as_written(cls)}".endswith(f".{name}")), None)
+
+
+def as_written(cls: str) -> str:
+    """The host imports a recipe's `model.py` as `_recipe_model`, which its author need not know."""
+    return cls.removeprefix("_recipe_")
 
 
 class _Regrouper:

@@ -8,7 +8,7 @@ from modelpress_plugins.pnnx.calls import is_known
 from modelpress_plugins.pnnx.files import BIN, PARAM, SCRIPT, read_files, write_files
 from modelpress_plugins.pnnx.operators import ATTRIBUTE, Malformed, Operator
 from modelpress_plugins.pnnx.param import format_operator
-from modelpress_plugins.pnnx.regrouping import name_of, operator_graph
+from modelpress_plugins.pnnx.regrouping import as_written, name_of, operator_graph
 from modelpress_plugins.pnnx.script import format_script
 
 _REASONS = {
@@ -45,7 +45,7 @@ def _layer(operator: Operator) -> str:
 
 
 def _check_classes(graph: Graph, moduleop: Sequence[str]) -> None:
-    classes = sorted({call.cls for node in graph.walk() for call in node.scope})
+    classes = sorted({as_written(call.cls) for node in graph.walk() for call in node.scope})
     for name in moduleop:
         if not any(name_of(cls, [name]) for cls in classes):
             choices = classes if "." in name else [cls.rpartition(".")[2] for cls in classes]

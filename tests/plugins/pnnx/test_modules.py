@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -172,3 +174,15 @@ def test_a_plugin_adds_a_module_and_only_a_right_guess_is_kept(guesses, kept, tm
     with plugin_rules("pnnx", {"Swish": lambda call: map(call.candidate, guesses)}):
         operators = written(case_of(lambda: Outer(Swish()), TOKENS), tmp_path)
     assert getattr(operators.get("block.inner"), "type", None) == kept
+
+
+def test_a_recipes_own_class_is_named_by_its_file(project):
+    project.write(
+        "blocks.py",
+        f"import torch\nfrom torch import nn\n{inspect.getsource(Swish)}"
+        "def make():\n    return nn.Sequential(Swish())\n",
+    )
+    model = {"uses": "python", "factory": "blocks.py:make", "inputs": [[1, 3, 8, 8]]}
+    project.write_recipe(["torchscript", {"uses": "pnnx", "moduleop": "blocks.Swish"}], model=model)
+    assert project.run()["status"] == "passed"
+    assert operators_in(project.artifacts / "tiny/latest/pnnx")[1].type == "blocks.Swish"

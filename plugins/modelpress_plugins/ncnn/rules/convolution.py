@@ -113,7 +113,7 @@ def _plane(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
     if weight.data is None:
         kernels = weight.reshape(given, -1, axes[0].kernel, axes[1].kernel)
         inputs.append(kernels.view(kernels.shape))
-        return net.layer(type, inputs, layout, params | {_DYNAMIC_WEIGHT: 1})
+        return net.layer(type, inputs, layout, params | {6: 0, _DYNAMIC_WEIGHT: 1})
     biases = [] if bias is None else [bias.array]
     if int8.unrounded_input(net) is None:
         return net.layer(
