@@ -254,6 +254,7 @@ _VALUES: dict[str, Callable[..., Any]] = {
     ),
     "aten::__is__": lambda self, node, first, second: first is second,
     "aten::__isnot__": lambda self, node, first, second: first is not second,
+    "aten::str": lambda self, node, item: str(item),
     "aten::format": lambda self, node, text, *items: text.format(*items),
 }
 """Nodes with one output that are no plain operator."""

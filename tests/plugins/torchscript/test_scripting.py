@@ -84,7 +84,7 @@ def sizes_from_a_tensor(x):
 
 def dictionaries(x):
     named = {"z": x + 1}
-    named["a"] = named["z"] * 2
+    named["a" + str(x.dim())] = named["z"] * 2
     if x.mean() > 0:
         named["z"] = -x
     return named
@@ -129,7 +129,7 @@ def test_what_shapes_decide_leaves_no_blocks():
 
 
 def test_outputs_are_named_in_insertion_order():
-    assert imported(dictionaries, how="script").output_names == ["z", "a"]
+    assert imported(dictionaries, how="script").output_names == ["z", "a4"]
 
 
 def maybe_aliased(x):
