@@ -12,6 +12,9 @@ from modelpress_plugins.mkldnn.runtime.int8_kernels import Int8Convolution, Int8
 from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed, Post
 from modelpress_plugins.mkldnn.runtime.native import Native
 
+_WIDEST_INT8_POINTWISE = 2048
+"""With more inputs, the convolution may want another layout than its prepack, in every call."""
+
 
 def direct(layer: Layer) -> Packed:
     if layer.axes == 1:
@@ -35,8 +38,17 @@ def _is_pointwise(layer: Layer) -> bool:
 
 def _matmul_pays(layer: Layer, post: Post) -> bool:
     """In int8 its sum is faster than the convolution's. In fp32 it alone cannot add in place."""
+    if layer.precision == "int8" and layer.weight.shape[1] > _WIDEST_INT8_POINTWISE:
+        return True
     wins = {"fp32": post.binary is None, "bf16": False, "int8": post.binary is not None}
     return set(layer.stride) == {1} and wins[layer.precision]
+
+
+def _has_ragged_int8_groups(layer: Layer, post: Post) -> bool:
+    """Without VNNI, oneDNN has only its slow reference kernel for these."""
+    sizes = len(layer.weight) // layer.groups, layer.weight.shape[1]
+    grouped = layer.precision == "int8" and layer.groups > 1 and sizes != (1, 1)
+    return grouped and any(size % 4 for size in sizes)
 
 
 def _is_stem(layer: Layer) -> bool:
@@ -79,7 +91,12 @@ ALGORITHMS = {
     "winograd": Algorithm(
         winograd.Winograd, winograd.applies, preferred=winograd.pays, reproducible=False
     ),
-    "native": Algorithm(partial(Native, channels_last=True), lambda _: True, reproducible=False),
+    "native": Algorithm(
+        partial(Native, channels_last=True),
+        lambda _: True,
+        preferred=_has_ragged_int8_groups,
+        reproducible=False,
+    ),
     "native_plain": Algorithm(
         partial(Native, channels_last=False),
         lambda layer: layer.axes > 0,

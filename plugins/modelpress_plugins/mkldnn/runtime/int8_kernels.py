@@ -14,32 +14,43 @@ from modelpress_plugins.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
 from modelpress_plugins.mkldnn.runtime.onednn import operator
 
 
-def _folded(layer: Layer) -> tuple[int, Tensor, Tensor, Tensor | None]:
-    """The input's zero point, the weight's scales and zero points, and the bias.
+class _Affine:
+    """y = scale * sum(w * (x - zero_point)) + bias, with all that can be folded into those two.
 
-    With s the product of both scales, s * sum(w * (x - z)) + b = s * sum(w * x) + b', where
-    b' = b - s * z * sum(w). That spares oneDNN its correction, unless padding must read as z.
+    Every grid that oneDNN is told of costs time in each call and for each result.
     """
-    assert layer.weight_scale is not None
-    scale = layer.weight_scale.double() * layer.input_scale
-    zero_point, bias = layer.input_zero_point, layer.bias
-    if zero_point and not any(layer.padding):
-        shift = scale * zero_point * layer.weight.flatten(1).sum(1)
-        zero_point, bias = 0, (-shift if bias is None else bias - shift).float()
-    return zero_point, scale.float(), torch.zeros(len(scale), dtype=torch.int64), bias
 
+    def __init__(self, layer: Layer) -> None:
+        assert layer.weight_scale is not None
+        self.scale = layer.weight_scale.double() * layer.input_scale
+        self.bias = torch.zeros_like(self.scale) if layer.bias is None else layer.bias.double()
+        self.zero_point = layer.input_zero_point
+        if not any(layer.padding):  # Padding must read as the zero point, which oneDNN sees to.
+            self.bias = self.bias - self.scale * self.zero_point * layer.weight.flatten(1).sum(1)
+            self.zero_point = 0
 
-def _result(post: Post) -> tuple[float, int, torch.dtype | None]:
-    return (*post.output_grid, None) if post.output_grid else (1.0, 0, torch.float32)
-
-
-def _unary(post: Post) -> tuple[str, list[float], str]:
-    saturates_at_zero = post.output_grid is not None and post.output_grid[1] == 0
-    return (Post() if post.op == "relu" and saturates_at_zero else post).unary()
-
-
-def _sum(post: Post) -> tuple[Any, ...]:
-    return (*_result(post), *(post.other_grid or (1.0, 0)), "sum", 1.0, *_unary(post))
+    def arguments(
+        self, packed: Tensor, post: Post
+    ) -> tuple[tuple[Any, ...], Tensor, tuple[Any, ...]]:
+        """Those before `other`, the bias, and those after the geometry."""
+        other_scale, other_zero_point = post.other_grid or (1.0, 0)
+        scale, bias = self.scale, self.bias - other_scale * other_zero_point
+        result: tuple[Any, ...] = (1.0, 0, torch.float32)
+        if post.output_grid is not None:
+            step, zero_point = post.output_grid
+            result = (step, zero_point, None)
+            # Saturating at zero is a ReLU.
+            if post.op is None or (post.op == "relu" and zero_point == 0):
+                scale, bias, other_scale = (
+                    scale / step,
+                    bias / step + zero_point,
+                    other_scale / step,
+                )
+                result, post = (1.0, 0, None), post._replace(op=None, arguments=())
+        zeros = torch.zeros(len(scale), dtype=torch.int64)
+        summed = (other_scale, 0, "sum", 1.0) if post.binary else ()
+        weights = (1.0, self.zero_point, packed, scale.float(), zeros)
+        return weights, bias.float(), (*result, *summed, *post.unary())
 
 
 def _accumulator(post: Post, format: torch.memory_format) -> Callable[[Tensor], Tensor]:
@@ -51,39 +62,34 @@ def _accumulator(post: Post, format: torch.memory_format) -> Callable[[Tensor], 
 
 class Int8Convolution(Packed):
     def __init__(self, layer: Layer) -> None:
-        zero_point, scales, zeros, self._bias = _folded(layer)
+        self._affine = affine = _Affine(layer)
         self._geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
-        packed = operator("prepack_int8_convolution")(
-            layer.weight, scales, 1.0, zero_point, *self._geometry, layer.input_size
-        )
-        self._weights = (1.0, zero_point, packed, scales, zeros)
+        grids = (affine.scale.float(), 1.0, affine.zero_point)
+        prepack = operator("prepack_int8_convolution")
+        self._packed = prepack(layer.weight, *grids, *self._geometry, layer.input_size)
         self._format = CHANNELS_LAST[layer.axes]
 
     def kernel(self, post: Post) -> Kernel:
-        weights, rest = self._weights, (self._bias, *self._geometry)
-        args: tuple[Any, ...]
+        weights, bias, rest = self._affine.arguments(self._packed, post)
+        args = (bias, *self._geometry, *rest)
         if post.binary is None:
-            run, args = operator("int8_convolution"), (*rest, *_result(post), *_unary(post))
-            return lambda x: run(x, *weights, *args)
-        run, args = operator("int8_convolution_sum"), (*rest, *_sum(post))
-        accumulator = _accumulator(post, self._format)
+            run, args = operator("int8_convolution"), (*weights, *args)
+            return lambda x: run(x, *args)
+        run, accumulator = operator("int8_convolution_sum"), _accumulator(post, self._format)
         return lambda x, other: run(x, *weights, accumulator(other), *args)
 
 
 class Int8Linear(Packed):
     def __init__(self, layer: Layer) -> None:
-        zero_point, scales, zeros, self._bias = _folded(layer)
+        self._affine = _Affine(layer)
         *leading, width = layer.input_size
         size = [max(torch.Size(leading).numel(), 1), width]
-        packed = operator("prepack_int8_linear")(layer.weight, size)
-        self._weights = (1.0, zero_point, packed, scales, zeros)
+        self._packed = operator("prepack_int8_linear")(layer.weight, size)
 
     def kernel(self, post: Post) -> Kernel:
-        weights = self._weights
-        args: tuple[Any, ...]
+        weights, bias, rest = self._affine.arguments(self._packed, post)
         if post.binary is None:
-            run, args = operator("int8_linear"), (self._bias, *_result(post), *_unary(post))
-            return lambda x: run(x, *weights, *args)
-        run, args = operator("int8_linear_sum"), (self._bias, *_sum(post))
-        accumulator = _accumulator(post, torch.contiguous_format)
-        return lambda x, other: run(x, *weights, accumulator(other), *args)
+            run, args = operator("int8_linear"), (*weights, bias, *rest)
+            return lambda x: run(x, *args)
+        run, accumulator = operator("int8_linear_sum"), _accumulator(post, torch.contiguous_format)
+        return lambda x, other: run(x, *weights, accumulator(other), bias, *rest)

@@ -41,15 +41,17 @@ def read_graph(folder: Path, info: BuildInfo) -> Graph:
 @contextlib.contextmanager
 def running(threads: int | None) -> Iterator[None]:
     """Set torch up for a build, and leave the caller's settings as they were."""
-    before = torch.get_num_threads()
-    with contextlib.ExitStack() as stack:
-        if threads not in (None, before):
-            torch.set_num_threads(threads or before)
-            stack.callback(torch.set_num_threads, before)
-        if torch.is_autocast_enabled("cpu"):
-            stack.enter_context(torch.autocast("cpu", enabled=False))
+    before, autocast = torch.get_num_threads(), torch.is_autocast_enabled("cpu")
+    if threads and threads != before:
+        torch.set_num_threads(threads)
+    torch.set_autocast_enabled("cpu", False)
+    try:
         with torch.inference_mode():
             yield
+    finally:
+        torch.set_autocast_enabled("cpu", autocast)
+        if threads and threads != before:
+            torch.set_num_threads(before)
 
 
 def tensors(inputs: Sequence[Array]) -> list[torch.Tensor]:
@@ -60,4 +62,4 @@ def _array(output: Any) -> Any:
     """A copy: an output may be a view of an input or a constant."""
     if isinstance(output, list):
         return [_array(item) for item in output]
-    return output.clone(memory_format=torch.contiguous_format).numpy()
+    return output.numpy().copy()
