@@ -9,7 +9,7 @@ from modelpress.testing import SMALL_MODELS, assert_stage_conforms
 IMPORTED = ["torchscript", "simplify"]
 INT8 = {"after": [*IMPORTED, "quantize"], "tolerance": 0.05}
 SYMMETRIC = {"after": [*IMPORTED, {"uses": "quantize", "scheme": "ncnn"}], "tolerance": 0.05}
-PRUNED = {"after": [*IMPORTED, {"uses": "prune", "macs": 0.9}], "tolerance": 0.1}
+PRUNED = {"after": [*IMPORTED, {"uses": "prune", "macs": 0.6}], "tolerance": 0.1}
 TRIALS = [{"choose": [None, "quantize"]}, "onnx"]
 
 CASES = [
@@ -18,7 +18,8 @@ CASES = [
     *(("quantize", {}, {"model": m, "tolerance": 0.05}) for m in SMALL_MODELS),
     ("quantize", {"scheme": "weights"}, {"model": "mlp", "tolerance": 0.05}),
     ("prune", {"macs": 0.6}, {"tolerance": 0.1}),
-    ("distill", {"epochs": 2}, PRUNED),
+    # Labels and `kl` move the scores in ways that keep their order, which max_error would count.
+    ("distill", {"epochs": 2, "loss": "mse", "label_weight": 0}, PRUNED),
     ("onnx", {}, {"model": "transformer"}),
     ("onnx", {}, INT8),
     ("pnnx", {}, {"model": "transformer"}),

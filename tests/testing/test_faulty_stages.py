@@ -123,3 +123,8 @@ def test_a_declaration_that_loads_torch_is_caught(project):
     project.add_plugin("heavy", HEAVY)
     with pytest.raises(AssertionError, match="importing heavy loads torch"):
         assert_stage_conforms("heavy")
+
+
+def test_a_size_that_the_source_refuses_is_not_held_against_a_stage():
+    even_only = nn.Sequential(nn.PixelUnshuffle(2)).eval()
+    assert_stage_conforms("simplify", model=model_of(even_only, [[1, 1, "height", 4]]))

@@ -1,6 +1,6 @@
 """Checks on what a stage gave, once it has been stored and moved: a graph, a build or findings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -37,8 +37,7 @@ def check_graph(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float
             _is_layered(graph) or not _is_layered(given),
             "no node knows its layer any more. Add nodes with `Builder.at(node)`.",
         )
-    for inputs, sizes in _trials(model):
-        expected = model.run(inputs)
+    for inputs, sizes, expected in _trials(model):
         fault = difference(
             _run(graph, inputs, sizes),
             expected,
@@ -59,11 +58,19 @@ def _is_layered(graph: Graph) -> bool:
     return not graph.nodes or any(node.scope for node in graph.walk())
 
 
-def _trials(model: Model) -> list[tuple[list[Array], dict[str, int]]]:
-    """Not the captured input, and at other dynamic sizes too."""
-    larger = {dim: size + 1 for dim, size in model.dims.items()}
-    every = [dict(model.dims), larger]
-    return [(model.random_inputs(seed, dims), dims) for seed, dims in enumerate(every, 1)]
+def _trials(model: Model) -> Iterator[tuple[list[Array], dict[str, int], list[Array]]]:
+    """Inputs other than the captured one, their dynamic sizes, and the source's answers."""
+    inputs = model.random_inputs(1)
+    yield inputs, dict(model.dims), model.run(inputs)
+    for change in (lambda size: size + 1, lambda size: size * 2, lambda size: size):
+        sizes = {dim: change(size) for dim, size in model.dims.items()}
+        inputs = model.random_inputs(2, sizes)
+        try:
+            expected = model.run(inputs)
+        except Exception:  # noqa: BLE001 - a model may refuse a size in any way
+            continue
+        yield inputs, sizes, expected
+        return
 
 
 def _run(graph: Graph, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:

@@ -22,7 +22,8 @@ def model_of(module: Any, inputs: Sequence[Any], dims: dict[str, int] | None = N
         else item
         for item in inputs
     ]
-    return complete(Model(module, ModelOptions(inputs=entries).inputs or ()), dims or {})
+    specs = ModelOptions.model_validate({"inputs": entries}).inputs
+    return complete(Model(module, specs or ()), dims or {})
 
 
 def split_of(*inputs: Array, labels: Array | None = None, fixed_batch: int | None = 1) -> Split:
