@@ -116,7 +116,7 @@ def sweep(jobs: Sequence[tuple[str, str]], results: Results, path: Path, importe
 
 
 def _cell(result: dict[str, Any]) -> str:
-    error = f" {result['max_error']:.0e}" if "max_error" in result else ""
+    error = f" {result['max_error']:.0e}".replace("0e+00", "0") if "max_error" in result else ""
     return (
         result["outcome"] if result["outcome"] == "right" else f"**{result['outcome']}**"
     ) + error

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from modelpress.api import Builder, Graph, TensorType
+from modelpress.api import Builder, Graph, TensorType, execute
+from tests.zoo import CASES
 
 
 class Sketch:
@@ -70,3 +71,20 @@ def test_only_a_window_that_keeps_every_size_keeps_the_name(g, kernel, stride, r
     window = {"kernel_size": [kernel], "stride": [stride], "padding": [1], "dilation": [1]}
     pooled = g.op("max_pool", input=g.input(1, 2, "n"), **window, ceil_mode=False)
     assert pooled.shape == (1, 2, result)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, case in CASES.items() if case.dims or case.capture == "script"]
+)
+def test_every_type_in_an_imported_graph_holds_at_other_sizes(name):
+    graph, sizes = CASES[name].graph(), {}
+
+    def observe(value, array):
+        assert value.dtype == array.dtype.name, value
+        for dim, size in zip(value.shape, array.shape, strict=True):
+            claimed = sizes.setdefault(dim, size) if isinstance(dim, str) else dim
+            assert claimed in (size, None), f"{value} is {array.shape}"
+
+    for inputs in CASES[name].trials():
+        sizes.clear()
+        execute(graph, inputs, observe=observe)
