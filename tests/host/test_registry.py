@@ -70,14 +70,19 @@ def modelpress_stage_finished(record):
     raise ConnectionError("chat is down")
 
 @hookimpl
+def modelpress_op_traits():
+    import absent_sdk
+
+@hookimpl
 def modelpress_run_finished(manifest):
     seen.append(manifest["status"])
 """
 
 
-def test_observers_see_the_run_and_cannot_end_it(project):
+def test_observers_see_the_run_and_no_hook_can_end_it(project):
     project.add_plugin("observer", OBSERVER)
     project.write_recipe(["torchscript", "simplify"])
     manifest = project.run()
     assert __import__("observer").seen == ["torchscript", "simplify", "passed"]
     assert any("observer-dist" in text and "chat is down" in text for text in manifest["warnings"])
+    assert any("observer-dist" in text and "absent_sdk" in text for text in manifest["warnings"])

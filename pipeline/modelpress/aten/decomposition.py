@@ -15,7 +15,7 @@ from modelpress.aten.fx import run_program
 from modelpress.aten.memory import Tensor
 from modelpress.aten.refusals import Inexpressible, NoRule
 from modelpress.ir.graph import Block, Value, map_values, values_in
-from modelpress.ops.probing import _quiet
+from modelpress.ops.probing import quiet
 from modelpress.ops.tensors import torch_dtype
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def _trace(op: Any, args: dict[str, Any], operands: list[Value]) -> torch.fx.Gra
         return known if isinstance(known, int) else symbols[key]
 
     try:
-        with torch.no_grad(), _quiet(), FakeTensorMode(shape_env=environment):
+        with torch.no_grad(), quiet(), FakeTensorMode(shape_env=environment):
             examples = [
                 torch.empty([size(v, dim) for dim in range(v.rank)], dtype=torch_dtype(v.dtype))
                 for v in operands

@@ -16,7 +16,7 @@ from modelpress.aten.scalars import KINDS, OPERATORS, Scalar
 from modelpress.ir.graph import Value
 from modelpress.ir.types import TensorType
 from modelpress.ops.dims import dim_of
-from modelpress.ops.probing import _quiet
+from modelpress.ops.probing import quiet
 from modelpress.ops.tensors import dtype_name, torch_dtype
 
 _ANY_SIZE = 2
@@ -50,7 +50,7 @@ class Layouts:
     def example(self, tensor: Tensor | Scalar) -> Any:
         """A tensor without data that has the sizes and strides of the captured run."""
         self._mode = self._mode or FakeTensorMode()
-        with self._mode, torch.no_grad(), _quiet():
+        with self._mode, torch.no_grad(), quiet():
             for call in self._log[self._replayed :]:
                 self._replay(*call)
             self._replayed = len(self._log)

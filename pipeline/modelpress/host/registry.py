@@ -48,6 +48,8 @@ class Plugin:
 class Registry:
     def __init__(self, entry_points: Iterable[metadata.EntryPoint]) -> None:
         self.manager = _new_manager()
+        self.failures: list[str] = []
+        """Of hooks that are called during a run. None ends it; the runner warns of them."""
         self.plugins = [self._load(entry_point) for entry_point in entry_points]
         self._claims: dict[tuple[type, str], list[tuple[Plugin, Any]]] = defaultdict(list)
         for plugin in self.plugins:
@@ -114,15 +116,17 @@ class Registry:
         names = {found.plugin_name for caller in callers for found in caller.get_hookimpls()}
         return [plugin for plugin in self.plugins if str(plugin) in names]
 
-    def notify(self, event: str, **arguments: Any) -> list[str]:
-        """Call each observer of an event, and return what went wrong: none may end the run."""
-        failures = []
-        for found in getattr(self.manager.hook, f"modelpress_{event}").get_hookimpls():
+    def call(self, hook: str, gather: Callable[[Any], Any] = bool, **arguments: Any) -> list[Any]:
+        """Call a hook of each plugin, and `gather` each answer. What raises joins `failures`."""
+        answers = []
+        for found in getattr(self.manager.hook, f"modelpress_{hook}").get_hookimpls():
             try:
-                found.function(*(arguments[name] for name in found.argnames))
+                if answer := found.function(*(arguments[name] for name in found.argnames)):
+                    answers.append(gather(answer))
             except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
-                failures.append(f"the plugin {found.plugin_name} failed: {describe(error)}")
-        return failures
+                cause = f"failed in modelpress_{hook}: {describe(error)}"
+                self.failures.append(f"the plugin {found.plugin_name} {cause}")
+        return answers
 
 
 def _new_manager() -> pluggy.PluginManager:
@@ -157,7 +161,7 @@ def registry() -> Registry:
 
 def lowering_rules(target: str) -> dict[str, Callable[..., Any]]:
     """The rules that plugins add to `target`, by op."""
-    offers = registry().manager.hook.modelpress_lowering_rules(target=target)
+    offers = registry().call("lowering_rules", dict, target=target)
     return {op: rule for rules in offers for op, rule in rules.items()}
 
 

@@ -23,7 +23,7 @@ _LARGEST_TRIAL = 2**24
 
 def probe_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:
     """Sizes come only from a symbolic run. Failing that, stand-in data gives dtypes and ranks."""
-    with torch.no_grad(), _quiet():
+    with torch.no_grad(), quiet():
         try:
             return _symbolic_types(kernel, args)
         except Exception:  # noqa: BLE001 - no meta kernel, or one that branches on a dynamic size
@@ -31,7 +31,7 @@ def probe_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[Ten
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Torch logs a traceback for each failure, and here failures are expected."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)

@@ -44,7 +44,7 @@ def by_name(offered: Iterable[Trait]) -> dict[str, Trait]:
 def traits() -> Mapping[str, Trait]:
     """The built-in traits and those of plugins."""
     modules = [importlib.import_module(f"modelpress.ops.families.{name}") for name in FAMILIES]
-    groups = [module.TRAITS for module in modules] + registry().manager.hook.modelpress_op_traits()
+    groups = [module.TRAITS for module in modules] + registry().call("op_traits", list)
     return by_name(offer for group in groups for offer in group)
 
 

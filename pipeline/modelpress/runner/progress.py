@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.progress import (
     BarColumn,
@@ -82,8 +82,13 @@ class Reporter:
                 say(err, f"  {name.replace('_', ' ')}: {', '.join(map(str, listed))}", "dim")
         for warning in record.warnings:
             say(err, f"warning: {record.id}: {warning}", "yellow")
-        for failure in registry().notify("stage_finished", record=record.model_dump(mode="json")):
-            self.warn(failure)
+        self.notify("stage_finished", record=record.model_dump(mode="json"))
+
+    def notify(self, hook: str, **arguments: Any) -> None:
+        """Tell the plugins that observe runs, and the user of any plugin's failure so far."""
+        registry().call(hook, **arguments)
+        while registry().failures:
+            self.warn(registry().failures.pop(0))
 
 
 class SilentReporter(Reporter):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from modelpress.errors import describe
-from modelpress.host.registry import registry
 from modelpress.recipe.overrides import Overrides
 from modelpress.runner.cache import Cache
 from modelpress.runner.environment import environment_of
@@ -60,8 +59,7 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
         except BaseException as error:
             tracker.abort(isinstance(error, KeyboardInterrupt), describe(error))
             raise
-    for failure in registry().notify("run_finished", manifest=manifest.model_dump(mode="json")):
-        reporter.warn(failure)
+    reporter.notify("run_finished", manifest=manifest.model_dump(mode="json"))
     return manifest
 
 

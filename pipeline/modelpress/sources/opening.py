@@ -14,6 +14,8 @@ def open_model(source: str, options: ModelOptions) -> Model:
     """Load the model, let the recipe's keys override what the source filled in, and try it."""
     import torch
 
+    # Plugins define their torch operators here, which a saved model may call.
+    registry().call("op_traits", list)
     # Seeded, so that a factory without weights gives every process the same model.
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
