@@ -14,7 +14,7 @@ COLOURS = {"passed": "green", "missed": "red", "failed": "red", "skipped": "yell
 def show_results(manifest: Manifest, console: Console) -> None:
     from modelpress.tracking.table import build_rows
 
-    header, rows = build_rows(manifest)
+    header, rows = build_rows(manifest, console.width if console.is_terminal else 200)
     if rows:
         console.print()
         show_table(console, header, rows, right=header[1:-1], styles=COLOURS)

@@ -6,10 +6,13 @@ global state, logging and printing never touch the program that called us.
 
 import hashlib
 import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from filelock import FileLock
 
@@ -36,6 +39,8 @@ class Connection:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        if _refuses(store):
+            raise TrackingError("Connection refused")
         with self._translated():
             self._worker = Worker(_LABEL, "modelpress.tracking.startup:start_session", store)
 
@@ -97,6 +102,20 @@ def logging_lock(store: Store, manifest: Manifest) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path):
         yield
+
+
+def _refuses(store: Store) -> bool:
+    """Whether a server is plainly down, which saves the seconds that starting the client takes."""
+    try:
+        address = urlsplit(store.public_uri)
+        host = address.hostname or ""
+        port = address.port or (443 if address.scheme == "https" else 80)
+        proxied = getproxies().keys() & {address.scheme, "all"} and not proxy_bypass(host)
+        if store.is_server and not proxied:
+            socket.create_connection((host, port), timeout=0.2).close()
+    except (OSError, ValueError) as error:  # The client explains all the other causes better.
+        return isinstance(error, ConnectionRefusedError)
+    return False
 
 
 def _cause(text: str) -> str:
