@@ -27,9 +27,6 @@ SAME_GRID = frozenset(
 NEW_GRID = frozenset({"add", "cat", "avg_pool", "adaptive_avg_pool", "mean"})
 """Ops that compute on integers, and round the result anew."""
 
-CLIPPING = frozenset({"relu", "clamp"})
-"""Ops whose work a quantizer does by saturating."""
-
 
 def affine_grid(value: Value) -> Grid:
     assert value.range is not None
@@ -43,6 +40,34 @@ class Kernels:
     float_results: bool
     """Whether a convolution can give floats. If not, each one needs a quantizer after it."""
     grid: Callable[[Value], Grid] = affine_grid
+    activations: frozenset[str] = frozenset()
+    """Those that a convolution applies before it rounds, besides the clipping ones."""
+    gates: bool = False
+    """Whether integers can be multiplied by a float per channel, as in squeeze-and-excitation."""
+
+    def data(self, node: Node) -> list[Value]:
+        """The operands that must be integers for the node to stay in 8 bits; none if it cannot."""
+        floats = [value for value in node.inputs if value.dtype == "float32"]
+        if node.op == "mul" and self.gates and node.output.rank > 2:
+            maps = [value for value in floats if set(value.shape[2:]) != {1}]
+            return maps if len(maps) == 1 and all(value.data is None for value in floats) else []
+        if node.op == "mean":
+            rank = node["input"].rank
+            return floats if rank > 3 and sorted(node["dims"]) == list(range(2, rank)) else []
+        return floats if node.op in SAME_GRID | NEW_GRID else []
+
+    def rounded(self, value: Value) -> Value:
+        """What the kernel that makes a value rounds: that value, or its activation."""
+        user, maker = value.sole_user, value.producer
+        if user is None or maker is None or user.block is not maker.block:
+            return value
+        if user.op == "clamp":
+            # Every grid holds zero, so it cannot stand in for bounds that leave zero out.
+            low, high = user["min"], user["max"]
+            fused = low is not None and high is not None and low <= 0 <= high
+        else:
+            fused = user.op == "relu" or (user.op in self.activations and maker.op == "convolution")
+        return user.output if fused else value
 
 
 def precision_of(graph: Graph, target: str) -> Literal["fp32", "int8", "int4"]:
@@ -71,19 +96,28 @@ def place_quantizers(graph: Graph, kernels: Kernels) -> bool:
 
 def _choose_grids(graph: Graph, products: list[Node], kernels: Kernels) -> dict[Value, Grid]:
     """The values that exist only in 8 bits."""
-    wanted = _leading_to(graph, products)
-    convolved = {node.output for node in products if node.op == "convolution"}
-    grids: dict[Value, Grid] = {}
+    convolved = [kernels.rounded(node.output) for node in products if node.op == "convolution"]
+    available, passable = set(convolved), []
     for node in graph.nodes:
-        if convolved.intersection(node.outputs):
-            result = _after_clipping(node.output)
-            if result.range and (result in wanted or not kernels.float_results):
-                grids[result] = kernels.grid(result)
-        elif _can_stay_int8(node) and all(value in grids for value in _data(node)):
+        if (data := kernels.data(node)) and available.issuperset(data):
+            available.update(map(kernels.rounded, node.outputs))
+            passable.append(node)
+    # Rounding pays only where an int8 product is then reached without leaving 8 bits.
+    wanted = {node["input"] for node in products}
+    for node in reversed(passable):
+        if wanted.intersection(map(kernels.rounded, node.outputs)):
+            wanted.update(kernels.data(node))
+    grids = {
+        value: kernels.grid(value)
+        for value in convolved
+        if value.range and (value in wanted or not kernels.float_results)
+    }
+    for node in passable:
+        if all(value in grids for value in kernels.data(node)):
             for value in node.outputs:
                 if node.op in SAME_GRID and value in wanted:
                     grids[value] = grids[node["input"]]
-                elif (result := _after_clipping(value)) in wanted and result.range:
+                elif (result := kernels.rounded(value)) in wanted and result.range:
                     grids[result] = kernels.grid(result)
     return grids
 
@@ -94,43 +128,6 @@ def _has_kernel(node: Node) -> bool:
         and is_quantized(node)
         and node["input"].range is not None
     )
-
-
-def _data(node: Node) -> list[Value]:
-    return [value for value in node.inputs if value.dtype == "float32"]
-
-
-def _can_stay_int8(node: Node) -> bool:
-    if node.op == "mean":
-        rank = node["input"].rank
-        return rank > 3 and sorted(node["dims"]) == list(range(2, rank))
-    return node.op in SAME_GRID | NEW_GRID and bool(_data(node))
-
-
-def _leading_to(graph: Graph, products: list[Node]) -> set[Value]:
-    """The values from which an int8 product is reached without leaving 8 bits."""
-    available = {node.output for node in products if node.op == "convolution"}
-    passable = []
-    for node in graph.nodes:
-        absorbed = node.op in CLIPPING and _after_clipping(node["input"]) is node.output
-        if (absorbed or _can_stay_int8(node)) and available.issuperset(_data(node)):
-            available.update(node.outputs)
-            passable.append(node)
-    wanted = {node["input"] for node in products}
-    for node in reversed(passable):
-        if wanted.intersection(node.outputs):
-            wanted.update(_data(node))
-    return wanted
-
-
-def _after_clipping(value: Value) -> Value:
-    user = value.sole_user
-    if user is None or user.op not in CLIPPING or value.producer is None:
-        return value
-    low, high = user.args.get("min", 0), user.args.get("max")
-    # Every grid holds zero, so it cannot stand in for bounds that leave zero out.
-    absorbed = user.op == "relu" or (low is not None and high is not None and low <= 0 <= high)
-    return user.output if absorbed and user.block is value.producer.block else value
 
 
 def _round_for_all(graph: Graph, value: Value, grid: Grid) -> None:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from modelpress.api import Node
+from modelpress.api import Node, Value
 from modelpress_plugins.onnx.emitter import Emitter, Rule, Tensor
 from modelpress_plugins.onnx.rules import arithmetic
 from modelpress_plugins.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
 from modelpress_plugins.onnx.rules.indexing import cut_to_index
-from modelpress_plugins.onnx.rules.products import convolve
+from modelpress_plugins.onnx.rules.pooling import pool_averages, window_means
+from modelpress_plugins.onnx.rules.products import attend_with, convolve
 from modelpress_plugins.onnx.rules.reductions import reduction
 
 DOMAIN = "org.openvinotoolkit"
@@ -26,6 +27,54 @@ def convolution(onnx: Emitter, node: Node) -> Tensor:
     if bias is None:
         return result
     return onnx.Add(result, onnx.Reshape(bias, [1, -1, *[1] * len(node["stride"])]))
+
+
+def avg_pool(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO's int8 pool pads with the integer 0, whatever the zero point.
+
+    So leave the padding out, and scale by what the same pool makes of ones.
+    """
+    assert node.block is not None
+    x = node["input"]
+    counts_padding = node["count_include_pad"] and any(node["padding"])
+    if node.block.graph.scheme != "affine" or not (counts_padding or node["divisor_override"]):
+        return pool_averages(onnx, node, x)
+    sizes = [onnx.size(x, dim) for dim in range(2, x.rank)]
+    ones = onnx.Expand(onnx.constant(1, x.dtype), [1, 1, *sizes])
+    return onnx.Mul(window_means(onnx, node, x, False), pool_averages(onnx, node, ones))
+
+
+def softmax(onnx: Emitter, node: Node) -> Tensor:
+    return _softmax(onnx, node["input"], node["dim"], _fuses_safely(node, node["input"]))
+
+
+def attention(onnx: Emitter, node: Node) -> Tensor:
+    safe = _fuses_safely(node, node["query"])
+    return attend_with(onnx, node, lambda scores: _softmax(onnx, scores, 3, safe))
+
+
+def _fuses_safely(node: Node, rows: Value) -> bool:
+    """OpenVINO's fused attention overwrites a query of the result's fixed shape.
+
+    With as many heads as tokens it does so even if only one of the two is transposed.
+    """
+    assert node.block is not None
+    if rows.rank < 3:
+        return True
+    heads, tokens = rows.shape[-3:-1]
+    if heads is None or tokens is None:
+        return bool(node.block.graph.dims)
+    return heads != tokens
+
+
+def _softmax(onnx: Emitter, x: Tensor, axis: int, fusable: bool) -> Tensor:
+    return onnx.Softmax(x, axis=axis) if fusable else onnx.Exp(onnx.LogSoftmax(x, axis=axis))
+
+
+def hardsigmoid(onnx: Emitter, node: Node) -> Tensor:
+    """This spelling joins a convolution, where HardSigmoid is a slow kernel of its own."""
+    zero, three, six = (onnx.constant(number, node.output.dtype) for number in (0, 3, 6))
+    return onnx.Div(onnx.Clip(onnx.Add(node["input"], three), zero, six), six)
 
 
 def gather(onnx: Emitter, node: Node) -> Tensor:
@@ -67,6 +116,10 @@ def division(onnx: Emitter, node: Node) -> Tensor:
 RULES: dict[str, Rule] = {
     "fake_quantize": fake_quantize,
     "convolution": convolution,
+    "avg_pool": avg_pool,
+    "softmax": softmax,
+    "scaled_dot_product_attention": attention,
+    "hardsigmoid": hardsigmoid,
     "gather": gather,
     **dict.fromkeys(("amax", "amin"), extreme),
     **dict.fromkeys(("floor_divide", "remainder", "fmod"), division),

@@ -25,6 +25,8 @@ from modelpress_plugins.openvino.sequences import pack_sequences
 
 OPSET = 21
 
+_ACTIVATIONS = frozenset({"hardswish", "silu", "leaky_relu", "gelu", "mish"})
+
 
 def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     precision = precision_of(graph, "openvino")
@@ -57,13 +59,14 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
 
 
 def place_for_openvino(graph: Graph) -> bool:
-    return place_quantizers(graph, Kernels(float_results=True, grid=_grid))
+    return place_quantizers(graph, Kernels(True, _grid, _ACTIVATIONS, gates=True))
 
 
 def _grid(value: Value) -> Grid:
     """A term of a sum is signed: a convolution adds it for free only if it has no zero point."""
     assert value.range is not None
-    if value.range[0] >= 0 or any(map(is_quantized, value.users)):
+    summed = any(user.op == "add" for user in value.users)
+    if value.range[0] >= 0 or not summed or any(map(is_quantized, value.users)):
         return affine_grid(value)
     return Grid.symmetric(*value.range)._replace(quant_min=-128)
 

@@ -26,9 +26,23 @@ class Misfused(nn.Module):
         return self.up(F.pad(x, (1, 2, 0, 1))), corner.gather(3, corner.argmax(3, keepdim=True))
 
 
+class AsManyHeadsAsTokens(nn.Module):
+    def forward(self, x):
+        query, key, value = x.permute(2, 0, 3, 1, 4).unbind(0)
+        fused = F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+        query, key, value = (2 * x).permute(2, 0, 3, 1, 4).unbind(0)
+        return fused, ((query @ key.transpose(2, 3)).softmax(3) @ value).transpose(1, 2)
+
+
+TRAPS = [
+    Case("misfused", "padding", Misfused, [IMAGE]),
+    Case("as_many_heads_as_tokens", "attention", AsManyHeadsAsTokens, [[2, 4, 3, 4, 8]]),
+]
+
+
 @pytest.mark.parametrize(
     "case",
-    [*CASES.values(), *PROGRAMS.values(), Case("misfused", "padding", Misfused, [IMAGE])],
+    [*CASES.values(), *PROGRAMS.values(), *TRAPS],
     ids=lambda case: case.name,
 )
 def test_matches_pytorch(case, tmp_path):

@@ -1,5 +1,6 @@
 """Pooling. Runtimes and opsets disagree about `ceil_mode`, so it is written as padding."""
 
+import functools
 import math
 
 import numpy as np
@@ -46,27 +47,33 @@ def max_pool(onnx: Emitter, node: Node) -> Tensor:
 
 
 def avg_pool(onnx: Emitter, node: Node) -> Tensor:
+    return pool_averages(onnx, node, node["input"])
+
+
+def window_means(onnx: Emitter, node: Node, source: Tensor, count_padding: bool) -> Tensor:
+    return onnx.AveragePool(
+        source,
+        kernel_shape=node["kernel_size"],
+        strides=node["stride"],
+        pads=node["padding"] + _end_padding(node),
+        count_include_pad=int(count_padding),
+    )
+
+
+def pool_averages(onnx: Emitter, node: Node, source: Tensor) -> Tensor:
+    """The node's pooling, of any tensor with its input's spatial sizes."""
     x, starts, ends = node["input"], node["padding"], _end_padding(node)
     kernel, divisor = node["kernel_size"], node["divisor_override"]
-
-    def average(source: Tensor, count_padding: bool) -> Tensor:
-        return onnx.AveragePool(
-            source,
-            kernel_shape=kernel,
-            strides=node["stride"],
-            pads=starts + ends,
-            count_include_pad=int(count_padding),
-        )
-
+    average = functools.partial(window_means, onnx, node, source)
     if divisor is not None:
-        return onnx.Mul(average(x, True), onnx.constant(math.prod(kernel) / divisor, x.dtype))
+        return onnx.Mul(average(True), onnx.constant(math.prod(kernel) / divisor, x.dtype))
     if not node["count_include_pad"] or not any(starts):
-        return average(x, False)
+        return average(False)
     if ends == starts:
-        return average(x, True)
+        return average(True)
     # torch counts the padding but not the overhang. Divide by the share of each window that is
     # counted; an explicit Pad would be fused back into the pool by runtimes.
-    result = average(x, True)
+    result = average(True)
     for axis, (size, stride, pad) in enumerate(zip(kernel, node["stride"], starts, strict=True)):
         padded = onnx.Add([onnx.size(x, axis + 2)], [2 * pad])
         last = onnx.Add(padded, [ends[axis] - pad - size + 1])

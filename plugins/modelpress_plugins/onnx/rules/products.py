@@ -1,5 +1,6 @@
 """Convolutions, matrix products and attention."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,17 @@ def linear(onnx: Emitter, node: Node) -> Tensor:
 
 
 def attention(onnx: Emitter, node: Node) -> Tensor:
+    return attend_with(onnx, node, lambda scores: onnx.Softmax(scores, axis=3))
+
+
+def attend_with(onnx: Emitter, node: Node, softmax: Callable[[Tensor], Tensor]) -> Tensor:
     """ONNX Runtime takes the transposition and the scale into the first product."""
     query, value, mask = node["query"], node["value"], node["attn_mask"]
     scores = onnx.MatMul(query, onnx.Transpose(node["key"], perm=[0, 1, 3, 2]))
     scores = onnx.Mul(scores, onnx.constant(node["scale"], query.dtype))
 
     def attend(scores: Tensor) -> Tensor:
-        return onnx.MatMul(onnx.Softmax(scores, axis=3), value)
+        return onnx.MatMul(softmax(scores), value)
 
     if mask is None:
         return attend(scores)
