@@ -42,6 +42,7 @@ def test_a_run_gives_the_promised_files_metrics_and_mlflow_runs(tracked_project)
     import mlflow
 
     project = tracked_project
+    project.write("model.py", MODEL.replace("* 10", "* 0.5"))
     stages = [*INT8, {"uses": "benchmark", "rounds": 1}]
     project.write_recipe(stages, gates=[{"metric": "kl", "max_regression": "5%"}])
     result = project.deploy("run", "recipe.yaml", "--json", FORCE_COLOR="1")
@@ -71,7 +72,8 @@ def test_a_run_gives_the_promised_files_metrics_and_mlflow_runs(tracked_project)
     )
     assert (child.info.run_name, child.data.metrics) == ("onnx", build["metrics"])
 
-    project.write("model.py", MODEL.replace("* 10", "* 40"))
+    project.write("model.py", MODEL.replace("* 10", "* 2"))  # Larger logits, larger errors.
+    project.write_recipe(INT8, gates=[{"metric": "kl", "max_regression": "5%"}])
     worse = project.deploy("run", "recipe.yaml")
     assert worse.returncode == 1
     assert re.search(r"missed: the gate on kl, for onnx: .* worse by more than 5%", worse.stdout)

@@ -123,14 +123,18 @@ def test_two_runs_share_a_folder_and_ctrl_c_marks_the_mlflow_run(tracked_project
 
     project.add_plugin("sleeper", SLEEPER)
     project.write_recipe(["torchscript", "sleep"])
+    client = mlflow.MlflowClient(manifests[0]["mlflow"]["tracking_uri"])
+
+    def statuses():
+        runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
+        return sorted(run.info.status for run in runs if "mlflow.parentRunId" not in run.data.tags)
+
     process = start(project)
-    while process.poll() is None and not (project.folder / "asleep").exists():
-        time.sleep(0.05)
+    while not ((project.folder / "asleep").exists() and "RUNNING" in statuses()):
+        assert process.poll() is None
+        time.sleep(0.2)
     process.send_signal(signal.SIGINT)
     printed, complaints = process.communicate(timeout=120)
     assert (process.returncode, printed) == (130, "")
     assert "Traceback" not in complaints
-    client = mlflow.MlflowClient(manifests[0]["mlflow"]["tracking_uri"])
-    runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
-    parents = [run.info.status for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    assert sorted(parents) == ["FINISHED", "FINISHED", "KILLED"]
+    assert statuses() == ["FINISHED", "FINISHED", "KILLED"]

@@ -169,13 +169,20 @@ class Cache:
     def _remove(self, folder: Path) -> None:
         # By way of a rename, so that no run ever sees half an entry.
         with contextlib.suppress(FileNotFoundError):
-            gone = folder.rename(self._scratch / secrets.token_hex(8))
-            shutil.rmtree(gone) if gone.is_dir() else gone.unlink()
+            _delete(folder.rename(self._scratch / secrets.token_hex(8)))
 
     def _sweep(self) -> None:
         """Clear up after killed runs. Only safe while no other run holds the lock."""
         for leftover in [*self._scratch.iterdir(), *self.artifacts.glob("*/.*.partial")]:
-            shutil.rmtree(leftover, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                _delete(leftover)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def _try_exclusive(lock: IO[str] | int) -> bool:

@@ -44,6 +44,8 @@ class Execution:
             with reporter.working(step.id):
                 self._attempt(step, record)
             record.seconds = round(time.perf_counter() - started, 3)
+            if record.seconds > 1:  # Quicker stages leave too little to be worth the search.
+                _release_memory()
             self.records.append(record)
             reporter.finished(record)
 
@@ -89,7 +91,6 @@ class Execution:
             notes = self.bench.perform(step, self.done, folder, checkpoints, subplans)
         keep = caching and not notes.errors  # A crash may not happen again.
         self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
-        _release_memory()
         return notes
 
 
