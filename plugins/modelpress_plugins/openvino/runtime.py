@@ -48,7 +48,7 @@ class Session:
 
     def _infer(self, inputs: Sequence[Array]) -> list[Array]:
         request = self._request
-        arrays = [np.require(array, requirements="CW") for array in inputs]
+        arrays = [np.require(array, requirements=["C", "W"]) for array in inputs]
         for index, array in enumerate(arrays):
             shared = array.ndim > 0 and array.size > 0
             request.set_input_tensor(index, openvino.Tensor(array, shared_memory=shared))
