@@ -63,8 +63,10 @@ def main():
         for model in options.models
         if (names := [name for name in chosen if takes_batch(name, batch)])
     ]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda job: convert_all(*job, options.threads, options.keep_stale), jobs))
+    with ThreadPoolExecutor(options.jobs) as pool:  # The longest first, so that all end together.
+        list(
+            pool.map(lambda job: convert_all(*job, options.threads, options.keep_stale), jobs[::-1])
+        )
     if options.convert_only:
         return
     results = {}
