@@ -134,7 +134,7 @@ def main():
     )
     add = parser.add_argument
     add("--macs", nargs="+", type=float, default=[1, 0.85, 0.75, 0.6], help="the shares to keep")
-    add("--epochs", type=int, default=3)
+    add("--epochs", type=int, default=2)
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=9)
     add("--folder", type=Path, default=Path("artifacts/.bench/pruning"))

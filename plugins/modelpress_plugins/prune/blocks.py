@@ -32,12 +32,11 @@ def find_blocks(graph: Graph) -> list[ResidualBlock]:
             branch, bypass = sides[other], sides[shortcut]
             if node[shortcut].type != node.output.type or node[shortcut].data is not None:
                 continue
-            # What only an identity shortcut reads is nothing: the branch reads its start too.
             start = bypass[0].args.get("input") if bypass else node[shortcut]
             if (
                 all(step.op in PROJECTION_OPS for step in bypass)
                 and len(_products(bypass)) < min(2, len(_products(branch)))
-                and any(start in reads(step) for step in branch)
+                and any(value is start for step in branch for value in reads(step))
             ):
                 blocks.append(ResidualBlock(_name(branch), key(node), shortcut, tuple(branch)))
     return blocks

@@ -120,4 +120,5 @@ def set_constant(node: Node, argument: str, data: Array) -> None:
         return
     assert node.block is not None
     name = f"{node.layer}.{argument}" if old is None else old.name
-    node.update(**{argument: node.block.graph.constant(data, name, old and old.parameter)})
+    parameter = None if old is None else old.parameter
+    node.update(**{argument: node.block.graph.constant(data, name, parameter)})

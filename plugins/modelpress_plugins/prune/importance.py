@@ -86,8 +86,8 @@ def harm_by_samples(
             if not projections:  # The outputs are indices, say.
                 return harm_by_weights(channels)
             try:
-                (slopes,) = torch.autograd.grad(sum(projections), gates)
-            except (NotImplementedError, RuntimeError):  # An op has no derivative.
+                (slopes,) = torch.autograd.grad(projections, gates)
+            except RuntimeError:  # An op has no derivative.
                 return harm_by_weights(channels)
         harm += slopes.double().square().nan_to_num(0, 0).numpy()
     return harm if harm.any() else harm_by_weights(channels)

@@ -80,7 +80,7 @@ class IntegerWeight(FloatWeight):
         if self._paired:
             excess = (allowed[:, 0::2].abs() + allowed[:, 1::2].abs() - PAIR_SUM).clamp(min=0)
             allowed -= allowed.sign() * excess.repeat_interleave(2, dim=1) / 2
-        self.relative += (allowed - real) / self.size
+        self.relative.add_((allowed - real) / self.size)
 
     def store(self, value: Value) -> None:
         assert value.quantized is not None
