@@ -50,7 +50,8 @@ def term_of(operator: Operator) -> Any:
         return Call(operator.type, tuple(args), kwargs)
     if (overload := torch_operator(operator.type)) is not None:
         return Call(f"torch.ops.{overload}", tuple(args), kwargs)
-    raise Malformed("modelpress cannot run its type")
+    hint = ", unless a plugin registers it with torch" * ("::" in operator.type)
+    raise Malformed(f"modelpress cannot run its type{hint}")
 
 
 def _arguments(operator: Operator) -> tuple[list[Operand], dict[str, Any]]:

@@ -64,7 +64,13 @@ def format_script(operators: Sequence[Operator]) -> str:
 
     members, forward = _class_parts(operators, define, None)
     parts = [*classes.values(), _MODEL.format(members=members) + forward]
-    imports = "import torchvision\n" * any("torch.ops.torchvision" in part for part in parts)
+    spaces = sorted(set(re.findall(r"torch\.ops\.(\w+)\.", "".join(parts))) - {"aten"})
+    imports = "".join(
+        "import torchvision\n"
+        if space == "torchvision"
+        else f"# Import whatever registers torch.ops.{space} before you call the model.\n"
+        for space in spaces
+    )
     return "\n\n".join([_HEAD.format(imports=imports), *parts])
 
 

@@ -1,9 +1,12 @@
 """All that a pnnx file may call. A name that is not here is refused, never looked up."""
 
+import contextlib
 import re
 from typing import Any
 
 import torch
+
+from modelpress.api import StageError, trait
 
 
 def _names(prefix: str, text: str) -> set[str]:
@@ -59,8 +62,9 @@ def torch_operator(name: str) -> Any:
     match = re.fullmatch(r"([a-zA-Z]\w*)::(\w+)(?:\.([a-zA-Z]\w*))?", name, re.ASCII)
     if match is None or match[1] in ("prim", "profiler", "debugprims") or "c10d" in match[1]:
         return None
-    if match[1] == "torchvision":
-        import torchvision  # noqa: F401 - it registers its operators on import
+    if match[1] != "aten":
+        with contextlib.suppress(StageError):
+            trait(name)  # Plugins and torchvision register their operators when first asked.
     packet = getattr(getattr(torch.ops, match[1]), match[2], None)
     overload = getattr(packet, match[3] or "default", None)
     schema = getattr(overload, "_schema", None)

@@ -1,10 +1,14 @@
+import zipfile
+
 import numpy as np
 import pytest
 import torch
 
 import modelpress
 from modelpress.api import Builder, Context, Graph, TensorType, UnsupportedOp
+from modelpress.ops.registry import traits
 from modelpress.testing import build, run_stage
+from modelpress_plugins.pnnx.runtime import PnnxModel
 from tests.plugins.pnnx.builds import RESNET, operators_in, plugin_rules, script_of
 from tests.zoo import CASES, assert_matches
 
@@ -56,3 +60,28 @@ def test_a_plugin_adds_a_rule_for_an_op(tmp_path):
     assert "aten::sinc" not in [operator.type for operator in operators_in(folder)]
     data = torch.tensor([[0.3, -1.2, 2.5]])
     assert np.allclose(modelpress.load(folder)(data)[0], data.sinc(), atol=1e-6)
+
+
+PLUGIN = """
+import torch
+from modelpress.api import hookimpl
+
+
+@hookimpl
+def modelpress_op_traits():
+    torch.library.define("late::twice", "(Tensor x) -> Tensor")
+    torch.library.impl("late::twice", "cpu", lambda x: 2 * x)
+    return []
+"""
+
+
+def test_a_plugins_operator_is_registered_before_a_file_needs_it(project):
+    lines = ["7767517", "3 2", "pnnx.Input i 0 1 0", "late::twice t 1 1 0 1", "pnnx.Output o 1 0 1"]
+    param, bin = project.write("late.param", "\n".join([*lines, ""])), project.folder / "late.bin"
+    zipfile.ZipFile(bin, "w").close()
+    project.add_plugin("late", PLUGIN)
+    traits.cache_clear()
+    try:
+        assert PnnxModel(param, bin)(np.ones(1, np.float32))[0].tolist() == [2.0]
+    finally:
+        traits.cache_clear()
