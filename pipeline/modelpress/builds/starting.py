@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from modelpress.builds.worker import Worker
 from modelpress.errors import StageError
@@ -31,4 +31,9 @@ def start_workers(
         pool.shutdown(wait=False, cancel_futures=True)
         for future in futures.values():
             # After an interruption some are still loading; they are closed when they are up.
-            future.add_done_callback(lambda f: f.cancelled() or f.exception() or f.result().close())
+            future.add_done_callback(_close)
+
+
+def _close(future: Future[Worker]) -> None:
+    if not future.cancelled() and future.exception() is None:
+        future.result().close()

@@ -15,7 +15,9 @@ def recipe_schema() -> dict[str, Any]:
     declared: list[Any] = [
         d for plugin in registry().plugins for d in plugin.declarations if type(d) in _ENTRIES
     ]
-    models = dict.fromkeys([Recipe, *_ENTRIES.values(), *(d.options for d in declared)])
+    models: dict[Any, None] = dict.fromkeys(
+        [Recipe, *_ENTRIES.values(), *(d.options for d in declared)]
+    )
     references, schema = models_json_schema([(model, "validation") for model in models])
 
     def definition(model: type) -> dict[str, Any]:
@@ -23,7 +25,7 @@ def recipe_schema() -> dict[str, Any]:
 
     for kind, entry in _ENTRIES.items():
         own = definition(entry)
-        choices = [d for d in declared if type(d) is kind]
+        choices: list[Any] = [d for d in declared if type(d) is kind]
         names = {"anyOf": [{"const": d.name, "description": d.summary} for d in choices]}
         own["properties"]["uses"] = names
         host_keys = dict.fromkeys(own["properties"], True)

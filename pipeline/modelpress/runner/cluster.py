@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from modelpress.errors import InputError, StageError, describe
 from modelpress.host.registry import installed_version
@@ -23,7 +24,7 @@ def run_on_ray(
         raise InputError("--ray needs a package that is not installed. Run: pip install ray")
     import ray
 
-    dashboard = {"include_dashboard": False} if address == "local" else {}
+    dashboard: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
     try:
         ray.init(address, logging_level=logging.ERROR, **dashboard)
     except (ConnectionError, ValueError, RuntimeError) as error:

@@ -44,7 +44,8 @@ class SubplansOfStep:
     def of(cls, step: Step, execution: Execution) -> SubplansOfStep:
         bench = execution.bench
         positions = {other.id: position for position, other in enumerate(bench.plan.steps)}
-        lineage, ancestor = [], step
+        lineage: list[int] = []
+        ancestor = step
         while ancestor.inputs:
             lineage.insert(0, positions[ancestor.inputs[0]])
             ancestor = bench.plan.steps[lineage[0]]

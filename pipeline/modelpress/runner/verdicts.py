@@ -34,8 +34,10 @@ def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str
                 record.layers |= found.layers
                 record.misses += found.misses
                 failed |= found.error is not None
-        checked = "passed" if "max_error" in record.metrics else "unchecked"
-        record.verdict = "failed" if failed else "missed" if record.misses else checked
+        if failed or record.misses:
+            record.verdict = "failed" if failed else "missed"
+        elif "max_error" in record.metrics:
+            record.verdict = "passed"
     if unchecked := [id for id, record in records.items() if record.verdict == "unchecked"]:
         warn(f"nothing validated {', '.join(unchecked)}. End the stages with `uses: validate`.")
     return records
@@ -47,7 +49,11 @@ def conclude(
     """Mark the builds that missed a gate, and give the run's status."""
     missed = [gate for gate in gates if gate.outcome == "missed"]
     for gate in missed:
-        if gate.build in builds and builds[gate.build].verdict != "failed":
+        if (
+            gate.build is not None
+            and gate.build in builds
+            and builds[gate.build].verdict != "failed"
+        ):
             builds[gate.build].verdict = "missed"
     if any(stage.error for stage in stages):
         return "failed"

@@ -5,14 +5,18 @@ from typing import Any
 
 from modelpress.errors import InputError, describe
 from modelpress.host.declarations import ModelSource
+from modelpress.host.options import Options
 from modelpress.host.registry import implementation, registry
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions, Preprocess
 
 
-def open_model(source: str, options: ModelOptions) -> Model:
+def open_model(source: str, options: Options) -> Model:
     """Load the model, let the recipe's keys override what the source filled in, and try it."""
     import torch
+
+    if not isinstance(options, ModelOptions):
+        raise InputError(f"the options of the model source '{source}' must extend ModelOptions.")
 
     # Plugins define their torch operators here, which a saved model may call.
     registry().call("op_traits", list)

@@ -16,6 +16,9 @@ from modelpress.api import (
     simulated,
 )
 
+REMEMBERED_BYTES = 16_000_000
+"""Float outputs beyond this are computed anew, so that memory does not grow with the samples."""
+
 
 class Simulation:
     """Runs a quantized graph with its rounding, of whichever scheme."""
@@ -39,15 +42,34 @@ class Simulation:
         return np.rint(array / step) * step
 
 
-def errors_of(graph: Graph, candidates: Sequence[Graph], batches: Iterable[Batch]) -> list[float]:
-    """For each candidate, its squared error over the float outputs' energy, summed over outputs."""
-    simulations = list(map(Simulation, candidates))
-    errors = [0.0] * len(candidates)
-    for batch in batches:
-        expected = execute(graph, batch.inputs)
-        for index, simulation in enumerate(simulations):
-            for want, got in zip(expected, simulation(batch.inputs), strict=True):
-                if want.dtype.kind == "f" and want.shape == got.shape:
-                    energy = float(np.square(want, dtype=np.float64).sum()) or 1.0
-                    errors[index] += float(np.square(got - want, dtype=np.float64).sum()) / energy
-    return errors
+class Judge:
+    """Scores candidates against one float graph, always on the same batches."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._expected: dict[int, list[Array]] = {}
+        self._room = REMEMBERED_BYTES
+
+    def errors(self, candidates: Sequence[Graph], batches: Iterable[Batch]) -> list[float]:
+        """For each, its squared error over the float outputs' energy, summed over outputs."""
+        simulations = list(map(Simulation, candidates))
+        errors = [0.0] * len(candidates)
+        for number, batch in enumerate(batches):
+            expected = self._expected.get(number) or self._run(number, batch)
+            for index, simulation in enumerate(simulations):
+                errors[index] += sum(map(_squared_error, simulation(batch.inputs), expected))
+        return errors
+
+    def _run(self, number: int, batch: Batch) -> list[Array]:
+        outputs = execute(self._graph, batch.inputs)
+        self._room -= sum(output.nbytes for output in outputs)
+        if self._room > 0:
+            self._expected[number] = outputs
+        return outputs
+
+
+def _squared_error(actual: Array, expected: Array) -> float:
+    if expected.dtype.kind != "f" or actual.shape != expected.shape:
+        return 0.0
+    energy = float(np.square(expected, dtype=np.float64).sum()) or 1.0
+    return float(np.square(actual - expected, dtype=np.float64).sum()) / energy

@@ -7,6 +7,7 @@ the end-to-end error on samples that took no part in it.
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from modelpress.api import Array, Batch, Context, Graph, InputError, Split, Value, execute
 from modelpress_plugins.quantize import QuantizeOptions
@@ -16,7 +17,7 @@ from modelpress_plugins.quantize.covariances import Covariance, add_input, covar
 from modelpress_plugins.quantize.layers import select_layers, weights_named
 from modelpress_plugins.quantize.ranges import Histogram, is_calibrated, widen_range
 from modelpress_plugins.quantize.rounding import round_compensated, round_in_groups, round_nearest
-from modelpress_plugins.quantize.simulation import errors_of
+from modelpress_plugins.quantize.simulation import Judge
 from modelpress_plugins.quantize.smoothing import ChannelRanges, smoothed
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ HELD_OUT_SHARE = 5
 """One calibration sample in this many is held out, or one in two if a budget is judged on them."""
 
 ALPHAS = (0.5, 0.8)
+"""The second is for the far larger outliers of transformers, and is tried only on those."""
 
 
 def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
@@ -63,6 +65,7 @@ class _Refinement:
         self.pair_safe = saturates and options.portable
         graph.scheme, graph.portable = options.scheme, options.portable or not saturates
         self.exact = self.best = graph
+        self.judge = Judge(graph)
         self.error: float | None = None
 
     def result(self) -> Graph:
@@ -84,7 +87,8 @@ class _Refinement:
         return self.best
 
     def try_smoothing(self, channels: Mapping[str, Array]) -> None:
-        alphas = ALPHAS if self.options.smoothing is True else (self.options.smoothing,)
+        usual = ALPHAS if any(node.op == "layer_norm" for node in self.exact.nodes) else ALPHAS[:1]
+        alphas = usual if self.options.smoothing is True else (self.options.smoothing,)
         candidates = {
             alpha: self.rounded_to_nearest(smoothed(self.exact, self.weights, channels, alpha))
             for alpha in alphas
@@ -141,10 +145,10 @@ class _Refinement:
             self.context.warn(f"{self.options.ranges} ranges proved no closer, so min-max stays.")
         return changed
 
-    def choose(self, what: str, present: str, candidates: Mapping[str | float, Graph]) -> bool:
+    def choose(self, what: str, present: str, candidates: Mapping[Any, Graph]) -> bool:
         """Take the closest candidate if it beats the best so far, and say which it was."""
         graphs = dict(candidates) if self.error is not None else {present: self.best, **candidates}
-        found = errors_of(self.exact, list(graphs.values()), self.batches(self.held_out, what))
+        found = self.judge.errors(list(graphs.values()), self.batches(self.held_out, what))
         errors = {present: self.error or 0.0, **dict(zip(graphs, found, strict=True))}
         log.debug("held-out error by %s: %s", what, errors)
         winner = min(errors, key=errors.__getitem__)

@@ -71,7 +71,7 @@ class SearchOptions(Options):
             if metric not in known:
                 raise ValueError(f"no trial measures '{metric}'. {suggest(metric, known)}")
         for answers in itertools.islice(combinations(self.stages, _corners), MOST_CHECKED):
-            entries = stages_from(self.stages, lambda name, _, answers=answers: answers[name])
+            entries = stages_from(self.stages, answers.get)
             stages = [check_stage(entry, info) for entry in entries]
             flows = [(stage.takes, stage.gives, stage.runs_stages) for stage in stages]
             if flows != [("graph", "graph", False)] * (len(flows) - 1) + [

@@ -32,7 +32,7 @@ def open_pool(subplans: Subplans, options: SearchOptions) -> Iterator[Pool]:
 
     ours = not ray.is_initialized()
     if ours:
-        local = {"include_dashboard": False} if options.ray == "local" else {}
+        local: dict[str, Any] = {"include_dashboard": False} if options.ray == "local" else {}
         try:
             ray.init(options.ray, logging_level=logging.ERROR, log_to_driver=False, **local)
         except (ConnectionError, ValueError, RuntimeError) as error:

@@ -33,7 +33,7 @@ class Range:
             ):
                 log = value.get("log") is True
                 if not log or (ends[0] > 0 and step is None):
-                    return cls((), *ends, step, log)
+                    return cls((), ends[0], ends[1], step, log)
         raise ValueError(
             f"'{name}' is not a range. Write {{choose: [a, b]}}, or {{between: [low, high]}} with "
             "a positive `step` or, above zero, `log: true`"
