@@ -27,7 +27,9 @@ from modelpress.testing import build, import_graph, model_of, run_stage, split_o
 MODEL = "resnet18.a1_in1k"
 PHOTOS, CALIBRATION = 500, 100
 PEER = "nncf"
-DISTILL = {"batch_size": 16, "augment": ["flip", "crop", "mix"], "learning_rate": 0.003}
+PRUNE = {"exclude": ["layer*.conv2"]}
+"""The residual streams stay whole: 500 photos are too few to retrain all that reads them."""
+DISTILL = {"loss": "kl", "batch_size": 16, "augment": ["flip", "crop"], "learning_rate": 0.002}
 
 
 class Experiment:
@@ -75,7 +77,7 @@ class Experiment:
 
         graph, record = self.graph, {}
         if share < 1:
-            graph = stage("prune", graph, {"calibration": self.train}, macs=share)
+            graph = stage("prune", graph, {"calibration": self.train}, macs=share, **PRUNE)
             refitted = build("openvino", graph, folder / "refitted")
             record["refitted"] = self.scores(modelpress.load(refitted.folder, 1))
             graph = stage("distill", graph, {"train": self.train}, epochs=epochs, **DISTILL)
@@ -133,7 +135,7 @@ def main():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--macs", nargs="+", type=float, default=[1, 0.85, 0.75, 0.6], help="the shares to keep")
+    add("--macs", nargs="+", type=float, default=[0.9, 0.75], help="the shares to keep")
     add("--epochs", type=int, default=2)
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=9)

@@ -20,8 +20,8 @@ stages:
   - uses: torchscript
   - {uses: simplify, id: fp32}
   - {uses: onnx, id: onnx-fp32}
-  - {uses: prune, macs: 0.4}
-  - {uses: distill, epochs: 4, batch_size: 128, augment: [flip]}
+  - {uses: prune, macs: 0.45}
+  - {uses: distill, epochs: 8, batch_size: 128, augment: [flip]}
   - {uses: onnx, id: onnx-pruned}
   - {uses: quantize, id: int8}
   - {uses: onnx, id: onnx-pruned-int8}

@@ -70,6 +70,7 @@ def test_it_wins_back_most_of_the_error_without_labels(options, tmp_path):
     assert steps == (0, 9, 18, 27), "144 samples are 9 batches of 16, though the graph takes 1"
     assert losses[-1] < losses[0] / 2 and error(trained) < error(pruned()) / 2
     assert len(context.curves["train_loss"]) == 27
+    assert any("set loss to kl" in text for text in context.warnings) == ("loss" not in options)
 
 
 def test_labels_teach_what_the_source_does_not_know(tmp_path):
@@ -124,7 +125,7 @@ def test_a_damaged_checkpoint_is_reported_and_not_used(tmp_path):
     (checkpoint,) = tmp_path.iterdir()
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
     assert weights_of(run_stage("distill", pruned(), context, epochs=1)) == weights_of(expected)
-    assert "damaged" in context.warnings[0]
+    assert any("damaged" in warning for warning in context.warnings)
 
 
 def largest_pairs(graph):

@@ -35,6 +35,11 @@ class Loss:
             bool(model.labels) and len(model.labels or ()) == self._classes
         )
         self.kind = options.loss if options.loss != "auto" else "kl" if is_classifier else "mse"
+        if options.loss == "auto" and not is_classifier and scores is not None:
+            warn(
+                "neither the model nor the data has class labels, so the loss is mse. If the "
+                "first output is class scores, set loss to kl: mse can lower their top-1."
+            )
         self.label_weight = options.label_weight if labelled else 0.0
         self._temperature = options.temperature
         self._probabilities = scores is not None and bool(
