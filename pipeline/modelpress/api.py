@@ -34,7 +34,7 @@ from modelpress.passes.quantizers import (
     is_quantized,
     simulated,
 )
-from modelpress.recipe.checking import check_stage
+from modelpress.recipe.checking import check_stage_entry
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
@@ -86,7 +86,7 @@ __all__ = [
     "Value",
     "Worker",
     "Written",
-    "check_stage",
+    "check_stage_entry",
     "class_scores",
     "cpu_name",
     "dequantize_weights",

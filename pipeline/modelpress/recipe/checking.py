@@ -40,7 +40,7 @@ def check(
         raise InputError("\n".join(lines)) from error
 
 
-def check_stage(entry: Mapping[str, Any], info: ValidationInfo) -> Stage:
+def check_stage_entry(entry: Mapping[str, Any], info: ValidationInfo) -> Stage:
     """For a validator of options that hold stages: check one, or raise `ValueError`."""
     options = {key: value for key, value in entry.items() if key not in ("uses", "cache")}
     document = Document((info.context or {}).get("folder", Path.cwd()) / "recipe", entry)

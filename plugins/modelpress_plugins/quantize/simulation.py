@@ -51,13 +51,13 @@ class Judge:
         self._room = REMEMBERED_BYTES
 
     def errors(self, candidates: Sequence[Graph], batches: Iterable[Batch]) -> list[float]:
-        """For each, its squared error over the float outputs' energy, summed over outputs."""
+        """For each, its relative distance from the float results, over all samples and outputs."""
         simulations = list(map(Simulation, candidates))
         errors = [0.0] * len(candidates)
         for number, batch in enumerate(batches):
             expected = self._expected.get(number) or self._run(number, batch)
             for index, simulation in enumerate(simulations):
-                errors[index] += sum(map(_squared_error, simulation(batch.inputs), expected))
+                errors[index] += sum(map(_distance, simulation(batch.inputs), expected))
         return errors
 
     def _run(self, number: int, batch: Batch) -> list[Array]:
@@ -68,8 +68,13 @@ class Judge:
         return outputs
 
 
-def _squared_error(actual: Array, expected: Array) -> float:
-    if expected.dtype.kind != "f" or actual.shape != expected.shape:
+def _distance(actual: Array, expected: Array) -> float:
+    """Not squared: else the one sample nearest to a decision boundary would decide alone."""
+    if expected.dtype.kind != "f" or actual.shape != expected.shape or not expected.size:
         return 0.0
-    energy = float(np.square(expected, dtype=np.float64).sum()) or 1.0
-    return float(np.square(actual - expected, dtype=np.float64).sum()) / energy
+    rows = len(expected) if expected.ndim else 1
+    errors, sizes = (
+        np.linalg.norm(array.reshape(rows, -1).astype(np.float64), axis=1)
+        for array in (actual - expected, expected)
+    )
+    return float(errors.sum() / (sizes.mean() or 1.0))

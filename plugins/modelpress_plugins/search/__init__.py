@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, FiniteFloat, PositiveInt, ValidationInfo, model_validator
 
-from modelpress.api import Options, Stage, check_stage, hookimpl, suggest
+from modelpress.api import Options, Stage, check_stage_entry, hookimpl, suggest
 from modelpress_plugins.search.space import Range, combinations, stages_from
 
 MOST_CHECKED = 2000
@@ -65,14 +65,14 @@ class SearchOptions(Options):
             raise ValueError("give minimize or maximize, and put other metrics in subject_to")
         known = ["size_mb", "macs", "max_error"]
         for uses, options in (("evaluate", self.evaluate), ("benchmark", self.benchmark)):
-            stage = check_stage({"uses": uses, **options}, info)
+            stage = check_stage_entry({"uses": uses, **options}, info)
             known += stage.metric_names(stage.options.model_validate(options, context=info.context))
         for metric in self.metrics:
             if metric not in known:
                 raise ValueError(f"no trial measures '{metric}'. {suggest(metric, known)}")
         for answers in itertools.islice(combinations(self.stages, _corners), MOST_CHECKED):
             entries = stages_from(self.stages, answers.get)
-            stages = [check_stage(entry, info) for entry in entries]
+            stages = [check_stage_entry(entry, info) for entry in entries]
             flows = [(stage.takes, stage.gives, stage.runs_stages) for stage in stages]
             if flows != [("graph", "graph", False)] * (len(flows) - 1) + [
                 ("graph", "build", False)
