@@ -1,0 +1,43 @@
+"""What earlier releases stored still opens. The examples are never rewritten: add new ones."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import modelpress
+from modelpress.api import execute, load_graph
+from modelpress.runner.manifest import Manifest
+from modelpress.runner.plan import make_plan
+from modelpress.tracking.reports import write_reports
+
+EXAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/recipe.yaml"))
+BUILDS = sorted(path.parent for example in EXAMPLES for path in example.glob("*/build.json"))
+
+
+def error_of(run, example):
+    """Against what PyTorch gave when the example was made."""
+    sample = json.loads((example / "sample.json").read_text())
+    (actual,) = run(np.array(sample["input"], np.float32))
+    return np.abs(actual - sample["output"]).max() / np.abs(sample["output"]).max()
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_the_recipe_manifest_and_graph_open(example, tmp_path):
+    manifest = Manifest.read(example)
+    assert [s.id for s in make_plan(example / "recipe.yaml").steps] == [
+        s.id for s in manifest.stages
+    ]
+    assert all((example / file).exists() for b in manifest.builds.values() for file in b.files)
+    write_reports(manifest, tmp_path)
+    graph = load_graph(example / "graph")
+    assert graph.scheme == "affine"
+    assert error_of(lambda x: execute(graph, [x]), example) < 1e-5
+
+
+@pytest.mark.parametrize("folder", BUILDS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_the_build_computes_what_it_did(folder):
+    assert error_of(modelpress.load(folder), folder.parent) < (
+        0.03 if "int8" in folder.name else 1e-5
+    )
