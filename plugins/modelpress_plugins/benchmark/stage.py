@@ -46,8 +46,9 @@ def run(builds: Sequence[Build], options: BenchmarkOptions, context: Context) ->
                 rounds = context.track(range(options.rounds), f"timing{suffix}", options.rounds)
                 times = interleave(running, inputs[size], rounds)
                 _record(findings, times, {suffix, ""} if suffix == first else {suffix})
-                if suffix == first and options.layers:
-                    _profile(running, inputs[size], findings, context)
+            if options.layers and threads == settings[first][0]:
+                sound = {id: worker for id, worker in workers.items() if id not in errors}
+                _profile(sound, inputs[settings[first][1]], findings, context)
         for id, error in errors.items():
             findings.builds[id].error = error
     warn_of_slow_builds(builds, findings, context)
@@ -97,8 +98,10 @@ def _record(findings: Findings, times: Mapping[str, list[list[float]]], suffixes
 def _profile(
     workers: Mapping[str, Worker], inputs: Sequence[Array], findings: Findings, context: Context
 ) -> None:
+    """Profiling loads a second copy of a build, so each worker is closed once it is done."""
     for worker in workers.values():
         worker.pause()
+    workers[SOURCE].close()
     ids = [id for id in workers if id != SOURCE]
     for id in context.track(ids, "timing layers", len(ids)):
         workers[id].resume()
@@ -107,9 +110,7 @@ def _profile(
                 findings.builds[id].layers["time_ms"] = layers
         except StageError as error:
             context.warn(f"there is no time per layer for {error}")
-        workers[id].pause()
-    for worker in workers.values():
-        worker.resume()
+        workers[id].close()
 
 
 def warn_of_slow_builds(builds: Sequence[Build], findings: Findings, context: Context) -> None:

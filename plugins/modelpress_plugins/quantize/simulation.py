@@ -1,6 +1,7 @@
 """How far a quantized graph strays from the float one, whatever the target."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from modelpress.api import (
     Graph,
     Grid,
     Value,
+    class_scores,
     execute,
     is_quantized,
+    kl_divergence,
     simulated,
 )
 
@@ -42,6 +45,16 @@ class Simulation:
         return np.rint(array / step) * step
 
 
+@dataclass
+class Error:
+    """Summed over the samples."""
+
+    distance: float = 0.0
+    """Relative to the float results, over all outputs."""
+    kl: float = 0.0
+    """Of the first output, if that holds class scores."""
+
+
 class Judge:
     """Scores candidates against one float graph, always on the same batches."""
 
@@ -50,14 +63,17 @@ class Judge:
         self._expected: dict[int, list[Array]] = {}
         self._room = REMEMBERED_BYTES
 
-    def errors(self, candidates: Sequence[Graph], batches: Iterable[Batch]) -> list[float]:
-        """For each, its relative distance from the float results, over all samples and outputs."""
+    def errors(self, candidates: Sequence[Graph], batches: Iterable[Batch]) -> list[Error]:
         simulations = list(map(Simulation, candidates))
-        errors = [0.0] * len(candidates)
+        errors = [Error() for _ in candidates]
         for number, batch in enumerate(batches):
             expected = self._expected.get(number) or self._run(number, batch)
-            for index, simulation in enumerate(simulations):
-                errors[index] += sum(map(_distance, simulation(batch.inputs), expected))
+            scores = class_scores(expected[0])
+            for error, simulation in zip(errors, simulations, strict=True):
+                actual = simulation(batch.inputs)
+                error.distance += sum(map(_distance, actual, expected))
+                if scores is not None and scores.size and actual[0].size == scores.size:
+                    error.kl += float(kl_divergence(scores, actual[0].reshape(scores.shape)).sum())
         return errors
 
     def _run(self, number: int, batch: Batch) -> list[Array]:

@@ -17,7 +17,7 @@ from modelpress_plugins.quantize.covariances import Covariance, add_input, covar
 from modelpress_plugins.quantize.layers import select_layers, weights_named
 from modelpress_plugins.quantize.ranges import Histogram, is_calibrated, widen_range
 from modelpress_plugins.quantize.rounding import round_compensated, round_in_groups, round_nearest
-from modelpress_plugins.quantize.simulation import Judge
+from modelpress_plugins.quantize.simulation import Error, Judge
 from modelpress_plugins.quantize.smoothing import ChannelRanges, smoothed
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,10 @@ HELD_OUT_SHARE = 5
 
 ALPHAS = (0.5, 0.8)
 """The second is for the far larger outliers of transformers, and is tried only on those."""
+
+CLIPPING_MUST_LEAVE = 0.8
+"""At most this share of the error, to be chosen unasked. It helps most samples a little and hurts
+rare ones much, and few of those are held out."""
 
 
 def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
@@ -66,7 +70,7 @@ class _Refinement:
         graph.scheme, graph.portable = options.scheme, options.portable or not saturates
         self.exact = self.best = graph
         self.judge = Judge(graph)
-        self.error: float | None = None
+        self.error: Error | None = None
 
     def result(self) -> Graph:
         options, can_judge = self.options, len(self.held_out) > 0
@@ -140,18 +144,30 @@ class _Refinement:
             for value in (value for node in candidate.nodes for value in node.outputs):
                 if value.name in histograms:
                     value.range = methods[name](histograms[value.name])
-        changed = self.choose("ranges", "minmax", candidates)
+        share = CLIPPING_MUST_LEAVE if self.options.ranges == "best" else 1.0
+
+        def convinces(new: Error, old: Error) -> bool:
+            return new.distance < share * old.distance and new.kl <= share * old.kl
+
+        changed = self.choose("ranges", "minmax", candidates, convinces)
         if not changed and self.options.ranges != "best":
             self.context.warn(f"{self.options.ranges} ranges proved no closer, so min-max stays.")
         return changed
 
-    def choose(self, what: str, present: str, candidates: Mapping[Any, Graph]) -> bool:
+    def choose(
+        self,
+        what: str,
+        present: str,
+        candidates: Mapping[Any, Graph],
+        convinces: Callable[[Error, Error], bool] = lambda new, old: True,
+    ) -> bool:
         """Take the closest candidate if it beats the best so far, and say which it was."""
-        graphs = dict(candidates) if self.error is not None else {present: self.best, **candidates}
+        graphs = dict(candidates) if self.error else {present: self.best, **candidates}
         found = self.judge.errors(list(graphs.values()), self.batches(self.held_out, what))
-        errors = {present: self.error or 0.0, **dict(zip(graphs, found, strict=True))}
+        errors = {present: self.error or found[0], **dict(zip(graphs, found, strict=True))}
         log.debug("held-out error by %s: %s", what, errors)
-        winner = min(errors, key=errors.__getitem__)
+        eligible = [name for name in candidates if convinces(errors[name], errors[present])]
+        winner = min([present, *eligible], key=lambda name: errors[name].distance)
         self.best, self.error = graphs.get(winner, self.best), errors[winner]
         self.context.facts[what] = winner
         return winner != present
