@@ -84,6 +84,12 @@ def test_a_mistake_is_named_with_its_line(project, old, new, message):
         make_plan(project.recipe)
 
 
+@pytest.mark.parametrize("name", ["cafe\u0301", "हिन्दी", "resnet50.a1_in1k", "2024"])
+def test_a_name_may_be_in_any_script(project, name):
+    project.write("recipe.yaml", RECIPE.replace("tiny", name))
+    assert make_plan(project.recipe).name == name
+
+
 def test_all_mistakes_are_reported_at_once(project):
     project.write("recipe.yaml", RECIPE.replace("onnx", "onx").replace("model.py", "gone.py"))
     with pytest.raises(InputError) as raised:

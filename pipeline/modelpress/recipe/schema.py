@@ -1,6 +1,7 @@
 """The keys of a recipe that belong to the host. All others are some plugin's options."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,7 +23,9 @@ _TAKEN = re.compile(r"manifest\.json|report\.html|summary\.md|junit\.xml|readme\
 
 
 def _folder_name(name: str) -> str:
-    if not _NAME.fullmatch(name) or len(name.encode()) > 100:
+    # Many scripts, and macOS's spelling of é, write a letter with combining marks.
+    letters = "".join("a" if unicodedata.category(c).startswith("M") else c for c in name)
+    if not _NAME.fullmatch(letters) or len(name.encode()) > 100:
         raise ValueError(
             f"{name!r:.110} cannot name a folder. Start with a letter or digit, and use at most "
             "100 letters, digits, spaces and . _ + -"
