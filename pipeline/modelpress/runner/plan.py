@@ -47,10 +47,6 @@ class Draw:
     count: int | None
     separate: Configured[DataSource] | None = None
 
-    @property
-    def any(self) -> bool:
-        return self.count != 0
-
 
 @dataclass(frozen=True)
 class Plan:

@@ -27,15 +27,14 @@ def draw_splits(plan: Plan, model: Model, warn: Callable[[str], None]) -> dict[s
     """The splits that have samples, by name. `evaluation` is what the others leave."""
     if plan.data is None:
         return {}
-    first = model.inputs[0].shape
-    fixed_batch = (
-        None if first and isinstance(first[0], str) else int(first[0] or 1) if first else 1
-    )
+    batch = next(iter(model.inputs[0].shape), 1)
+    fixed_batch = None if isinstance(batch, str) else batch or 1
     main = _open(plan.data, model, warn)
     draws = dict(plan.draws)
     if "calibration" not in draws and any("calibration" in s.stage.splits for s in plan.steps):
         draws["calibration"] = Draw(max(1, min(DEFAULT_CALIBRATION, len(main) // 2)))
-    if not draws.get("tuning", Draw(0)).any and any(step.stage.runs_stages for step in plan.steps):
+    has_tuning = "tuning" in draws and draws["tuning"].count != 0
+    if not has_tuning and any(step.stage.runs_stages for step in plan.steps):
         drawn_before = sum(draw.count or 0 for draw in draws.values() if draw.separate is None)
         draws["tuning"] = Draw(max(1, min(DEFAULT_TUNING, (len(main) - drawn_before) // 2)))
 
