@@ -28,7 +28,9 @@ def convert(
     shapes = [f"{list(x.shape)}{_SUFFIXES[x.numpy().dtype.name]}".replace(" ", "") for x in inputs]
     program = str(resources.files("pnnx") / "pnnx")
     command = [program, "model.pt", f"inputshape={','.join(shapes)}", "fp16=0", *options]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"pnnx ended with status {done.returncode}:\n{done.stderr[-2000:]}")
     (folder / "model.pt").unlink()
 
 

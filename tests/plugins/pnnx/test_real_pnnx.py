@@ -92,7 +92,8 @@ class Medley(nn.Module):
         return (
             *(layer(y) for layer in self.layers),
             *self.first(tokens, tokens, tokens),
-            self.second(tokens, tokens + 1, tokens + 1, need_weights=False)[0],
+            # With one tensor as key and value, the real pnnx reads freed memory and may abort.
+            self.second(tokens, tokens + 1, tokens - 1, need_weights=False)[0],
             *(self.lstm(tokens)[0], *self.gru(tokens), written, tokens @ tokens.mT),
             *(F.interpolate(y, (5, 5)), F.interpolate(y, scale_factor=2.0, mode="bicubic")),
             *(y[:, 1:, ::2], y[:, 2], y[:, :, 1:, 2:5], y.mean((2, 3)), y.amax(1), y.max(1)[0]),
