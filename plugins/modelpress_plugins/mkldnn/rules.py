@@ -50,16 +50,16 @@ def weight_format(rank: int, grouped: bool, channels_last: bool) -> str:
 
 
 def has_format(tensor: Tensor, format: str) -> bool:
-    return tensor.permute(_axes(format)).is_contiguous()
+    return tensor.permute(axes_of(format)).is_contiguous()
 
 
 def in_format(tensor: Tensor, format: str) -> Tensor:
     """The tensor, copied only if it is laid out otherwise."""
-    axes = _axes(format)
+    axes = axes_of(format)
     return tensor.permute(axes).contiguous().permute([axes.index(i) for i in range(len(axes))])
 
 
-def _axes(format: str) -> list[int]:
+def axes_of(format: str) -> list[int]:
     return [ascii_lowercase.index(letter) for letter in format]
 
 

@@ -52,12 +52,11 @@ class Session:
         for index, array in enumerate(arrays):
             shared = array.ndim > 0 and array.size > 0
             request.set_input_tensor(index, openvino.Tensor(array, shared_memory=shared))
-        if self._single_thread:
-            # On one thread `infer` swallows errors, and leaves the last call's outputs.
-            request.start_async()
-            request.wait()
-        else:
-            request.infer(share_outputs=True)
+        if not self._single_thread:
+            return list(request.infer().to_tuple())
+        # On one thread `infer` swallows errors, and leaves the last call's outputs.
+        request.start_async()
+        request.wait()
         return [tensor.data.copy() for tensor in request.output_tensors]
 
 

@@ -8,6 +8,7 @@ import torch
 import modelpress
 from modelpress.api import Build, Context, execute, load_graph
 from modelpress.testing import build, import_graph, model_of, run_stage, split_of
+from modelpress_plugins.mkldnn.runtime.primitives import library
 
 
 @dataclass
@@ -35,6 +36,11 @@ class Made:
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["primitives", "operators"])
+def either_route(request, monkeypatch):
+    monkeypatch.setenv(library.SWITCH, "1" if request.param == "primitives" else "0")
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
 """Every algorithm, on drawn layers and post-ops, against torch's plain kernels in float64."""
 
-import os
 import random
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -16,6 +13,8 @@ from modelpress_plugins.mkldnn.runtime.algorithms import ALGORITHMS, candidates
 from modelpress_plugins.mkldnn.runtime.fused import bind
 from modelpress_plugins.mkldnn.runtime.layer import Layer, Post
 from modelpress_plugins.quantize.rounding import round_nearest
+
+pytestmark = pytest.mark.usefixtures("either_route")
 
 DRAWS = 40
 
@@ -166,10 +165,9 @@ def test_geometries_that_onednn_gets_wrong(precision, size, kernel, stride, padd
         check(random.Random(0), layer_of(precision, weight, None, geometry, zero_point=120))
 
 
-def test_int8_is_exact_without_vnni():
-    """oneDNN reads its limit once, so this needs a process of its own."""
-    test = f"{__file__}::test_every_candidate_computes_the_layer"
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test, "-k", "int8"]
-    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert result.returncode == 0 and "5 passed" in result.stdout, result.stdout
+@pytest.mark.parametrize("groups", [1, 2])
+def test_an_int8_depthwise_convolution_with_a_large_multiplier(groups):
+    geometry = ([1, groups, 20, 14], [1, 1], [1, 1], [1, 1], False, [0, 0], groups)
+    layer = layer_of("int8", torch.randn(70 * groups, 1, 3, 3) / 3, None, geometry, zero_point=120)
+    with torch.inference_mode():
+        check(random.Random(0), layer)

@@ -31,6 +31,10 @@ def draw_graph(seed):
         geometry |= {"transposed": False, "output_padding": [0, 0], "groups": groups}
         return op("convolution", input=x, weight=weight, bias=constant(4), **geometry)
 
+    def gated(x):
+        squeezed = op("mean", input=x, dims=[2, 3], keepdim=True)
+        return op("mul", input=x, other=op("hardsigmoid", input=convolution(squeezed)))
+
     pool = {"kernel_size": [3, 3], "stride": [1, 1], "padding": [1, 1], "dilation": [1, 1]}
     steps = [
         lambda: convolution(pick()),
@@ -46,6 +50,8 @@ def draw_graph(seed):
         lambda: op(
             "add", input=op("linear", input=pick(), weight=constant(5, 5), bias=None), other=pick()
         ),
+        lambda: gated(convolution(pick())),
+        lambda: op("max_pool", input=convolution(pick()), ceil_mode=False, **pool),
         lambda: op("max_pool", input=pick(), ceil_mode=False, **pool),
         lambda: op("permute", input=pick(), dims=[0, 1, 3, 2]),
         lambda: op("reshape", input=pick(), shape=list(SHAPE)),
@@ -57,6 +63,7 @@ def draw_graph(seed):
     return graph, numbers.standard_normal(SHAPE, np.float32)
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.filterwarnings("ignore:this CPU has no bf16")
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
 @pytest.mark.parametrize("seed", range(12))

@@ -12,7 +12,10 @@ from modelpress.testing import build, run_stage
 from modelpress_plugins.mkldnn.runtime import onednn
 from tests.zoo import CASES, max_error
 
-pytestmark = pytest.mark.filterwarnings("ignore:this CPU has no bf16")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:this CPU has no bf16"),
+    pytest.mark.usefixtures("either_route"),
+]
 
 RESNET = [1, 3, 16, 16]
 

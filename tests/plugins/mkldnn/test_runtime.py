@@ -14,6 +14,7 @@ from torch import nn
 import modelpress
 from modelpress.api import StageError, execute, load_graph
 from modelpress_plugins.mkldnn.runtime.inspection import probe, profile
+from modelpress_plugins.mkldnn.runtime.primitives import library
 from modelpress_plugins.validate.layers import locate
 from tests.zoo import CASES, max_error
 
@@ -52,13 +53,17 @@ def test_without_onednn_a_build_runs_unfused_and_says_so(precision, resnet, nois
     assert max_error(actual, made.simulate(x)[0]) < (1e-5 if precision == "fp32" else 0.01)
 
 
-def test_weights_are_prepacked_at_load_and_never_again(resnet, noise):
-    made = resnet()
-    with torch.profiler.profile() as profiler:
-        made.run(noise(*SHAPE))
-    names = [event.name for event in profiler.events()]
-    assert sum(name.startswith("mkldnn::_convolution_pointwise") for name in names) == 5
-    assert not [name for name in names if "reorder" in name or "relu" in name]
+@pytest.mark.usefixtures("either_route")
+def test_weights_are_prepacked_at_load_and_never_again(resnet, noise, capfd):
+    made, x = resnet(), noise(*SHAPE)
+    made.run(x)
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        made.run(x)
+    ran = [line.split(",") for line in capfd.readouterr().out.splitlines() if ",exec,cpu," in line]
+    assert sum("convolution" in fields for fields in ran) == 5
+    reordered = {fields[-2] for fields in ran if "reorder" in fields}
+    assert reordered <= {"x".join(map(str, SHAPE))}
+    assert not [fields for fields in ran if "eltwise" in fields]
 
 
 def test_threads_are_the_builds_own(resnet, noise):
@@ -104,7 +109,8 @@ def test_truncated_weights_are_refused(resnet):
         modelpress.load(path.parent)
 
 
-def test_text_in_a_build_is_never_code(resnet, noise, tmp_path):
+def test_text_in_a_build_is_never_code(resnet, noise, tmp_path, monkeypatch):
+    monkeypatch.setenv(library.SWITCH, "0")  # A primitive would not look at the argument.
     folder, witness = resnet().build.folder, tmp_path / "witness"
 
     def plant(document):

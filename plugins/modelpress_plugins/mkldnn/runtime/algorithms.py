@@ -11,14 +11,18 @@ from modelpress_plugins.mkldnn.runtime.float_kernels import Convolution, Linear,
 from modelpress_plugins.mkldnn.runtime.int8_kernels import Int8Convolution, Int8Linear
 from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed, Post
 from modelpress_plugins.mkldnn.runtime.native import Native
+from modelpress_plugins.mkldnn.runtime.primitives import library
+from modelpress_plugins.mkldnn.runtime.primitives.layers import KeptLayer
 
 _WIDEST_INT8_POINTWISE = 2048
-"""With more inputs, the convolution may want another layout than its prepack, in every call."""
+"""With more inputs, torch's operator may repack the convolution's weights in every call."""
 
 
 def direct(layer: Layer) -> Packed:
     if layer.axes == 1:
         return rearranged.as_2d(layer, direct)
+    if library.is_available() and not layer.transposed:
+        return KeptLayer(layer)
     if layer.precision == "int8":
         return Int8Convolution(layer) if layer.axes else Int8Linear(layer)
     if layer.transposed:
@@ -37,11 +41,7 @@ def _is_pointwise(layer: Layer) -> bool:
 
 
 def _matmul_pays(layer: Layer, post: Post) -> bool:
-    """In int8 its sum is faster than the convolution's. In fp32 it alone cannot add in place."""
-    if layer.precision == "int8" and layer.weight.shape[1] > _WIDEST_INT8_POINTWISE:
-        return True
-    wins = {"fp32": post.binary is None, "bf16": False, "int8": post.binary is not None}
-    return set(layer.stride) == {1} and wins[layer.precision]
+    return layer.precision == "int8" and layer.weight.shape[1] > _WIDEST_INT8_POINTWISE
 
 
 def _has_ragged_int8_groups(layer: Layer, post: Post) -> bool:
@@ -89,7 +89,10 @@ ALGORITHMS = {
         reads_plain=True,
     ),
     "winograd": Algorithm(
-        winograd.Winograd, winograd.applies, preferred=winograd.pays, reproducible=False
+        partial(winograd.Winograd, prepack=direct),
+        winograd.applies,
+        preferred=winograd.pays,
+        reproducible=False,
     ),
     "native": Algorithm(
         partial(Native, channels_last=True),

@@ -9,10 +9,13 @@ from torch import Tensor
 
 from modelpress.api import Node, Value, map_values, trait, values_in
 from modelpress_plugins.mkldnn import dialect, rules
-from modelpress_plugins.mkldnn.runtime import conversions, onednn
+from modelpress_plugins.mkldnn.runtime import between, conversions, onednn
 from modelpress_plugins.mkldnn.runtime.algorithms import ALGORITHMS
 from modelpress_plugins.mkldnn.runtime.fused import Repacking, bind
 from modelpress_plugins.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.mkldnn.runtime.primitives.descriptions import Step
+from modelpress_plugins.mkldnn.runtime.primitives.layers import KeptLayer
+from modelpress_plugins.mkldnn.runtime.primitives.segment import alone
 
 CONVERSIONS: dict[str, Callable[..., Kernel]] = {
     dialect.QUANTIZE: conversions.quantizer,
@@ -29,39 +32,59 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     operands: list[Value]
     named: dict[str, Any]
+    step: Step | None = None
+    """The same as one kept primitive, which can run in a segment with its neighbours."""
 
 
 class Binder:
-    def __init__(self) -> None:
+    def __init__(self, precision: str) -> None:
+        self._keeps = onednn.keeps_primitives(precision)
         self._packed: dict[str, Packed] = {}
 
     def __call__(self, node: Node) -> Call:
         if node.op == dialect.RUN:
-            operands = [node[name] for name in ("input", "other") if name in node.args]
-            return Call(self.run(node, Post.of(node)), operands, {})
-        fixed = {name: item for name, item in node.args.items() if not any(values_in(item))}
-        if node.op in CONVERSIONS:
-            return Call(CONVERSIONS[node.op](**fixed), [node["input"]], {})
-        if node.op == "max_pool" and node.output.dtype == "uint8":
-            return Call(conversions.uint8_max_pool(**fixed), [node["input"]], {})
-        named = {name: item for name, item in node.args.items() if name not in fixed}
-        kernel = partial(trait(node.op).kernel, **fixed)
-        # An op that the graph knows nothing about may read strides; for the other, see `borders`.
-        plain = "::" in node.op or node.op == "convolution"
-        return Call(partial(_on_plain, kernel) if plain else kernel, [], named)
+            return self.run(node, Post.of(node))
+        call = _on_torch(node)
+        if not self._keeps or (found := between.step_of(node)) is None:
+            return call
+        step, operands = found
+        return Call(alone(step, len(operands), _positional(call, operands)), operands, {}, step)
 
-    def run(self, node: Node, post: Post) -> Kernel:
+    def run(self, node: Node, post: Post) -> Call:
+        operands = [node["input"], node["other"]] if post.binary else [node["input"]]
         prepack = dialect.prepack_of(node)
         layer = Layer.of(prepack)
         algorithm = ALGORITHMS[prepack["algorithm"]]
         if not (onednn.has_kernels(layer.precision) and algorithm.applies(layer)):
             algorithm = ALGORITHMS["native"]
         if prepack["dynamic"] and layer.axes:
-            return Repacking(layer, algorithm.prepack, post)
+            return Call(Repacking(layer, algorithm.prepack, post), operands, {})
         shared = repr(map_values(prepack.args, lambda value: value.name))
         if shared not in self._packed:
             self._packed[shared] = algorithm.prepack(layer)
-        return bind(layer, self._packed[shared], post)
+        packed = self._packed[shared]
+        step = packed.step(post) if isinstance(packed, KeptLayer) else None
+        return Call(bind(layer, packed, post), operands, {}, step)
+
+
+def _on_torch(node: Node) -> Call:
+    fixed = {name: item for name, item in node.args.items() if not any(values_in(item))}
+    if node.op in CONVERSIONS:
+        return Call(CONVERSIONS[node.op](**fixed), [node["input"]], {})
+    if node.op == "max_pool" and node.output.dtype == "uint8":
+        return Call(conversions.uint8_max_pool(**fixed), [node["input"]], {})
+    named = {name: item for name, item in node.args.items() if name not in fixed}
+    kernel = partial(trait(node.op).kernel, **fixed)
+    # An op that the graph knows nothing about may read strides; for the other, see `borders`.
+    plain = "::" in node.op or node.op == "convolution"
+    return Call(partial(_on_plain, kernel) if plain else kernel, [], named)
+
+
+def _positional(call: Call, operands: list[Value]) -> Kernel:
+    if call.operands:
+        return call.function
+    places = {name: operands.index(value) for name, value in call.named.items()}
+    return lambda *given: call.function(**{name: given[index] for name, index in places.items()})
 
 
 def _on_plain(kernel: Callable[..., Any], /, **args: Any) -> Any:

@@ -1,7 +1,8 @@
 """Keeping convolutions away from the geometries that oneDNN 3.12 gets wrong, channels-last.
 
 A window that meets only padding can crash it or give wrong numbers. So can a padded depth of one,
-and one column of results under a stride. None is left once the input is padded and cut beforehand.
+one column of results under a stride, and a padded int8 depthwise convolution with a multiplier and
+a zero point. None is left once the input is padded and cut beforehand.
 """
 
 from dataclasses import replace
@@ -14,12 +15,17 @@ from modelpress_plugins.mkldnn.runtime.rearranged import Prepack, Rearranged
 
 
 def is_hazardous(layer: Layer) -> bool:
-    hazards = (_misses, _padded_plane, _one_column)
+    hazards = (_misses, _padded_plane, _one_column, _padded_multiplier)
     return bool(layer.axes) and not layer.transposed and any(found(layer) for found in hazards)
 
 
 def _padded_plane(layer: Layer) -> bool:
     return layer.axes == 3 and layer.input_size[2] == 1 and layer.padding[0] > 0
+
+
+def _padded_multiplier(layer: Layer) -> bool:
+    multiplies = layer.weight.shape[1] == 1 and 1 < layer.groups < len(layer.weight)
+    return multiplies and bool(layer.input_zero_point) and any(layer.padding)
 
 
 def _misses(layer: Layer) -> bool:

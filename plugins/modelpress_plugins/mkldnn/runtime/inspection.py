@@ -24,7 +24,7 @@ PROFILE_CALLS = range(3, 30)
 
 def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, Array]:
     """A fused layer also runs without its post-ops, so that a fault in it is not laid on them."""
-    graph, binder = read_graph(folder, info), Binder()
+    graph, binder = read_graph(folder, info), Binder(info.precision)
     repeated = _in_loops(graph)
     seen: dict[str, Array] = {}
 
@@ -33,7 +33,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
         if node in repeated or node.op in (*WIDENING, REORDER):
             return call
         hidden = node.op == RUN and node["layer_output"] != node.output.name
-        bare = binder.run(node, Post()) if hidden else None
+        bare = binder.run(node, Post()).function if hidden else None
 
         def function(*operands: Any, **named: Any) -> Any:
             if bare is not None:
@@ -45,7 +45,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
                     seen[value.name] = _simulated(tensor, value)
             return result
 
-        return call._replace(function=function)
+        return call._replace(function=function, step=None)
 
     # Where a wrong size makes a later layer fail, the values until then show the cause.
     with running(None), contextlib.suppress(StageError):
@@ -71,7 +71,7 @@ def profile(
     folder: Path, info: BuildInfo, inputs: Sequence[Array], threads: int | None
 ) -> dict[str, float]:
     """Median milliseconds. Post-ops count towards the layer that they are fused with."""
-    binder = Binder()
+    binder = Binder(info.precision)
     calls: list[Counter[str]] = []
 
     def timed(node: Node) -> Call:
@@ -83,7 +83,7 @@ def profile(
             calls[-1][layer] += time.perf_counter_ns() - start
             return result
 
-        return call._replace(function=function)
+        return call._replace(function=function, step=None)
 
     with running(threads):
         program = Program(read_graph(folder, info), timed)

@@ -13,8 +13,10 @@ from modelpress_plugins.mkldnn.runtime.float_kernels import CHANNELS_LAST
 from modelpress_plugins.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
 from modelpress_plugins.mkldnn.runtime.onednn import operator
 
+UNIT_GRID = (1.0, 0)
 
-class _Affine:
+
+class Affine:
     """y = scale * sum(w * (x - zero_point)) + bias, with all that can be folded into those two.
 
     Every grid that oneDNN is told of costs time in each call and for each result.
@@ -29,28 +31,29 @@ class _Affine:
             self.bias = self.bias - self.scale * self.zero_point * layer.weight.flatten(1).sum(1)
             self.zero_point = 0
 
-    def arguments(
-        self, packed: Tensor, post: Post
-    ) -> tuple[tuple[Any, ...], Tensor, tuple[Any, ...]]:
-        """Those before `other`, the bias, and those after the geometry."""
+    def folded(self, post: Post) -> tuple[Tensor, Tensor, float, Post]:
+        """The scale, the bias, the scale of `other`, and what is left to do of `post`."""
         other_scale, other_zero_point = post.other_grid or (1.0, 0)
         scale, bias = self.scale, self.bias - other_scale * other_zero_point
-        result: tuple[Any, ...] = (1.0, 0, torch.float32)
         if post.output_grid is not None:
             step, zero_point = post.output_grid
-            result = (step, zero_point, None)
             # Saturating at zero is a ReLU.
             if post.op is None or (post.op == "relu" and zero_point == 0):
-                scale, bias, other_scale = (
-                    scale / step,
-                    bias / step + zero_point,
-                    other_scale / step,
-                )
-                result, post = (1.0, 0, None), post._replace(op=None, arguments=())
-        zeros = torch.zeros(len(scale), dtype=torch.int64)
-        summed = (other_scale, 0, "sum", 1.0) if post.binary else ()
-        weights = (1.0, self.zero_point, packed, scale.float(), zeros)
-        return weights, bias.float(), (*result, *summed, *post.unary())
+                scale, bias = scale / step, bias / step + zero_point
+                other_scale /= step
+                post = post._replace(op=None, arguments=(), output_grid=UNIT_GRID)
+        return scale.float(), bias.float(), other_scale, post
+
+
+def _arguments(
+    affine: Affine, packed: Tensor, post: Post
+) -> tuple[tuple[Any, ...], Tensor, tuple[Any, ...]]:
+    """Those before `other`, the bias, and those after the geometry."""
+    scale, bias, other_scale, post = affine.folded(post)
+    result = (*post.output_grid, None) if post.output_grid else (*UNIT_GRID, torch.float32)
+    zeros = torch.zeros(len(scale), dtype=torch.int64)
+    summed = (other_scale, 0, "sum", 1.0) if post.binary else ()
+    return (1.0, affine.zero_point, packed, scale, zeros), bias, (*result, *summed, *post.unary())
 
 
 def _accumulator(post: Post, format: torch.memory_format) -> Callable[[Tensor], Tensor]:
@@ -62,7 +65,7 @@ def _accumulator(post: Post, format: torch.memory_format) -> Callable[[Tensor], 
 
 class Int8Convolution(Packed):
     def __init__(self, layer: Layer) -> None:
-        self._affine = affine = _Affine(layer)
+        self._affine = affine = Affine(layer)
         self._geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
         grids = (affine.scale.float(), 1.0, affine.zero_point)
         prepack = operator("prepack_int8_convolution")
@@ -70,7 +73,7 @@ class Int8Convolution(Packed):
         self._format = CHANNELS_LAST[layer.axes]
 
     def kernel(self, post: Post) -> Kernel:
-        weights, bias, rest = self._affine.arguments(self._packed, post)
+        weights, bias, rest = _arguments(self._affine, self._packed, post)
         args = (bias, *self._geometry, *rest)
         if post.binary is None:
             run, args = operator("int8_convolution"), (*weights, *args)
@@ -81,13 +84,13 @@ class Int8Convolution(Packed):
 
 class Int8Linear(Packed):
     def __init__(self, layer: Layer) -> None:
-        self._affine = _Affine(layer)
+        self._affine = Affine(layer)
         *leading, width = layer.input_size
         size = [max(torch.Size(leading).numel(), 1), width]
         self._packed = operator("prepack_int8_linear")(layer.weight, size)
 
     def kernel(self, post: Post) -> Kernel:
-        weights, bias, rest = self._affine.arguments(self._packed, post)
+        weights, bias, rest = _arguments(self._affine, self._packed, post)
         if post.binary is None:
             run, args = operator("int8_linear"), (*weights, bias, *rest)
             return lambda x: run(x, *args)

@@ -20,7 +20,7 @@ def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., li
     if shortcoming := onednn.shortcoming(info.precision):
         warnings.warn(shortcoming, RuntimeWarning, stacklevel=4)
     with running(threads):
-        program = Program(graph, Binder())
+        program = Program(graph, Binder(info.precision))
 
     def run(*inputs: Array) -> list[Any]:
         with running(threads):

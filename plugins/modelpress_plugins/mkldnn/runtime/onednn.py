@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from modelpress_plugins.mkldnn.runtime.primitives import library
+
 _OPERATORS = {
     "prepack_convolution": "mkldnn._reorder_convolution_weight.default",
     "convolution": "mkldnn._convolution_pointwise.default",
@@ -51,27 +53,41 @@ def _absence() -> str | None:
 
 
 def has_kernels(precision: str) -> bool:
-    return _absence() is None and (precision != "bf16" or bool(operator("runs_bf16")()))
+    return _absence() is None and (precision != "bf16" or _has_bf16_instructions())
+
+
+def _isa_limit() -> str:
+    return (
+        os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
+    ).upper()
+
+
+def _has_bf16_instructions() -> bool:
+    """Other AVX-512 CPUs get an emulation, whose 1 x 1 convolution can give wrong numbers."""
+    capabilities = torch.cpu.get_capabilities()
+    present = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    allowed = _isa_limit() not in ("AVX512_CORE", "AVX512_CORE_VNNI")
+    return present and allowed and bool(operator("runs_bf16")())
+
+
+def keeps_primitives(precision: str) -> bool:
+    return has_kernels(precision) and library.is_available()
 
 
 def shortcoming(precision: str) -> str | None:
     """Why a build of that precision is slow here, as a sentence for the user."""
     if absence := _absence():
         return f"{absence}, so the mkldnn build runs unfused, on torch's own kernels."
-    if precision != "bf16":
+    if has_kernels(precision):
         return None
-    capabilities = torch.cpu.get_capabilities()
-    if not has_kernels("bf16"):
-        how = "runs unfused, in float32"
-    elif not any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")):
-        how = "is emulated"
-    else:
-        return None
-    return f"this CPU has no bf16 instructions, so the bf16 build {how}. Use precision: fp32 here."
+    return (
+        "this CPU has no bf16 instructions, so the bf16 build runs unfused, in float32. "
+        "Use precision: fp32 here."
+    )
 
 
 def version() -> str:
     """All that decides which kernels run on a given CPU."""
-    library = re.search(r"(?:MKL-DNN|oneDNN) (v\S+)", torch.__config__.show())
-    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
-    return f"torch {torch.__version__}, oneDNN {library and library[1]}, up to {limit or 'ALL'}"
+    built = re.search(r"(?:MKL-DNN|oneDNN) (v\S+)", torch.__config__.show())
+    route = "kept primitives" if library.is_available() else "torch's operators"
+    return f"torch {torch.__version__}, oneDNN {built and built[1]}, to {_isa_limit()}, {route}"

@@ -6,7 +6,7 @@ function's globals, never text.
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from itertools import count, groupby
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ import torch
 from modelpress.api import Block, Graph, Node, StageError, Value, describe
 from modelpress_plugins.mkldnn.dialect import PREPACK
 from modelpress_plugins.mkldnn.runtime.binding import Call
+from modelpress_plugins.mkldnn.runtime.primitives.plan import Wired
+from modelpress_plugins.mkldnn.runtime.primitives.segment import Segment
 
 _FILE = "<mkldnn build>"
 
@@ -99,13 +101,52 @@ class _Writer:
             last_use.pop(value, None)
         for value, node in last_use.items():
             finished.setdefault(node, []).append(value)
-        for node in nodes:
-            {"if": self.branch, "loop": self.loop}.get(node.op, self.call)(node, depth)
-            if node in finished:
-                self.line(depth, f"del {self.targets(finished[node])}")
+        calls = {node: self.bind(node) for node in nodes if not node.blocks}
 
-    def call(self, node: Node, depth: int) -> None:
-        function, operands, named = self.bind(node)
+        def has_step(node: Node) -> bool:
+            return node in calls and calls[node].step is not None
+
+        for stepped, group in groupby(nodes, has_step):
+            neighbours = list(group)
+            inner = depth
+            if stepped and len(neighbours) > 1:
+                dead = [value for node in neighbours for value in finished.get(node, ())]
+                self.segment({node: calls[node] for node in neighbours}, dead, depth)
+                inner += 1
+            for node in neighbours:
+                if node in calls:
+                    self.call(node, calls[node], inner)
+                else:
+                    {"if": self.branch, "loop": self.loop}[node.op](node, inner)
+                self.delete(inner, finished.get(node, []))
+
+    def delete(self, depth: int, values: Sequence[Value]) -> None:
+        if values:
+            self.line(depth, f"del {self.targets(values)}")
+
+    def segment(self, calls: dict[Node, Call], dead: list[Value], depth: int) -> None:
+        """It ends with `else:`, for the same nodes one by one, where the segment declines."""
+        made = [node.output for node in calls]
+        read = dict.fromkeys(value for call in calls.values() for value in call.operands)
+        inputs = [value for value in read if value not in made]
+        outputs = [value for value in made if value not in dead]
+        index = {value: place for place, value in enumerate([*inputs, *made])}
+        steps = [
+            Wired(call.step, [index[value] for value in call.operands])
+            for call in calls.values()
+            if call.step
+        ]
+        segment = self.held(Segment(steps, [index[value] for value in outputs]))
+        self.line(depth, f"if (results := {segment}({self.targets(inputs)})) is not None:")
+        first, *_, last = calls
+        self.places[len(self.lines)] = f"the layers from '{first.layer}' to '{last.layer}'"
+        self.line(depth + 1, f"({self.targets(outputs)}) = results")
+        self.line(depth + 1, "del results")
+        self.delete(depth + 1, [value for value in dead if value not in made])
+        self.line(depth, "else:")
+
+    def call(self, node: Node, bound: Call, depth: int) -> None:
+        function, operands, named, _ = bound
         pairs = ", ".join(f"{self.held(name)}: {self.read(item)}" for name, item in named.items())
         call = f"{self.held(function)}({self.targets(operands)}{f'**{{{pairs}}}' if named else ''})"
         if operands or [value.type.sequence for value in node.outputs] == [True]:

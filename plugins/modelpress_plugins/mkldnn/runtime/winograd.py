@@ -11,8 +11,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from modelpress_plugins.mkldnn.runtime.float_kernels import Convolution
 from modelpress_plugins.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.mkldnn.runtime.rearranged import Prepack
 
 TILE = 4
 POINTS = 6
@@ -60,7 +60,7 @@ def _transforms(rows: int, width: int) -> tuple[Tensor, Tensor]:
 
 
 class Winograd(Packed):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, prepack: Prepack) -> None:
         batch, channels, height, width = layer.input_size
         taps = torch.tensor(_G_TIMES_24, dtype=torch.float32) / 24
         weight = torch.einsum("pw,oihw->poih", taps, layer.weight).flatten(0, 1).unsqueeze(3)
@@ -69,7 +69,9 @@ class Winograd(Packed):
             bias = torch.cat([bias * (point == 1) for point in range(POINTS)])
         size = [batch, POINTS * channels, height, -(-width // TILE)]
         grouped = replace(layer, weight=weight.contiguous(), bias=bias, input_size=size)
-        self._products = Convolution(replace(grouped, padding=[1, 0], groups=POINTS)).kernel(Post())
+        products = prepack(replace(grouped, padding=[1, 0], groups=POINTS)).kernel(Post())
+        assert products is not None
+        self._products = products
         self._outputs = len(layer.weight)
 
     def kernel(self, post: Post) -> Kernel | None:
