@@ -27,7 +27,7 @@ def parse():
     add("--batches", nargs="+", type=positive, default=[1, 16])
     add("--routes", nargs="+", default=["*"], help=f"names or patterns: {', '.join(ROUTES)}")
     add("--threads", type=positive, default=2)
-    add("--rounds", type=positive, default=5)
+    add("--rounds", type=positive, help="default: 21 at batch 1, else 5")
     add("--jobs", type=positive, default=min(usable_cores(), 2), help="conversions at a time")
     add("--folder", type=Path, default=Path("artifacts/.bench"), help="for conversions and times")
     add("--convert-only", action="store_true")
@@ -44,11 +44,12 @@ def timed(options, root, model, batch, names):
     """Times are kept only as a whole: those of different runs cannot be compared."""
     path = root / "times.json"
     records = {name: read_record(folder_of(root, name)) for name in names}
-    key = [cpu_name(), options.threads, options.rounds, records]
+    rounds = options.rounds or (21 if batch == 1 else 5)
+    key = [cpu_name(), options.threads, rounds, records]
     kept = json.loads(path.read_text()) if path.exists() and not options.retime else {}
     if kept.get("key") != key:
         print(f"timing {model}, batch {batch}", flush=True)
-        routes = time_all(root, model, batch, names, options.threads, options.rounds)
+        routes = time_all(root, model, batch, names, options.threads, rounds)
         kept = {"key": key, "routes": routes}
         path.write_text(json.dumps(kept))
     return kept["routes"]
@@ -73,7 +74,7 @@ def main():
     for root, model, batch, names in jobs:
         results.setdefault(batch, {})[model] = timed(options, root, model, batch, names)
     packages = ", ".join(f"{name} {version}" for name, version in versions().items())
-    heading = f"{cpu_name()}, {options.threads} threads, {options.rounds} rounds. {packages}."
+    heading = f"{cpu_name()}, {options.threads} threads. {packages}."
     text = markdown(results, heading)
     (options.folder / "table.md").write_text(text)
     print(f"\n{text}\nWritten to {options.folder / 'table.md'}.")

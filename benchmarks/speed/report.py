@@ -2,6 +2,8 @@
 
 from statistics import median
 
+import numpy as np
+
 from benchmarks.speed.routes import PAIRS, ROUTES
 
 WRONG = {"fp32": 0.001, "bf16": 0.2, "int8": 1.0}
@@ -33,7 +35,8 @@ def _ratio(ours, theirs):
     if not all("milliseconds" in route for route in (ours, theirs)):
         return None
     ratios = [a / b for a, b in zip(ours["milliseconds"], theirs["milliseconds"], strict=True)]
-    return f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+    low, middle, high = np.percentile(ratios, [25, 50, 75])
+    return f"{middle:.2f} ({low:.2f}-{high:.2f})"
 
 
 def _fastest_int8(routes, peer):
@@ -62,9 +65,10 @@ def markdown(results, heading):
         fastest = [_ratio(_fastest_int8(r, False), _fastest_int8(r, True)) for r in each]
         ratios.append(("our fastest int8 / the fastest peer's", fastest))
         latencies = [(name, [_latency(name, r) for r in each]) for name in ROUTES]
+        rounds = max(len(route.get("milliseconds", ())) for r in each for route in r.values())
         parts += [
-            f"### Batch {batch}",
-            _table("Our time over the peer's: median (lowest-highest)", columns, ratios),
+            f"### Batch {batch}, {rounds} rounds",
+            _table("Our time over the peer's: median (quartiles)", columns, ratios),
             _table("Milliseconds per call", columns, latencies),
         ]
         if batch == 1:

@@ -145,6 +145,14 @@ def test_several_recipes_each_run_and_the_worst_decides(project, where):
     assert "strict" in summary.read_text() and "tiny" in summary.read_text()
 
 
+@pytest.mark.parametrize("where", [[], ["--ray", "local"]], ids=["here", "on Ray"])
+def test_a_step_summary_that_cannot_be_written_is_a_warning(project, where):
+    project.write_recipe(["torchscript"])
+    result = project.deploy("run", "recipe.yaml", *where, GITHUB_STEP_SUMMARY=str(project.folder))
+    assert result.returncode == 0 and "Traceback" not in result.stderr
+    assert "cannot write to GITHUB_STEP_SUMMARY" in result.stderr
+
+
 @pytest.mark.parametrize("arguments", ["--help", "check recipe.yaml", "plugins list", "schema"])
 def test_light_commands_import_nothing_heavy(project, arguments):
     command = [sys.executable, "-X", "importtime", "-P", "-m", "modelpress", *arguments.split()]

@@ -10,6 +10,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.host.registry import installed_version
 from modelpress.runner.manifest import Manifest
 from modelpress.runner.plan import make_plan
+from modelpress.runner.progress import Reporter
 from modelpress.runner.run import run_plan
 from modelpress.tracking.reports import append_step_summary
 
@@ -45,7 +46,7 @@ def run_on_ray(
             except ray.exceptions.RayError as error:
                 result = StageError(f"{recipe}: its Ray worker failed: {describe(error)}")
             if isinstance(result, Manifest):
-                append_step_summary(result)
+                append_step_summary(result, Reporter().warn)
             yield result
     finally:
         ray.shutdown()

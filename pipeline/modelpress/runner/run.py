@@ -132,7 +132,4 @@ def _publish(manifest: Manifest, execution: Execution, tracker: Tracker) -> None
         manifest.stages.append(StageRecord(id="(results)", uses="", error=cause))
         reporter.finished(manifest.stages[-1])
         tracker.abort(False, cause)
-    try:
-        append_step_summary(manifest)
-    except OSError as error:
-        reporter.warn(f"cannot write to GITHUB_STEP_SUMMARY: {describe(error)}")
+    append_step_summary(manifest, reporter.warn)

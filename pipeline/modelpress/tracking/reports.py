@@ -1,8 +1,10 @@
 """The reports of a run. Each is made from the manifest alone."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
+from modelpress.errors import describe
 from modelpress.runner.durable import write_atomically
 from modelpress.runner.manifest import Manifest
 from modelpress.tracking.junit import render_junit
@@ -17,8 +19,11 @@ def write_reports(manifest: Manifest, folder: Path) -> None:
         write_atomically(folder / name, render(manifest))
 
 
-def append_step_summary(manifest: Manifest) -> None:
-    """Add the summary to that of the GitHub Actions step, if there is one. May raise `OSError`."""
+def append_step_summary(manifest: Manifest, warn: Callable[[str], None]) -> None:
+    """Add the summary to that of the GitHub Actions step, if there is one."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(path).open("a", encoding="utf-8") as file:
-            file.write(f"\n{render_summary(manifest)}")
+        try:
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(f"\n{render_summary(manifest)}")
+        except OSError as error:
+            warn(f"cannot write to GITHUB_STEP_SUMMARY: {describe(error)}")

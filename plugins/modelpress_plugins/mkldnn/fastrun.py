@@ -51,7 +51,7 @@ def choose_algorithms(graph: Graph, sizes: Sizes, options: MkldnnOptions, contex
     cache, tensors = Cache(context.store, threads), Tensors(graph, sizes)
     for run in context.track(runs, "timing layers", len(runs)) if profiling else runs:
         layer = Layer.of(prepack_of(run))
-        names = candidates(layer, Post.of(run))
+        names = candidates(layer)
         if options.reproducible:
             names = [name for name in names if ALGORITHMS[name].reproducible]
             if not names:

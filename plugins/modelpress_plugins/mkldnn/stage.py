@@ -17,6 +17,7 @@ from modelpress_plugins.mkldnn.passes import broadcasts
 from modelpress_plugins.mkldnn.passes.bf16 import place_roundings
 from modelpress_plugins.mkldnn.passes.conversions import absorb_conversions, split_roundings
 from modelpress_plugins.mkldnn.passes.fusion import fuse_post_ops
+from modelpress_plugins.mkldnn.passes.gains import absorb_gains
 from modelpress_plugins.mkldnn.passes.in_place import accumulate_in_place
 from modelpress_plugins.mkldnn.passes.int8 import place_quantizers
 from modelpress_plugins.mkldnn.passes.layouts import insert_reorders
@@ -61,6 +62,7 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
             partial(fuse_post_ops, sizes=sizes),
             partial(split_roundings, given=given),
             absorb_conversions,  # After fusion, which brings each run next to its rounding.
+            absorb_gains,
             remove_dead_code,
             sizes.extend,
             partial(choose_algorithms, sizes=sizes, options=options, context=context),

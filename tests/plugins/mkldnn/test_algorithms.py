@@ -117,7 +117,7 @@ def check(rng, layer):
     bound = {"fp32": 2e-5, "bf16": 2**-6, "int8": 2e-5}[layer.precision] * max(want.abs().max(), 1)
     if output_grid:
         want, bound = (want / output_grid[0] + output_grid[1]).clamp(0, 255), 0.501
-    for name in candidates(layer, post):
+    for name in candidates(layer):
         given = [operand.clone() for operand in operands]
         where = f"{name}, {post}, {replace(layer, weight=layer.weight.shape, bias=None)}"
         got = bind(layer, ALGORITHMS[name].prepack(layer), post)(*given)

@@ -1,10 +1,13 @@
 """What is fused, what is not, and that either way the numbers are PyTorch's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from modelpress_plugins.mkldnn.runtime.algorithms import ALGORITHMS
 from tests.zoo import max_error
 
 LAYERS = {
@@ -213,7 +216,10 @@ def test_a_dtype_that_onednn_lacks_runs_on_torchs_kernel(make, noise):
     assert_right(made, noise(*IMAGE))
 
 
-def test_winograd_runs_mid_sized_layers_at_any_size(make, noise):
+def test_winograd_runs_at_any_size(make, noise, monkeypatch):
+    preferred = replace(ALGORITHMS["winograd"], preferred=lambda layer: True)
+    monkeypatch.setitem(ALGORITHMS, "winograd", preferred)
+
     def block(self, x):
         y = self.layers[0](x).relu()
         return (self.layers[2](self.layers[1](y).relu()) + y).relu()

@@ -117,3 +117,19 @@ def test_bf16_is_warned_about_exactly_on_a_cpu_without_it(tmp_path):
     flags = torch.cpu.get_capabilities()
     native = onednn.has_kernels("bf16") and any(flags[name] for name in flags if "bf16" in name)
     assert any("no bf16" in warning for warning in context.warnings) != native
+
+
+@pytest.mark.parametrize(("shape", "products"), [([8], 0), ([1, 1, 8], 0), ([5, 1], 1)])
+def test_a_quantizer_takes_in_gains_along_the_last_axis(shape, products, make, noise):
+    class Smoothed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gains, self.linear = nn.Parameter(torch.rand(shape) + 0.5), nn.Linear(8, 4)
+
+        def forward(self, x):
+            y = x.tanh()
+            return self.linear(y * self.gains), y
+
+    made, x = make(Smoothed(), [2, 5, 8], precision="int8"), noise(2, 5, 8)
+    assert made.ops.count("mul") == products
+    assert max_error(made.run(x)[0], made.simulate(x)[0]) < 1e-5

@@ -9,7 +9,7 @@ from modelpress_plugins.mkldnn.runtime import rearranged, winograd
 from modelpress_plugins.mkldnn.runtime.borders import without_hazard
 from modelpress_plugins.mkldnn.runtime.float_kernels import Convolution, Linear, Transposed
 from modelpress_plugins.mkldnn.runtime.int8_kernels import Int8Convolution, Int8Linear
-from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed, Post
+from modelpress_plugins.mkldnn.runtime.layer import Layer, Packed
 from modelpress_plugins.mkldnn.runtime.native import Native
 from modelpress_plugins.mkldnn.runtime.primitives import library
 from modelpress_plugins.mkldnn.runtime.primitives.layers import KeptLayer
@@ -40,11 +40,11 @@ def _is_pointwise(layer: Layer) -> bool:
     return dense and set(layer.weight.shape[2:]) == {1}
 
 
-def _matmul_pays(layer: Layer, post: Post) -> bool:
+def _matmul_pays(layer: Layer) -> bool:
     return layer.precision == "int8" and layer.weight.shape[1] > _WIDEST_INT8_POINTWISE
 
 
-def _has_ragged_int8_groups(layer: Layer, post: Post) -> bool:
+def _has_ragged_int8_groups(layer: Layer) -> bool:
     """Without VNNI, oneDNN has only its slow reference kernel for these."""
     sizes = len(layer.weight) // layer.groups, layer.weight.shape[1]
     grouped = layer.precision == "int8" and layer.groups > 1 and sizes != (1, 1)
@@ -60,7 +60,7 @@ def _is_stem(layer: Layer) -> bool:
 class Algorithm:
     pack: Callable[[Layer], Packed]
     applies: Callable[[Layer], bool]
-    preferred: Callable[[Layer, Post], bool] = lambda layer, post: False
+    preferred: Callable[[Layer], bool] = lambda layer: False
     """The heuristic. It never asks about the CPU, so that every machine writes the same build."""
     reproducible: bool = True
     """torch's own kernels may call MKL, whose order of summation depends on alignment."""
@@ -83,16 +83,10 @@ ALGORITHMS = {
         lambda layer: not layer.axes and layer.precision != "int8",
     ),
     "space_to_depth": Algorithm(
-        partial(rearranged.space_to_depth, prepack=direct),
-        _is_stem,
-        preferred=lambda layer, post: layer.precision == "bf16",
-        reads_plain=True,
+        partial(rearranged.space_to_depth, prepack=direct), _is_stem, reads_plain=True
     ),
     "winograd": Algorithm(
-        partial(winograd.Winograd, prepack=direct),
-        winograd.applies,
-        preferred=winograd.pays,
-        reproducible=False,
+        partial(winograd.Winograd, prepack=direct), winograd.applies, reproducible=False
     ),
     "native": Algorithm(
         partial(Native, channels_last=True),
@@ -109,7 +103,7 @@ ALGORITHMS = {
 }
 
 
-def candidates(layer: Layer, post: Post) -> list[str]:
+def candidates(layer: Layer) -> list[str]:
     """The algorithms that can run the layer, with the heuristic's choice first."""
     names = [name for name, algorithm in ALGORITHMS.items() if algorithm.applies(layer)]
-    return sorted(names, key=lambda name: not ALGORITHMS[name].preferred(layer, post))
+    return sorted(names, key=lambda name: not ALGORITHMS[name].preferred(layer))

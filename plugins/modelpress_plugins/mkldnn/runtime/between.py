@@ -14,7 +14,7 @@ import torch
 from modelpress.api import Node, Value
 from modelpress_plugins.mkldnn import dialect, rules
 from modelpress_plugins.mkldnn.post_ops import POST_OPS, Site
-from modelpress_plugins.mkldnn.runtime.layer import Post
+from modelpress_plugins.mkldnn.runtime.layer import Post, settings_of
 from modelpress_plugins.mkldnn.runtime.primitives import steps
 from modelpress_plugins.mkldnn.runtime.primitives.descriptions import Step
 
@@ -40,7 +40,7 @@ def _is_reorder_for_narrowing(node: Node | None) -> bool:
 
 
 def _convert(dtype: torch.dtype, node: Node) -> Found:
-    x, options = node["input"], {name: item for name, item in node.args.items() if name != "input"}
+    x, options = node["input"], settings_of(node, "input")
     if _is_reorder_for_narrowing(x.producer):
         options["order"] = rules.axes_of(x.producer["format"])
     return partial(steps.convert, dtype=dtype, **options), [x]
@@ -111,4 +111,5 @@ _FINDERS: dict[str, Callable[[Node], Found]] = {
 def step_of(node: Node) -> Found:
     found = _FINDERS[node.op](node) if node.op in _FINDERS else None
     # An argument that is computed at run time is not among a step's operands.
-    return found if found and set(found[1]) == set(node.inputs) else None
+    whole = found and {*found[1], node.args.get("gains")} >= set(node.inputs)
+    return found if whole else None

@@ -12,7 +12,7 @@ from modelpress_plugins.mkldnn import dialect, rules
 from modelpress_plugins.mkldnn.runtime import between, conversions, onednn
 from modelpress_plugins.mkldnn.runtime.algorithms import ALGORITHMS
 from modelpress_plugins.mkldnn.runtime.fused import Repacking, bind
-from modelpress_plugins.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.mkldnn.runtime.layer import Kernel, Layer, Packed, Post, settings_of
 from modelpress_plugins.mkldnn.runtime.primitives.descriptions import Step
 from modelpress_plugins.mkldnn.runtime.primitives.layers import KeptLayer
 from modelpress_plugins.mkldnn.runtime.primitives.segment import alone
@@ -68,9 +68,9 @@ class Binder:
 
 
 def _on_torch(node: Node) -> Call:
-    fixed = {name: item for name, item in node.args.items() if not any(values_in(item))}
     if node.op in CONVERSIONS:
-        return Call(CONVERSIONS[node.op](**fixed), [node["input"]], {})
+        return Call(CONVERSIONS[node.op](**settings_of(node, "input")), [node["input"]], {})
+    fixed = {name: item for name, item in node.args.items() if not any(values_in(item))}
     if node.op == "max_pool" and node.output.dtype == "uint8":
         return Call(conversions.uint8_max_pool(**fixed), [node["input"]], {})
     named = {name: item for name, item in node.args.items() if name not in fixed}

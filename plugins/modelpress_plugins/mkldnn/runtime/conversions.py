@@ -13,11 +13,12 @@ _WHOLE = 1.5 * 2**23
 """From here, float32 has steps of one, and the low byte of its bits is the integer's."""
 
 
-def quantizer(scale: float, zero_point: int) -> Kernel:
+def quantizer(scale: float, zero_point: int, gains: Tensor | None = None) -> Kernel:
     """Adding `_WHOLE` rounds, which spares a pass and torch's slow cast from float to uint8."""
     offset, factor = torch.tensor(_WHOLE + zero_point, dtype=torch.float32), 1 / scale
 
     def quantize(x: Tensor) -> Tensor:
+        x = x if gains is None else x * gains
         steps = torch.add(offset, x, alpha=factor).clamp_(_WHOLE, _WHOLE + 255)
         return steps.view(torch.int32).to(torch.uint8)
 

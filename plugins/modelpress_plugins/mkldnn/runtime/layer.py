@@ -40,12 +40,7 @@ class Layer:
 
     @classmethod
     def of(cls, prepack: Node) -> Layer:
-        args: dict[str, Any] = {
-            name: _tensor(item) if isinstance(item, Value) else item
-            for name, item in prepack.args.items()
-            if name not in ("algorithm", "dynamic")
-        }
-        return cls(**args)
+        return cls(**settings_of(prepack, "algorithm", "dynamic"))
 
     @property
     def axes(self) -> int:
@@ -90,6 +85,15 @@ class Layer:
             channels,
             *(size(given, *axis) for given, axis in zip(shape[2:], axes, strict=True)),
         )
+
+
+def settings_of(node: Node, *omitted: str) -> dict[str, Any]:
+    """A node's other arguments, which must be known at load. Constants become tensors."""
+    return {
+        name: _tensor(item) if isinstance(item, Value) else item
+        for name, item in node.args.items()
+        if name not in omitted
+    }
 
 
 def _tensor(value: Value) -> Tensor:

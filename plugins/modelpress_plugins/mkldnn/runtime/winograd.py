@@ -36,13 +36,6 @@ def applies(layer: Layer) -> bool:
     return plain and unit and layer.weight.shape[2:] == (3, 3)
 
 
-def pays(layer: Layer, post: Post) -> bool:
-    """On wider maps the transforms cost too much, and on narrower ones the doubled weights."""
-    batch, channels, _, width = layer.input_size
-    sized = batch == 1 and 12 <= width <= 32 and min(channels, len(layer.weight)) >= 128
-    return sized and _takes(post)
-
-
 def _takes(post: Post) -> bool:
     return post.binary != "mul" and post.op in (None, "relu")
 

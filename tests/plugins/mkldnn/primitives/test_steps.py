@@ -78,13 +78,16 @@ def test_activations(dtype):
 
 
 @pytest.mark.parametrize("order", [None, [0, 2, 3, 1]])
-def test_quantizing_rounds_ties_to_even_and_saturates(order):
+@pytest.mark.parametrize("smoothed", [False, True])
+def test_quantizing_rounds_ties_to_even_and_saturates(order, smoothed):
     for rng, x in images():
         x, zero_point = (x * 128).round() / 64, rng.choice([0, 114, 255])
         x[0, 0, 0, 0] = rng.choice([1e30, -1e30, torch.inf, -torch.inf])
-        grid = {"scale": 1 / 32, "zero_point": zero_point}
+        gains = torch.randint(1, 8, x.shape[-1:]) / 4 if smoothed else None
+        grid = {"scale": 1 / 32, "zero_point": zero_point, "gains": gains}
         got = alone(partial(steps.convert, dtype=torch.uint8, order=order, **grid), 1)(x)
-        assert torch.equal(got, (x * 32 + zero_point).round().clamp(0, 255).to(torch.uint8))
+        exact = x * 32 * (gains if smoothed else 1) + zero_point
+        assert torch.equal(got, exact.round().clamp(0, 255).to(torch.uint8))
         assert order is None or got.is_contiguous(memory_format=torch.channels_last)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from modelpress_plugins.mkldnn.runtime.layer import Post
 from modelpress_plugins.mkldnn.runtime.primitives.descriptions import (
@@ -71,14 +72,20 @@ def convert(
     order: Sequence[int] | None = None,
     scale: float = 1.0,
     zero_point: int = 0,
+    gains: Tensor | None = None,
 ) -> Described:
-    """x / scale + zero_point, rounded to the nearest value of `dtype`, with its axes in `order`."""
+    """x * gains / scale + zero_point, rounded to `dtype`, with its axes in `order`."""
     attributes, result = Attributes(), Spec.dense(x.shape, dtype, order or x.order)
     constants = attributes.zero_point(Dnnl.ARG_DST, zero_point)
-    if scale != 1:
+    if gains is not None:
+        if gains.shape != x.shape[-1:]:
+            raise Refused(f"{len(gains)} gains do not fit {x}")
+        factors = (gains.double() / scale).float()
+        constants |= attributes.scales(Dnnl.ARG_SRC, factors, 1 << len(x.shape) - 1)
+    elif scale != 1:
         factor = torch.tensor([1 / scale], dtype=torch.float32, device="cpu")
         constants |= attributes.scales(Dnnl.ARG_SRC, factor)
-    alike = result.lies_as(x._replace(dtype=dtype))
+    alike = gains is None and result.lies_as(x._replace(dtype=dtype))
     source, target = (_flat(spec) if alike else spec for spec in (x, result))
     description = Description.of_reorder(source.layout(), target.layout(), attributes)
     return Described(description, {Dnnl.ARG_SRC: x}, result, constants)
