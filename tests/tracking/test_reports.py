@@ -98,7 +98,7 @@ def test_the_step_summary_is_appended_to(tmp_path, monkeypatch):
     file = tmp_path / "step.md"
     file.write_text("earlier")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(file))
-    append_step_summary(make_manifest())
+    append_step_summary(make_manifest(), pytest.fail)
     assert file.read_text(encoding="utf-8") == "earlier\n" + render_summary(make_manifest())
 
 

@@ -5,7 +5,7 @@ from modelpress_plugins.mkldnn.dialect import QUANTIZE
 
 
 def absorb_gains(graph: Graph) -> bool:
-    """quantize(x * g), for a constant g along the last axis, has a scale for each position there."""
+    """quantize(x * g), for a constant g along the last axis, has a scale for each position."""
     changed = False
     for node in graph.walk():
         product = node["input"].producer if node.op == QUANTIZE else None
