@@ -60,8 +60,10 @@ def _flatten(node: Node) -> Found:
 
 
 def _max_pool(node: Node) -> Found:
+    """oneDNN starts from the lowest finite float, so a window of -inf, as from a mask, gives it."""
     x = node["input"]
-    if node["dilation"] != [1, 1] or node["ceil_mode"] or not (_is_image(x) or x.dtype == "uint8"):
+    unmasked = x.dtype == "uint8" or (_is_image(x) and not x.producer.args.get("binary"))
+    if node["dilation"] != [1, 1] or node["ceil_mode"] or not unmasked:
         return None
     window = {name: node[name] for name in ("kernel_size", "stride", "padding")}
     return partial(steps.max_pool, **window), [x]

@@ -4,7 +4,9 @@ import gc
 import os
 import subprocess
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -85,23 +87,75 @@ def test_memory_is_freed_with_the_last_build(resnet, noise):
     assert held and not left
 
 
-def test_fp32_stays_fp32_whatever_onednn_is_told(resnet, noise, tmp_path):
-    made, x = resnet(), noise(*SHAPE)
-    np.save(tmp_path / "x.npy", x)
-    script = """if True:
-        import sys, numpy, modelpress
-        numpy.save("y.npy", modelpress.load(sys.argv[1])(numpy.load("x.npy"))[0])
-    """
-    environment = os.environ | {"ONEDNN_DEFAULT_FPMATH_MODE": "BF16"}
+def in_a_new_process(script, made, x, **environment):
+    """The `y` that the script computes from `folder` and `x`."""
+    scratch = made.build.folder.parent
+    np.save(scratch / "x.npy", x)
+    script = "\n".join(
+        [
+            "import os, sys, threading, time, numpy, torch, modelpress",
+            "folder, x = sys.argv[1], numpy.load('x.npy')",
+            textwrap.dedent(script),
+            "numpy.save('y.npy', y)",
+        ]
+    )
     command = [sys.executable, "-c", script, made.build.folder]
-    subprocess.run(command, env=environment, cwd=tmp_path, check=True)
-    assert max_error(np.load(tmp_path / "y.npy"), made.eager(x)[0]) < 1e-5
+    subprocess.run(command, env=os.environ | environment, cwd=scratch, check=True)
+    return np.load(scratch / "y.npy")
 
 
-def test_an_infinite_mask_survives_pooling(make, noise):
+def test_fp32_stays_fp32_whatever_onednn_is_told(resnet, noise):
+    made, x = resnet(), noise(*SHAPE)
+    script = "(y,) = modelpress.load(folder)(x)"
+    y = in_a_new_process(script, made, x, ONEDNN_DEFAULT_FPMATH_MODE="BF16")
+    assert max_error(y, made.eager(x)[0]) < 1e-5
+
+
+def test_the_first_loads_of_a_process_may_be_at_the_same_time(resnet, noise):
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        import modelpress_plugins.mkldnn.runtime.between
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(4) as pool:
+            y = [run(x)[0] for run in pool.map(modelpress.load, [folder] * 4)]
+    """
+    made, x = resnet(), noise(*SHAPE)
+    assert max_error(in_a_new_process(script, made, x), np.stack(made.eager(x) * 4)) < 1e-5
+
+
+def test_a_fork_while_another_thread_plans_leaves_the_child_working(resnet, noise):
+    script = """
+        import signal
+        from modelpress_plugins.mkldnn.runtime.primitives.library import exclusive
+        run, planning = modelpress.load(folder), threading.Event()
+        def plan():
+            with exclusive:
+                planning.set()
+                time.sleep(0.3)
+        threading.Thread(target=plan).start()
+        planning.wait()
+        if os.fork():
+            os._exit(bool(os.wait()[1]))
+        signal.alarm(30)
+        (y,) = run(x)
+    """
+    made, x = resnet(), noise(*SHAPE)
+    # GNU OpenMP's threads do not survive a fork.
+    y = in_a_new_process(script, made, x, OMP_NUM_THREADS="1")
+    assert max_error(y, made.eager(x)[0]) < 1e-5
+
+
+@pytest.mark.parametrize("layer", [nn.Identity, partial(nn.Conv2d, 3, 3, 1)])
+def test_an_infinite_mask_survives_pooling(layer, make, noise):
     class Masked(nn.Module):
-        def forward(self, x):
-            return nn.functional.max_pool2d(x.masked_fill(x < 1, -torch.inf), 2)
+        def __init__(self):
+            super().__init__()
+            self.layer = layer()
 
-    made, x = make(Masked(), SHAPE), noise(*SHAPE)
-    assert np.array_equal(made.run(x), made.eager(x)) and np.isinf(made.run(x)).any()
+        def forward(self, x, mask):
+            return nn.functional.max_pool2d(self.layer(x) + mask, 2)
+
+    made, x = make(Masked(), SHAPE, SHAPE), noise(*SHAPE)
+    mask = np.where(x < 1, -np.inf, 0).astype(np.float32)
+    np.testing.assert_allclose(made.run(x, mask), made.eager(x, mask), atol=1e-5)
+    assert np.isinf(made.run(x, mask)).any()

@@ -44,7 +44,8 @@ class _Weights:
     def packed(self, wanted: Handle) -> Constant:
         equal = library().functions["memory_desc_equal"]
         form = next((form for form in self._forms if equal(form.layout, wanted)), None)
-        self._latest = form = form or reordered(self._source, wanted)
+        form = form or reordered(self._source, wanted)
+        self._latest = form  # Kept alive until a plan takes it.
         self._forms.add(form)
         if not self._compensated:
             self._source = form
@@ -63,6 +64,7 @@ class KeptLayer(Packed):
         self._weights = _Weights(weight, bool(self._affine and self._affine.zero_point))
         gaps = [step - 1 for step in layer.dilation]
         self._geometry = [dims(part) for part in (layer.stride, gaps, *[layer.padding] * 2)]
+        # Packs the weights at load, in the layout for the example's size.
         self._describe(Post(), Spec.plain([max(n, 1) for n in layer.input_size], layer.dtype))
 
     def step(self, post: Post) -> Step:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import platform
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
@@ -22,6 +23,15 @@ SWITCH = "MODELPRESS_ONEDNN_PRIMITIVES"
 MAJOR_VERSION = 3
 """Within one, oneDNN keeps its signatures and constants."""
 MAX_NDIMS = 12
+
+exclusive = threading.RLock()
+"""Held while making what threads share. A fork waits for it, or the child would inherit it held."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=exclusive.acquire,
+        after_in_parent=exclusive.release,
+        after_in_child=exclusive.release,
+    )
 
 
 class Dnnl(IntEnum):
@@ -135,14 +145,10 @@ class Library:
             prototype = ctypes.CFUNCTYPE if slow else ctypes.PYFUNCTYPE
             types = [_TYPES[letter] for letter in signature.replace(" ", "")]
             self.functions[name] = prototype(*types)(addresses[name])
-
-    @functools.cached_property
-    def engine(self) -> Handle:
-        return self.make("engine_create", None, Dnnl.cpu, 0)
-
-    @functools.cached_property
-    def stream(self) -> Handle:
-        return self.make("stream_create", None, self.engine, Dnnl.stream_default_flags)
+        if self.functions["version"]()[0] != MAJOR_VERSION:
+            raise Refused(f"oneDNN's major version is not {MAJOR_VERSION}")
+        self.engine = self.make("engine_create", None, Dnnl.cpu, 0)
+        self.stream = self.make("stream_create", None, self.engine, Dnnl.stream_default_flags)
 
     def call(self, name: str, *args: Any) -> None:
         if status := self.functions[name](*args):
@@ -168,14 +174,21 @@ def dims(sizes: Sequence[int]) -> ctypes.Array[c_int64]:
 
 
 @functools.cache
-def _found() -> Library | None:
+def _find() -> Library | None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return None
     addresses = function_addresses(Path(torch.__file__).parent / "lib/libtorch_cpu.so", "dnnl_")
     if not addresses.keys() >= SIGNATURES.keys():
         return None
-    found = Library(addresses)
-    return found if found.functions["version"]()[0] == MAJOR_VERSION else None
+    try:
+        return Library(addresses)
+    except Refused:
+        return None
+
+
+def _found() -> Library | None:
+    with exclusive:  # There must be one engine: a primitive refuses another's memory and stream.
+        return _find()
 
 
 def is_available() -> bool:

@@ -1,7 +1,6 @@
 """Consecutive steps as one function of tensors, with a plan for each size that it meets."""
 
 import functools
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +9,10 @@ from torch import Tensor
 
 from modelpress_plugins.mkldnn.runtime.layer import Kernel
 from modelpress_plugins.mkldnn.runtime.primitives.descriptions import Spec, Step
-from modelpress_plugins.mkldnn.runtime.primitives.library import Refused
+from modelpress_plugins.mkldnn.runtime.primitives.library import Refused, exclusive
 from modelpress_plugins.mkldnn.runtime.primitives.plan import Plan, Wired
 
 SIZES_KEPT = 64
-
-_planning = threading.Lock()
-"""Steps share their packed weights, and may repack them."""
 
 
 class _Plans:
@@ -61,7 +57,7 @@ class Segment:
     def _new(self, plans: _Plans) -> Plan:
         if plans.refusal is None:
             try:
-                with _planning:
+                with exclusive:  # Steps share their packed weights, and may repack them.
                     return Plan(self._steps, plans.specs, self._outputs)
             except Refused as error:
                 plans.refusal = str(error)
