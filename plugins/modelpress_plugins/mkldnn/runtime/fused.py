@@ -38,8 +38,7 @@ def bind(layer: Layer, packed: Packed, post: Post) -> Kernel:
 
 
 def _stepwise(layer: Layer, packed: Packed, post: Post) -> Kernel:
-    bare, result_shape, dtype = packed.kernel(Post()), layer.shape_rule(), layer.float_dtype
-    assert bare is not None
+    bare, result_shape, dtype = packed.bare(), layer.shape_rule(), layer.float_dtype
     binary = trait(post.binary).kernel if post.binary else None
     widen: Kernel = dequantizer(*post.other_grid) if post.other_grid else Tensor.float
     steps: list[Kernel] = []

@@ -142,3 +142,9 @@ class Packed(ABC):
 
         It is never None for `Post()`.
         """
+
+    def bare(self) -> Kernel:
+        """The layer alone, unrounded if possible, for a `post` that must be applied apart."""
+        kernel = self.kernel(Post())
+        assert kernel is not None
+        return kernel

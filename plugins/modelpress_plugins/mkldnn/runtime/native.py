@@ -33,10 +33,13 @@ class Native(Packed):
             self._widen = dequantizer(layer.input_scale, layer.input_zero_point)
 
     def kernel(self, post: Post) -> Kernel | None:
-        return self._run if post == Post() else None
+        return (lambda x: self._run(x).to(self._dtype)) if post == Post() else None
+
+    def bare(self) -> Kernel:
+        return self._run
 
     def _run(self, x: Tensor) -> Tensor:
         if self._format is None:
-            return functional.linear(self._widen(x), *self._args).to(self._dtype)
+            return functional.linear(self._widen(x), *self._args)
         x = rules.in_format(self._widen(x), self._format)
-        return torch.convolution(x, *self._args, *self._geometry).to(self._dtype)
+        return torch.convolution(x, *self._args, *self._geometry)
