@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.speed.conversion import convert_all, folder_of, read_record, versions
 from benchmarks.speed.models import MODELS
 from benchmarks.speed.report import markdown
-from benchmarks.speed.routes import ROUTES, takes_batch
+from benchmarks.speed.routes import ROUTES, applies
 from benchmarks.speed.timing import time_all
 from modelpress.api import cpu_name, usable_cores
 
@@ -62,7 +62,7 @@ def main():
         (options.folder.resolve() / f"{model}-{batch}", model, batch, names)
         for batch in options.batches
         for model in options.models
-        if (names := [name for name in chosen if takes_batch(name, batch)])
+        if (names := [name for name in chosen if applies(name, batch)])
     ]
     with ThreadPoolExecutor(options.jobs) as pool:  # The longest first, so that all end together.
         list(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from modelpress.api import cpu_name
+
 
 @dataclass(frozen=True)
 class Ours:
@@ -62,6 +64,8 @@ PAIRS = [
 ]
 
 
-def takes_batch(name, batch):
-    """ncnn has no batch axis: a batch there is a loop over its samples."""
+def applies(name, batch):
+    """ncnn has no batch axis, and emulated bf16 says nothing of the real thing."""
+    if name.endswith("bf16") and "bf16" not in cpu_name():
+        return False
     return batch == 1 or not ("ncnn" in name or "pnnx" in name)
