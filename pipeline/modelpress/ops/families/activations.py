@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy  # `special` is slow to import, and loads on first use.
 import torch
-from scipy import special
 from torch.nn import functional
 
 from modelpress.ir.graph import Value
@@ -27,7 +27,7 @@ def hardsigmoid(x: Array) -> Array:
 def gelu(x: Array, approximate: str) -> Array:
     if approximate == "tanh":
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return x * special.ndtr(x)
+    return x * scipy.special.ndtr(x)
 
 
 def softplus(x: Array, beta: float, threshold: float) -> Array:
@@ -75,9 +75,9 @@ def log_softmax(x: Array, dim: int) -> Array:
 
 TRAITS = (
     Trait("relu", torch.relu, lambda input: np.maximum(input, 0), same_type),
-    activation("sigmoid", torch.sigmoid, special.expit),
+    activation("sigmoid", torch.sigmoid, lambda x: scipy.special.expit(x)),
     activation("tanh", torch.tanh, np.tanh),
-    activation("silu", functional.silu, lambda x: x * special.expit(x)),
+    activation("silu", functional.silu, lambda x: x * scipy.special.expit(x)),
     activation("mish", functional.mish, lambda x: x * np.tanh(np.logaddexp(0, x))),
     activation("hardswish", functional.hardswish, lambda x: x * hardsigmoid(x)),
     activation("hardsigmoid", functional.hardsigmoid, hardsigmoid),

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy  # `special` is slow to import, and loads on first use.
 import torch
-from scipy import special
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
@@ -78,7 +78,7 @@ TRAITS = (
     real("sqrt", np.sqrt),
     real("rsqrt", lambda x: 1 / np.sqrt(x)),
     real("reciprocal", np.reciprocal),
-    real("erf", special.erf),
+    real("erf", lambda x: scipy.special.erf(x)),
     real("sin", np.sin),
     real("cos", np.cos),
     predicate("isnan", np.isnan),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # `special` is slow to import, and loads on first use.
 import torch
-from scipy import special
 from torch.nn import functional
 
 from modelpress.ir.graph import Value
@@ -20,7 +20,7 @@ from modelpress.ops.windows import correlate
 NONLINEAR_MODES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # NumPy, torch
     "IDENTITY": (lambda x: x, lambda x: x),
     "RELU": (lambda x: np.maximum(x, 0), torch.relu),
-    "SIGMOID": (special.expit, torch.sigmoid),
+    "SIGMOID": (lambda x: scipy.special.expit(x), torch.sigmoid),
     "H_SWISH": (lambda x: x * np.clip(x + 3, 0, 6) / 6, functional.hardswish),
 }
 
