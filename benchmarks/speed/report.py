@@ -45,7 +45,11 @@ def _fastest_int8(routes, peer):
         for name, route in routes.items()
         if name.endswith("int8") and name.startswith("peer") == peer and "milliseconds" in route
     ]
-    return min(timed, key=lambda route: median(route["milliseconds"]), default={})
+    if not timed:
+        return {}
+    # Judged within each round, as the ratios are, since the machine's speed drifts.
+    times = np.array([route["milliseconds"] for route in timed])
+    return timed[np.median(times / times.mean(0), axis=1).argmin()]
 
 
 def _costs(route):
