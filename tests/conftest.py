@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import sys
@@ -5,6 +6,15 @@ import sys
 import pytest
 
 from tests.projects import Project, forget_plugins
+
+# With torch and every runtime imported, collecting garbage would take a tenth of the suite's time.
+gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """The runner collects after each stage, and need not look through what is imported."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -100,6 +101,15 @@ def run_isolated(label: str, function: str, *args: Any) -> Any:
         return worker.call("__call__", *args)
 
 
+def _make(factory: str, args: tuple[Any, ...]) -> Any:
+    """Importing a runtime makes many objects and no garbage, so collecting only costs time."""
+    gc.disable()
+    try:
+        return implementation(factory)(*args)
+    finally:
+        gc.enable()
+
+
 def serve() -> None:
     """The worker's side: make the object, then answer calls until the other side hangs up."""
     connection = Connection(int(sys.argv[1]))
@@ -111,7 +121,7 @@ def serve() -> None:
                 message = connection.recv()
                 if served is None:
                     sys.path[:], factory, args = message
-                    served, result = implementation(factory)(*args), None
+                    served, result = _make(factory, args), None
                 else:
                     result = getattr(served, message[0])(*message[1])
             except EOFError:

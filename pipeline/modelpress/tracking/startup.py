@@ -24,13 +24,10 @@ def start_session(store: Store) -> "Session":
     patience = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT") or PATIENCE)
     _silence()
     _point_at(store)
-    # Importing MLflow makes a great many objects and no garbage, so collecting only costs time.
-    gc.disable()
     from modelpress.tracking.session import Session
 
     session = Session(store, patience)
-    gc.freeze()
-    gc.enable()
+    gc.freeze()  # MLflow's great many objects are never garbage.
     return session
 
 
