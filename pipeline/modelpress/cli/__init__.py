@@ -1,5 +1,6 @@
 """The `deploy` command."""
 
+import gc
 import sys
 
 import typer
@@ -30,8 +31,12 @@ app.add_typer(plugins.app, name="plugins")
 
 
 def main() -> None:
+    # With torch imported, a full collection is slow, and the runner makes its own between stages.
+    gc.set_threshold(20_000)
     try:
         app(prog_name="deploy")
     except (InputError, StageError) as error:
         say(err, f"error: {error}", "red")
         sys.exit(2 if isinstance(error, InputError) else 3)
+    finally:
+        gc.freeze()  # Nor need Python look for garbage as it exits.
