@@ -20,6 +20,10 @@ def activation(name: str, kernel: Callable[..., Any], formula: Callable[..., Any
     return Trait(name, kernel, in_float(formula), float_type)
 
 
+def sigmoid(x: Array) -> Array:
+    return scipy.special.expit(x)
+
+
 def hardsigmoid(x: Array) -> Array:
     return np.clip(x + 3, 0, 6) / 6
 
@@ -75,9 +79,9 @@ def log_softmax(x: Array, dim: int) -> Array:
 
 TRAITS = (
     Trait("relu", torch.relu, lambda input: np.maximum(input, 0), same_type),
-    activation("sigmoid", torch.sigmoid, lambda x: scipy.special.expit(x)),
+    activation("sigmoid", torch.sigmoid, sigmoid),
     activation("tanh", torch.tanh, np.tanh),
-    activation("silu", functional.silu, lambda x: x * scipy.special.expit(x)),
+    activation("silu", functional.silu, lambda x: x * sigmoid(x)),
     activation("mish", functional.mish, lambda x: x * np.tanh(np.logaddexp(0, x))),
     activation("hardswish", functional.hardswish, lambda x: x * hardsigmoid(x)),
     activation("hardsigmoid", functional.hardsigmoid, hardsigmoid),

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy  # `special` is slow to import, and loads on first use.
 import torch
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.dims import require, shared_dtype, unify
+from modelpress.ops.families.activations import sigmoid
 from modelpress.ops.families.precision import widened
 from modelpress.ops.trait import Trait
 
@@ -85,8 +85,8 @@ def infer_lstm(input: Value, h0: Value, weight_ih: Value, weight_hh: Value, **_:
 def lstm_reference(input: Array, h0: Array, c0: Array, **weights: Any) -> list[Array]:
     def cell(from_input: Array, from_hidden: Array, h: Array, c: Array) -> list[Array]:
         admit, forget, candidate, emit = np.split(from_input + from_hidden, 4, axis=1)
-        c = scipy.special.expit(forget) * c + scipy.special.expit(admit) * np.tanh(candidate)
-        return [scipy.special.expit(emit) * np.tanh(c), c]
+        c = sigmoid(forget) * c + sigmoid(admit) * np.tanh(candidate)
+        return [sigmoid(emit) * np.tanh(c), c]
 
     return _unroll(cell, input, [h0, c0], **weights)
 
@@ -101,7 +101,7 @@ def infer_gru(input: Value, h0: Value, weight_ih: Value, weight_hh: Value, **_: 
 
 def gru_reference(input: Array, h0: Array, **weights: Any) -> list[Array]:
     def cell(from_input: Array, from_hidden: Array, h: Array) -> list[Array]:
-        reset, update, _ = np.split(scipy.special.expit(from_input + from_hidden), 3, axis=1)
+        reset, update, _ = np.split(sigmoid(from_input + from_hidden), 3, axis=1)
         new = slice(2 * h.shape[1], None)
         candidate = np.tanh(from_input[:, new] + reset * from_hidden[:, new])
         return [(1 - update) * candidate + update * h]
