@@ -62,9 +62,7 @@ class Winograd(Packed):
             bias = torch.cat([bias * (point == 1) for point in range(POINTS)])
         size = [batch, POINTS * channels, height, -(-width // TILE)]
         grouped = replace(layer, weight=weight.contiguous(), bias=bias, input_size=size)
-        products = prepack(replace(grouped, padding=[1, 0], groups=POINTS)).kernel(Post())
-        assert products is not None
-        self._products = products
+        self._products = prepack(replace(grouped, padding=[1, 0], groups=POINTS)).bare()
         self._outputs = len(layer.weight)
 
     def kernel(self, post: Post) -> Kernel | None:
