@@ -145,8 +145,10 @@ def test_a_fork_while_another_thread_plans_leaves_the_child_working(resnet, nois
     assert max_error(y, made.eager(x)[0]) < 1e-5
 
 
-@pytest.mark.parametrize("layer", [nn.Identity, partial(nn.Conv2d, 3, 3, 1)])
-def test_an_infinite_mask_survives_pooling(layer, make, noise):
+@pytest.mark.parametrize(
+    ("layer", "error"), [(nn.Identity, 0), (partial(nn.Conv2d, 3, 3, 1), 1e-5)]
+)
+def test_an_infinite_mask_survives_pooling(layer, error, make, noise):
     class Masked(nn.Module):
         def __init__(self):
             super().__init__()
@@ -157,5 +159,5 @@ def test_an_infinite_mask_survives_pooling(layer, make, noise):
 
     made, x = make(Masked(), SHAPE, SHAPE), noise(*SHAPE)
     mask = np.where(x < 1, -np.inf, 0).astype(np.float32)
-    np.testing.assert_allclose(made.run(x, mask), made.eager(x, mask), atol=1e-5)
+    np.testing.assert_allclose(made.run(x, mask), made.eager(x, mask), rtol=0, atol=error)
     assert np.isinf(made.run(x, mask)).any()
