@@ -27,6 +27,8 @@ class Reading(BaseModel):
     dtype: str = "float32"
     step: float | None = None
     """If set, the blob holds int8 multiples of it."""
+    offset: float = 0.0
+    """How much lower the blob is than the value."""
     batch_axis: int | None = None
 
     def restore(self, array: Array) -> Array:
@@ -35,7 +37,8 @@ class Reading(BaseModel):
         for axis in dynamic[1:]:
             shape[axis] = array.shape[axis]
         array = array.reshape(shape)
-        return array if self.step is None else array * np.float32(self.step)
+        array = array if self.step is None else array * np.float32(self.step)
+        return array + np.float32(self.offset) if self.offset else array
 
 
 class Details(BaseModel):

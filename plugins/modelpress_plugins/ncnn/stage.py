@@ -25,6 +25,7 @@ from modelpress_plugins.ncnn.lowering import lower
 from modelpress_plugins.ncnn.network import Network
 from modelpress_plugins.ncnn.sizes import FIX_THE_SIZES, evaluate, is_fixed
 from modelpress_plugins.ncnn.tensor import Tensor
+from modelpress_plugins.ncnn.zero_points import add_zero_points, fold_zero_points
 from modelpress_plugins.pnnx.regrouping import operator_graph
 
 
@@ -37,8 +38,10 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         )
     batch = separable_batch(graph)
     halve = options.precision == "fp16"
-    passes = [int8.place_quantizers, dequantize_weights] if graph.scheme else []
+    passes = [int8.place_quantizers, add_zero_points, dequantize_weights] if graph.scheme else []
     run_passes(graph, passes + [fp16.round_weights] * halve)
+    simulation = graph.copy() if graph.scheme or halve else None
+    offsets = fold_zero_points(graph)
     net = lower(graph, operator_graph(graph), {batch.name: 1} if batch else {})
     layers = finish(net.layers, [tensor.view() for tensor in net.outputs])
     write_param(layers, context.folder / PARAM)
@@ -48,13 +51,13 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         inputs=[_feed(net, value, batch) for value in graph.inputs],
         outputs=[_output(net, graph, index, batch) for index in range(len(graph.outputs))],
         smallest=_smallest(layers, graph.dims),
-        values=_values(net, batch),
+        values=_values(net, batch, offsets),
         layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
     )
     return Written(
         "ncnn",
         "int8" if graph.scheme else options.precision,
-        graph if graph.scheme or halve else None,
+        simulation,
         {"format": details.format, **details.model_dump(exclude_defaults=True)},
     )
 
@@ -102,7 +105,7 @@ def _output(net: Network, graph: Graph, index: int, batch: Batch | None) -> Read
     raise UnsupportedOp("ncnn", node, "its result has too many dynamic axes", FIX_THE_SIZES)
 
 
-def _values(net: Network, batch: Batch | None) -> dict[str, Reading]:
+def _values(net: Network, batch: Batch | None, offsets: Mapping[str, float]) -> dict[str, Reading]:
     readings = {}
     for value, tensor in net.tensors.items():
         blob, axis = tensor.blob, _batch_axis(value, batch)
@@ -111,6 +114,7 @@ def _values(net: Network, batch: Batch | None) -> dict[str, Reading]:
         if not (blob and blob.name and value.producer and is_whole):
             continue
         if reading := _reading(tensor, value, blob.name, axis):
+            reading.offset = offsets.get(value.name, 0.0)
             if (rounded := blob.rounded_as) is None:
                 readings[value.name] = reading
             elif rounded.producer and rounded.producer["input"] is value:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torchvision.models.resnet import Bottleneck
 
 import modelpress
 from modelpress.api import Context, execute, load_graph
@@ -35,6 +36,15 @@ def distances_from_simulation(built, inputs):
     return distances
 
 
+def bottlenecks():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, bias=False), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+        Bottleneck(16, 8, downsample=nn.Conv2d(16, 32, 1)),
+        *(Bottleneck(32, 8), Bottleneck(32, 8), nn.Conv2d(32, 16, 3), nn.ReLU6()),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 5)),
+    )
+
+
 INT8_CASES = {
     "resnet": RESNET,
     "depthwise": case_of(
@@ -56,6 +66,7 @@ INT8_CASES = {
         lambda: nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3)), [1, 5, 8]
     ),
     "attention": CASES["transformer_encoder"],
+    "bottlenecks": case_of(bottlenecks, [1, 3, 16, 16]),
 }
 
 
@@ -73,6 +84,30 @@ def test_convolutions_hand_int8_to_each_other_and_float_to_the_rest(tmp_path):
     rows = [line.split() for line in text.splitlines() if line.startswith("Convolution")]
     terms = {row[1]: next(word for word in row if word.startswith("8=")) for row in rows}
     assert (terms["same.0"], terms["same.3"], terms["stem.0"]) == ("8=102", "8=2", "8=2")
+
+
+def test_a_rectified_input_gets_all_255_steps(tmp_path):
+    def identity():
+        layers = nn.Sequential(nn.Conv2d(1, 1, 1), nn.ReLU(), nn.Conv2d(1, 1, 1))
+        for layer in layers[::2]:
+            nn.init.ones_(layer.weight), nn.init.zeros_(layer.bias)
+        return layers
+
+    case, ramp = case_of(identity, [1, 1, 1, 255]), np.arange(255, dtype="f4").reshape(1, 1, 1, -1)
+    context = Context(None, splits={"calibration": split_of(ramp)})
+    graph = run_stage("quantize", case.graph(), context, scheme="ncnn", exclude="0")
+    (result,) = modelpress.load(build("ncnn", graph, tmp_path).folder, 1)(ramp)
+    np.testing.assert_allclose(result, ramp, atol=1e-4)
+
+
+def test_zero_points_take_no_layer_of_their_own(tmp_path):
+    case = INT8_CASES["bottlenecks"]
+    exact, rounded = (
+        (build("ncnn", graph, tmp_path / str(graph.scheme)).folder / "model.ncnn.param").read_text()
+        for graph in (case.graph(), quantized(case))
+    )
+    assert len(rounded.splitlines()) == len(exact.splitlines())
+    assert (rounded.count("\nClip"), rounded.count("\nReLU")) == (3, 0)
 
 
 def test_large_sums_do_not_overflow_the_winograd_kernel(tmp_path):
