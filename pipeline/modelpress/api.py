@@ -17,6 +17,7 @@ from modelpress.host.options import Options, RecipePath, one_or_many
 from modelpress.host.registry import lowering_rules, suggest
 from modelpress.host.single import write_build
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
+from modelpress.ir.origins import origins
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ops.builder import Builder
@@ -38,8 +39,9 @@ from modelpress.recipe.checking import check_stage_entry
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
+from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Samples, Split
-from modelpress.sources.scores import class_scores, kl_divergence
+from modelpress.sources.scores import class_scores, kl_divergence, score_kind
 
 if TYPE_CHECKING:
     from modelpress.aten.capture import Capture
@@ -103,12 +105,15 @@ __all__ = [
     "macs_by_node",
     "map_values",
     "one_or_many",
+    "origins",
+    "real_positions",
     "remove_dead_code",
     "rewrite",
     "run_isolated",
     "run_node",
     "run_passes",
     "save_graph",
+    "score_kind",
     "simulated",
     "start_workers",
     "suggest",

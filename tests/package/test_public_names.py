@@ -15,9 +15,9 @@ PROMISED = {
     StageError Subplans TensorSpec TensorType Trait UnsupportedOp Value Worker Written
     check_stage_entry class_scores cpu_name dequantize_weights describe execute flatten_outputs
     hookimpl insert_quantizer interleave is_quantized kl_divergence load_graph lowering_rules
-    macs_by_node map_values one_or_many remove_dead_code rewrite run_isolated run_node
-    run_passes save_graph simulated start_workers suggest trait usable_cores values_in
-    write_build
+    macs_by_node map_values one_or_many origins real_positions remove_dead_code rewrite
+    run_isolated run_node run_passes save_graph score_kind simulated start_workers suggest trait
+    usable_cores values_in write_build
     """,
     "modelpress.testing": """
     SMALL_MODELS assert_stage_conforms assert_trait_conforms build import_graph model_of

@@ -1,12 +1,27 @@
 """Reading a model's output as a score per class."""
 
+from typing import Literal, TypeAlias
+
 import numpy as np
 
 from modelpress.errors import InputError
+from modelpress.ir.graph import Value
+from modelpress.ir.origins import origins
 from modelpress.ir.types import Array
 
 SMALLEST_PROBABILITY = 1e-12
 """Stands in for a probability that a build rounded to zero, whose divergence would be infinite."""
+
+ScoreKind: TypeAlias = Literal[
+    "probabilities", "logits", "independent", "one_channel", "unit_vectors", "features"
+]
+
+_POOLING = {"avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool", "mean", "sum", "amax"}
+_PRODUCTS = {"convolution", "linear", "matmul"}
+_ENDS_OF_BACKBONES = {
+    *("relu", "leaky_relu", "prelu", "clamp", "elu", "gelu", "silu", "mish", "hardswish", "tanh"),
+    *("layer_norm", "group_norm", "lstm", "gru", "embedding"),
+}
 
 
 def class_scores(output: Array, class_axis: int | None = None) -> Array | None:
@@ -21,11 +36,39 @@ def class_scores(output: Array, class_axis: int | None = None) -> Array | None:
     return output.reshape(-1, long_axes[0]) if len(long_axes) == 1 else None
 
 
+def score_kind(output: Value, scores: Array) -> ScoreKind:
+    """What a graph's output holds, going by its last ops and by some rows of `class_scores`.
+
+    `independent` scores each lie between 0 and 1, as after a sigmoid. `logits` is what is left, and
+    may as well be a regression's result.
+    """
+    makers = [v.producer for v in origins(output, _POOLING | {"mul", "div"}) if v.producer]
+    ops = {node.op for node in makers}
+    behind = [v.producer for v in origins(output, {"sigmoid", "interpolate"}) if v.producer]
+    widths = {node["weight"].shape[0] for node in behind if node.op in ("convolution", "linear")}
+    if scores.shape[1] == 1 or (output.rank > 2 and widths == {1} and len(behind) == 1):
+        return "one_channel"
+    if "log_softmax" in ops or ("sigmoid" not in ops and _sum_to_one(scores)):
+        return "probabilities"
+    if np.allclose(np.linalg.norm(scores.astype(np.float64), axis=1), 1, atol=1e-3):
+        return "unit_vectors"
+    if ops & _PRODUCTS:
+        return "logits"
+    is_bounded = scores.min() >= 0 and scores.max() <= 1
+    if ops & {"sigmoid", "hardsigmoid"} or (is_bounded and ops & {"clamp", "reciprocal", "exp"}):
+        return "independent"
+    return "features" if ops & _ENDS_OF_BACKBONES else "logits"
+
+
+def _sum_to_one(scores: Array) -> bool:
+    return bool(scores.min() >= 0 and np.allclose(scores.sum(1, np.float64), 1, atol=1e-3))
+
+
 def kl_divergence(source: Array, build: Array) -> Array:
     """KL(source ‖ build) in nats for each row of scores, be they logits or probabilities."""
     scores = np.stack([source, build]).astype(np.float64)
     # A second softmax would flatten probabilities, and hide nearly all of the difference.
-    if source.min() >= 0 and np.allclose(scores[0].sum(1), 1, atol=1e-3):
+    if _sum_to_one(source):
         scores = np.log(np.maximum(scores, SMALLEST_PROBABILITY))
     scores -= scores.max(2, keepdims=True)
     expected, actual = scores - np.log(np.exp(scores).sum(2, keepdims=True))

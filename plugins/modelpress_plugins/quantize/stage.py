@@ -19,6 +19,7 @@ from modelpress_plugins.quantize.ranges import Histogram, is_calibrated, widen_r
 from modelpress_plugins.quantize.rounding import round_compensated, round_in_groups, round_nearest
 from modelpress_plugins.quantize.simulation import Error, Judge
 from modelpress_plugins.quantize.smoothing import ChannelRanges, smoothed
+from modelpress_plugins.quantize.variety import all_alike
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,11 @@ rare ones much, and few of those are held out."""
 def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
     if graph.scheme is not None:
         raise InputError("its graph is already quantized. Name a float one with `from`.")
+    if options.is_static and all_alike(context.splits["calibration"]):
+        context.warn(
+            "the calibration samples are all alike, so the ranges will fit no other input. "
+            "Calibrate on a hundred or so real, varied samples."
+        )
     tuning = context.splits.get("tuning")
     share = 2 if options.has_budget and tuning is None else HELD_OUT_SHARE
     fitting, held_out = _hold_out(context.splits["calibration"], share)

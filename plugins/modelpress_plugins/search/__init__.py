@@ -63,7 +63,7 @@ class SearchOptions(Options):
     def _every_trial_can_run(self, info: ValidationInfo) -> Self:
         if self.minimize and self.maximize:
             raise ValueError("give minimize or maximize, and put other metrics in subject_to")
-        known = ["size_mb", "macs", "max_error"]
+        known = ["size_mb", "macs", "max_error", "spread_error"]
         for uses, options in (("evaluate", self.evaluate), ("benchmark", self.benchmark)):
             stage = check_stage_entry({"uses": uses, **options}, info)
             known += stage.metric_names(stage.options.model_validate(options, context=info.context))

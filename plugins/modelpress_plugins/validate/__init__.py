@@ -1,4 +1,6 @@
-"""Checking each graph against the source, and each build against its graph."""
+"""Checking each graph against the source, and each build against its graph and the source."""
+
+from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
@@ -9,7 +11,11 @@ class ValidateOptions(Options):
     tolerance: float = Field(default=0.001, ge=0, allow_inf_nan=False)
     """The largest `max_error` between a float32 build and its graph, or a graph and the source."""
     samples: PositiveInt = 16
-    """How many samples to compare on, besides a few random inputs."""
+    """How many samples to compare on, besides a few random inputs. `spread_error` takes up to four
+    times as many."""
+    max_spread_error: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = 0.5
+    """The most that a build's error may be, as a share of how much the source's output varies
+    between samples. `null` lifts the bound."""
 
 
 @hookimpl
@@ -23,6 +29,6 @@ def modelpress_stages() -> list[Stage]:
             run="modelpress_plugins.validate.stage:run",
             options=ValidateOptions,
             splits=("evaluation",),
-            metrics=("max_error",),
+            metrics=("max_error", "spread_error"),
         )
     ]

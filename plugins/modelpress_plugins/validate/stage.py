@@ -26,6 +26,7 @@ from modelpress_plugins.validate.distances import (
     rms_error,
     worst_error,
 )
+from modelpress_plugins.validate.fidelity import Fidelity
 from modelpress_plugins.validate.layers import locate, rank
 from modelpress_plugins.validate.modules import locate_in_source
 from modelpress_plugins.validate.trials import Trial, make_trials
@@ -33,12 +34,10 @@ from modelpress_plugins.validate.trials import Trial, make_trials
 ALLOWANCES = (("RMS error", rms_error, 2.0), ("largest error", max_error, 2.5))
 """How many times its simulation's error a low-precision build may have. A maximum is noisier."""
 
-RUINOUS = 0.5
-"""An RMS error at which a build, however faithful to its simulation, is of little use."""
-
 
 def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> Findings:
     trials = make_trials(context, options.samples)
+    fidelity = Fidelity(trials, options, context)
     by_graph = defaultdict(list)
     for build in builds:
         by_graph[build.graph_folder].append(build)
@@ -50,7 +49,8 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
         assert reference is not None
         try:
             with build.start() as worker:
-                findings.builds[build.id] = reference.judge(build, worker)
+                found = findings.builds[build.id] = reference.judge(build, worker)
+                fidelity.judge(build, worker, reference.graph, found)
         except StageError as error:
             findings.builds[build.id] = BuildFindings(error=str(error))
     return findings
@@ -149,12 +149,6 @@ class _Reference:
             found.misses.append(f"it differs from its graph: {fault}. {where}")
         if build.info.precision == "int8":
             found.layers["error"] = rank(simulation, self.graph, trial.inputs, probed)
-        if not fault and (error := max(pooled(rms_error, actual, expected))) > RUINOUS:
-            worst = ", ".join(list(found.layers.get("error", ()))[:3])
-            self.context.warn(
-                f"'{build.id}' matches its simulation, but rounding leaves an RMS error of "
-                f"{error:.0%}." + (f" The layers that add most: {worst}." if worst else "")
-            )
 
     def _rounded_fault(
         self, actual: Sequence[Outputs], simulated: Sequence[Outputs], expected: Sequence[Outputs]

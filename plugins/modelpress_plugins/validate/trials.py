@@ -1,7 +1,7 @@
 """The inputs to compare on, each with the source's answer."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,9 @@ from modelpress.api import Array, Context, Model, Split, describe
 
 BATCH = 4
 """Where the batch is dynamic. It differs from the size at which models are captured by default."""
+
+FURTHER_BYTES = 128_000_000
+"""Further samples are drawn only while the source's outputs take less memory than this."""
 
 PROBES = ((0.0, 1.0), (1.0, 0.5), (-1.0, 2.0))
 """The means and spreads of random inputs: far apart, to take branches that the trace did not."""
@@ -41,9 +44,30 @@ def make_trials(context: Context, count: int) -> list[Trial]:
     return trials
 
 
-def _from_samples(split: Split, count: int) -> Iterator[tuple[str, list[Array]]]:
-    spread = split.indices[:: max(1, len(split) // count)][:count]
-    for number, batch in enumerate(dataclasses.replace(split, indices=spread).batches(BATCH), 1):
+def further_trials(context: Context, first: Sequence[Trial], count: int) -> list[Trial]:
+    """Three times as many samples as the `count` in the `first` trials, and none of those."""
+    model, split = context.model, context.splits["evaluation"]
+    assert model is not None
+    used = set(_evenly(split.indices, count))
+    rest = dataclasses.replace(split, indices=[i for i in split.indices if i not in used])
+    room = FURTHER_BYTES - sum(output.nbytes for trial in first for output in trial.source)
+    trials = []
+    for name, inputs in _from_samples(rest, 3 * count, start=len(first) + 1):
+        if room <= 0:
+            break
+        trials.append(Trial(name, inputs, model.run(inputs), True))
+        room -= sum(output.nbytes for output in trials[-1].source)
+    return [trial for trial in trials if all(np.isfinite(output).all() for output in trial.source)]
+
+
+def _evenly(indices: Sequence[int], count: int) -> list[int]:
+    count = min(count, len(indices))
+    return [indices[position * len(indices) // count] for position in range(count)]
+
+
+def _from_samples(split: Split, count: int, start: int = 1) -> Iterator[tuple[str, list[Array]]]:
+    chosen = dataclasses.replace(split, indices=_evenly(split.indices, count))
+    for number, batch in enumerate(chosen.batches(BATCH), start):
         yield f"sample batch {number}", batch.inputs
 
 

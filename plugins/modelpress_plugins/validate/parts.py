@@ -1,0 +1,103 @@
+"""Dividing an output into the parts that have scales of their own, such as boxes and scores."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from modelpress.api import Array, Graph, Value, execute, origins, run_node
+
+GAP = 4
+"""Channels belong together unless their spreads are this many times apart, with none between."""
+
+FEWEST = 1 / 32
+"""A smaller share of an axis's channels is taken for dead units, not for a part."""
+
+CONSTANT = 1e-4
+"""What varies by less than this share of its size is constant but for float32's rounding."""
+
+
+@dataclass(frozen=True)
+class Part:
+    where: str
+    """Such as `[4:84] of axis 1`; empty for the whole output."""
+    elements: Array
+    """A mask over one row."""
+
+
+def makers(graph: Graph, output: Value, inputs: Sequence[Array]) -> tuple[list[str], Array | None]:
+    """The ops that computed an output and, if there are several, each element's index in them."""
+    sources = origins(output)
+    made_by = {value: value.producer.op if value.producer else "" for value in sources}
+    ops = sorted(set(made_by.values()))
+    if len(ops) == 1:
+        return ops, None
+    tensors = {v: torch.full(v.data.shape, ops.index("")) for v in sources if v.data is not None}
+
+    def keep(value: Value, array: Array) -> None:
+        if value in made_by:
+            tensors[value] = torch.full(array.shape, ops.index(made_by[value]))
+        elif not array.ndim and array.dtype.kind == "i":  # A size that a rearrangement may read.
+            tensors[value] = torch.tensor(array)
+
+    def rearranged(value: Value) -> None:
+        if value not in tensors and value.data is None and (node := value.producer):
+            for read in node.inputs:
+                rearranged(read)
+            tensors.update(zip(node.outputs, run_node(node, tensors), strict=True))
+
+    execute(graph, inputs, observe=keep)
+    rearranged(output)
+    return ops, tensors[output].numpy()
+
+
+def find_parts(
+    rows: Array, axes: Sequence[int], ops: Sequence[str], codes: Array | None
+) -> list[Part]:
+    """Divide by the op that made each element, and then where channels' spreads are far apart.
+
+    `axes` are the output's own numbers for those of one row, and `codes` index `ops` for one row.
+    """
+    parts = []
+    variance = rows.var(0, dtype=np.float64)
+    for code, op in enumerate(ops):
+        elements = np.full(variance.shape, True) if codes is None else codes == code
+        if not elements.any():
+            continue
+        split = [elements & chosen for chosen in _by_scale(rows, variance, elements, op)]
+        parts += [Part(_where(mask, axes), mask) for mask in split or [elements]]
+    return parts
+
+
+def _by_scale(rows: Array, variance: Array, elements: Array, op: str) -> Iterator[Array]:
+    statistics = [variance, np.square(rows.mean(0, dtype=np.float64))]
+    statistics += [(rows == 0).mean(0), ((rows < 0) | (rows > 1)).mean(0)]
+    for axis in range(variance.ndim):
+        others = tuple(other for other in range(variance.ndim) if other != axis)
+        counts = elements.sum(others)
+        varied, size, zeros, beyond = (
+            np.sum(array, others, where=elements) / counts.clip(1) for array in statistics
+        )
+        spread, live = np.sqrt(varied), (varied > CONSTANT**2 * size) & (counts > 0)
+        if op not in ("convolution", "linear", "matmul"):
+            # After an activation a quiet channel is one that is off, on the scale of the others.
+            live &= zeros < 0.5
+            spread[beyond == 0] = spread.max(initial=0, where=beyond == 0)
+        order = np.flatnonzero(live)[np.argsort(-spread[live], kind="stable")]
+        gaps = np.flatnonzero(spread[order[:-1]] > GAP * spread[order[1:]]) + 1
+        quiet = [g for g in np.split(order, gaps)[1:] if len(g) >= FEWEST * (counts > 0).sum()]
+        groups = [np.isin(np.arange(len(counts)), group) for group in quiet]
+        for group in [~np.any(groups, axis=0), *groups] if groups else ():
+            yield np.expand_dims(group, others)
+
+
+def _where(elements: Array, axes: Sequence[int]) -> str:
+    places = []
+    for position, axis in enumerate(axes):
+        used = elements.any(tuple(other for other in range(elements.ndim) if other != position))
+        if not used.all():
+            edges = np.flatnonzero(np.diff(used, prepend=False, append=False)).reshape(-1, 2)
+            runs = [f"{start}:{end}" if end > start + 1 else f"{start}" for start, end in edges]
+            places.append(f"[{', '.join(runs[:4] + ['...'] * (len(runs) > 4))}] of axis {axis}")
+    return " and ".join(places)
