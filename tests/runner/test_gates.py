@@ -1,8 +1,9 @@
 import pytest
 
 from modelpress.recipe.schema import Gate
-from modelpress.runner.gates import judge
-from modelpress.runner.manifest import Baseline
+from modelpress.runner.gates import judge, undecided
+from modelpress.runner.manifest import Baseline, BuildRecord
+from tests.tracking.runs import make_build
 
 BEFORE = {"top1": 80.0, "kl": 0.02, "latency_ms": 10.0, "speedup": 5.0, "f1": 0.9}
 
@@ -69,3 +70,25 @@ def test_latency_is_compared_by_speedup_and_only_between_like_cpus():
 def test_without_a_baseline_only_the_fixed_bounds_count():
     assert outcome(BEFORE, baseline=None, metric="kl", max_regression=0) == "skipped"
     assert outcome(BEFORE, baseline=None, metric="kl", max_regression=0, max=0.01) == "missed"
+
+
+@pytest.mark.parametrize(
+    ("metric", "value", "error", "samples", "doubtful"),
+    [
+        ("top1_drop", 0.0, None, 1, True),
+        ("kl", 0.001, None, 1, True),
+        ("top1_drop", 0.0, 0.0, 50, True),  # No change in 50 samples allows a rate of 6%.
+        ("top1_drop", 0.6, 0.3, 900, True),
+        ("top1_drop", 1.4, 0.3, 900, True),
+        ("top1_drop", 0.1, 0.3, 900, False),
+        ("kl", 0.5, 0.1, 50, False),
+        ("size_mb", 0.99, None, 1, False),
+    ],
+)
+def test_a_gate_within_the_margin_gets_a_warning(metric, value, error, samples, doubtful):
+    errors = {} if error is None else {metric: error}
+    build = BuildRecord(**make_build("int8", **{metric: value}), standard_errors=errors)
+    warnings = undecided([Gate(metric=metric, max=1)], {"b": build}, samples)
+    assert [f"too few to decide the gate on {metric} for b" in w for w in warnings] == [
+        True
+    ] * doubtful

@@ -49,3 +49,12 @@ def test_samples_that_a_separate_source_shares_are_not_evaluated_on(project):
 def test_a_count_that_leaves_nothing_to_evaluate_is_refused(project):
     with pytest.raises(InputError, match=r"40 samples, and data.calibration \(40\) leaves none"):
         splits(project, "data.calibration=40")
+
+
+def test_duplicates_that_join_calibration_to_evaluation_are_reported(project):
+    inputs, _ = project.write_samples("samples.npz", 40)
+    assert splits(project)[1] == []
+    np.savez(project.folder / "samples.npz", input=inputs[np.arange(40) % 2])
+    plan, warnings = make_plan(project.recipe), []
+    draw_splits(plan, open_model("python", plan.model.options), warnings.append)
+    assert "30 of the 30 evaluation samples are duplicates of calibration" in warnings[-1]

@@ -119,6 +119,18 @@ def test_the_table_gives_up_columns_to_fit():
     assert len("  ".join(max(column, key=len) for column in zip(header, *rows, strict=True))) <= 80
 
 
+def test_every_table_has_own_metrics_and_the_standard_error_of_a_drop():
+    figures = {"top1": 90, "top1_drop": 0.44, "kl": 0.01, "spread_error": 0.1, "max_error": 0.2}
+    build = make_build("int8", size_mb=1022, latency_ms=1234, speedup=12, **figures)
+    build["standard_errors"] = {"top1_drop": 0.31}
+    header, rows = build_rows(make_manifest(builds={"openvino-int8-b": build}), width=80)
+    assert len("  ".join(max(column, key=len) for column in zip(header, *rows, strict=True))) <= 80
+    build["metrics"]["rmse"] = 0.0777
+    run = make_manifest(builds={"openvino-int8-b": build})
+    for text in (str(build_rows(run, 60)), render_summary(run), Page(render_page(run)).text):
+        assert "0.44 ± 0.31" in text and "rmse" in text and "0.0777" in text
+
+
 def test_the_page_shows_facts_that_fit_a_line():
     facts = {"kept_in_float": ["conv1", "fc"], "trials": [{"deep": 1}]}
     text = Page(render_page(make_manifest(stages=[{"id": "q", "uses": "q", "facts": facts}]))).text

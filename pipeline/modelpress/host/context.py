@@ -94,6 +94,8 @@ class Context:
 
 class BuildFindings(BaseModel):
     metrics: dict[str, float] = {}
+    standard_errors: dict[str, float] = {}
+    """Of the metrics that are means over samples. A gate too close to call gets a warning."""
     layers: dict[str, dict[str, float]] = {}
     """A figure by module path, under the figure's name: `error` or `time_ms`."""
     misses: list[str] = []
@@ -119,6 +121,7 @@ class Findings(BaseModel):
             lost = [f"{k} is {v}." for k, v in found.metrics.items() if not math.isfinite(v)]
             builds[id] = BuildFindings(
                 metrics=kept(found.metrics),
+                standard_errors=kept(found.standard_errors),
                 layers={name: kept(figures) for name, figures in found.layers.items()},
                 misses=found.misses or lost,
                 error=found.error,

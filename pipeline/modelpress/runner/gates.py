@@ -1,10 +1,11 @@
 """Judging builds' metrics against a recipe's gates."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from modelpress.recipe.schema import Gate
-from modelpress.runner.manifest import Baseline, GateRecord
+from modelpress.runner.manifest import Baseline, BuildRecord, GateRecord
 
 Verdict: TypeAlias = tuple[Literal["passed", "missed", "skipped"], str]
 
@@ -13,18 +14,22 @@ LOWER_IS_BETTER = {
     "top1_drop",
     "kl",
     "max_error",
+    "spread_error",
     "latency_ms",
     "latency_p95_ms",
     "size_mb",
     "macs",
 }
 TIMED = {"latency_ms", "latency_p95_ms", "speedup"}
+_PERCENTAGES = {"top1", "top5", "top1_drop", "agreement"}
 
 _HOW_TO_MEASURE = {
-    **dict.fromkeys(("top1", "top5", "top1_drop"), "evaluate, and labelled samples"),
-    **dict.fromkeys(("agreement", "kl"), "evaluate, and an output with a score per class"),
+    **dict.fromkeys(("top1", "top5", "top1_drop"), "evaluate, class scores and labelled samples"),
+    "agreement": "evaluate, and an output with a score per class",
+    "kl": "evaluate, and an output that is one distribution over classes",
     **dict.fromkeys(TIMED, "benchmark"),
     "max_error": "validate",
+    "spread_error": "validate, and data",
 }
 
 
@@ -64,6 +69,35 @@ def judge(
                 )
             )
     return records
+
+
+def undecided(gates: Sequence[Gate], builds: Mapping[str, BuildRecord], samples: int) -> list[str]:
+    """A warning for each gate that other samples of the same kind might well decide otherwise."""
+    warnings = []
+    for gate in gates:
+        bounds = [bound for bound in (gate.min, gate.max) if bound is not None]
+        close = []
+        for id in gate.builds or builds:
+            if id in builds and (value := builds[id].metrics.get(gate.metric)) is not None:
+                margin = _margin(gate.metric, builds[id], samples)
+                if any(abs(value - bound) < margin for bound in bounds):
+                    within = f" ± {margin:.2g}" if math.isfinite(margin) else ""
+                    close.append(f"{id} ({value:z.3g}{within})")
+        if close:
+            count = "1 sample is" if samples == 1 else f"{samples} samples are"
+            warnings.append(
+                f"{count} too few to decide the gate on {gate.metric} for {', '.join(close)}: its "
+                "bound is within the 95% margin. Evaluate on more samples."
+            )
+    return warnings
+
+
+def _margin(metric: str, build: BuildRecord, samples: int) -> float:
+    if samples == 1 and metric in _PERCENTAGES | {"kl"}:
+        return math.inf
+    # An event that n samples never showed may still have a rate of 3 / n: the rule of three.
+    unseen = 300 / samples if metric in _PERCENTAGES else 0.0
+    return max(2 * build.standard_errors.get(metric, 0.0), unseen)
 
 
 def _unmeasured(gate: Gate, built: bool) -> Verdict:

@@ -32,6 +32,8 @@ class BuildRecord(BaseModel):
     """Relative to the manifest's directory."""
     metrics: dict[str, float] = {}
     """Finite numbers only: a metric that came out as NaN or infinity is a miss instead."""
+    standard_errors: dict[str, float] = {}
+    """Of the metrics that are means over the evaluation samples."""
     layers: dict[str, dict[str, float]] = {}
     """`error` and `time_ms`, each by module path."""
     misses: list[str] = []

@@ -13,7 +13,7 @@ from modelpress.runner.cache import Cache
 from modelpress.runner.environment import environment_of
 from modelpress.runner.execution import Execution
 from modelpress.runner.folders import move_latest, new_run_id, write_run_folder
-from modelpress.runner.gates import judge
+from modelpress.runner.gates import judge, undecided
 from modelpress.runner.keys import Keys
 from modelpress.runner.manifest import Manifest, SourceRecord, SplitRecord, StageRecord
 from modelpress.runner.plan import Plan, make_plan
@@ -87,6 +87,9 @@ def _manifest(
     builds = build_records(execution, bench.reporter.warn)
     metrics = {id: build.metrics for id, build in builds.items()}
     gates = judge(bench.plan.gates, metrics, baseline, environment.cpu)
+    if evaluation := bench.splits.get("evaluation"):
+        for warning in undecided(bench.plan.gates, builds, len(evaluation.split)):
+            bench.reporter.warn(warning)
     source = {k: v for found in execution.findings.values() for k, v in found.source.items()}
     return Manifest(
         status=conclude(builds, gates, execution.records),

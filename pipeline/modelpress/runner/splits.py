@@ -69,7 +69,25 @@ def draw_splits(plan: Plan, model: Model, warn: Callable[[str], None]) -> dict[s
             "Lower the count, as with --set data.calibration=N, or add samples.",
         )
     drawn["evaluation"] = Drawn(Split(main, sorted(left), fixed_batch), plan.data)
+    _warn_of_duplicates(drawn, main, warn)
     return drawn
+
+
+def _warn_of_duplicates(
+    drawn: Mapping[str, Drawn], main: Samples, warn: Callable[[str], None]
+) -> None:
+    """They stay where they fell, so that a recipe keeps its splits."""
+    others = {n: d.split for n, d in drawn.items() if d.split.samples is main and n != "evaluation"}
+    if not others:
+        return
+    evaluated = [main.identity(index) for index in drawn["evaluation"].split.indices]
+    for name, split in others.items():
+        held = {main.identity(index) for index in split.indices}
+        if count := sum(identity in held for identity in evaluated):
+            warn(
+                f"{count} of the {len(evaluated)} evaluation samples are duplicates of {name} "
+                "samples, which flatters the builds. Remove the duplicates from the data."
+            )
 
 
 def _in_order(draws: Mapping[str, Draw]) -> Iterator[tuple[str, Draw]]:

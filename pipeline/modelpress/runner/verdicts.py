@@ -31,6 +31,7 @@ def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str
                 if again := sorted(record.metrics.keys() & found.metrics.keys()):
                     warn(f"stage '{id}' measures {', '.join(again)} again, and its figures stand.")
                 record.metrics |= found.metrics
+                record.standard_errors |= found.standard_errors
                 record.layers |= found.layers
                 record.misses += found.misses
                 failed |= found.error is not None

@@ -9,8 +9,8 @@ from modelpress.tracking.figures import figure, metric, number
 WIDTH, HEIGHT = 920, 360
 LEFT, RIGHT, TOP, BOTTOM = 76, 890, 24, 308
 
-_FIDELITY = ("top1", "agreement", "kl", "max_error")
-_PERFECT = {"agreement": 100.0, "kl": 0.0, "max_error": 0.0}
+_FIDELITY = ("top1", "agreement", "kl", "spread_error", "max_error")
+_PERFECT = {"agreement": 100.0, "kl": 0.0, "spread_error": 0.0, "max_error": 0.0}
 _LETTER, _LINE = 7.0, 15.0
 _LONGEST_LABEL = 28
 _TOP_LAYERS = 8

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+from modelpress.runner.manifest import BuildRecord
+
 Trend: TypeAlias = Literal["better", "worse", ""]
 
 
@@ -27,6 +29,7 @@ METRICS = {
     "top1_drop": Metric("Top-1 drop", "", -1, 2),
     "agreement": Metric("Agreement", "%", 1, 1),
     "kl": Metric("KL", "", -1),
+    "spread_error": Metric("Error / spread", "", -1),
     "max_error": Metric("Max error", "", -1),
     "latency_ms": Metric("Latency", " ms", -1, timed=True),
     "latency_p95_ms": Metric("Latency, p95", " ms", -1, timed=True),
@@ -75,6 +78,14 @@ def figure(name: str, value: float | None, unit: bool = True) -> str:
     style = metric(name)
     text = number(value) if style.decimals is None else f"{value:z.{style.decimals}f}"
     return text + style.unit if unit else text
+
+
+def build_figure(name: str, build: BuildRecord) -> str:
+    """A drop comes with its standard error, as it is often no larger than that."""
+    text = figure(name, build.metrics.get(name))
+    if name.endswith("_drop") and name in build.standard_errors:
+        return f"{text} ± {figure(name, build.standard_errors[name], unit=False)}"
+    return text
 
 
 def change(name: str, before: float, after: float) -> tuple[str, Trend]:

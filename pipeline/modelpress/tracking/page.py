@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from modelpress.runner.manifest import Manifest
 from modelpress.tracking import charts, findings
-from modelpress.tracking.figures import figure, in_order, metric, printable
+from modelpress.tracking.figures import build_figure, figure, in_order, metric, printable
 from modelpress.tracking.settings import recipe_settings
 
 
@@ -40,5 +40,7 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(figure=figure, metric=metric, charts=charts)
+    environment.globals.update(
+        figure=figure, build_figure=build_figure, metric=metric, charts=charts
+    )
     return environment.get_template("report.html")

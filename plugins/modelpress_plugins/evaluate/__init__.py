@@ -12,8 +12,8 @@ _OTHER_STAGES = ("max_error", "latency_ms", "latency_p95_ms", "speedup", "size_m
 
 
 class EvaluateOptions(Options):
-    output: int | str = 0
-    """The output that holds a score per class, by position or name."""
+    output: int | str | None = 0
+    """The output that holds a score per class, by position or name; `null` if none does."""
     class_axis: int | None = None
     """For scores with more axes than [batch, classes]: each other position counts as a sample."""
     metrics: Mapping[str, Code] = {}

@@ -1,49 +1,47 @@
-"""The built-in metrics, kept as running sums."""
+"""The built-in metrics and their standard errors, from a few sums per sample."""
+
+import math
+from collections import defaultdict
 
 import numpy as np
 
-from modelpress.api import Array, InputError, kl_divergence
+from modelpress.api import Array, kl_divergence
 
 
 class Tally:
     """One build's counts, or the source's when that is given its own scores."""
 
     def __init__(self) -> None:
-        self.samples = self.labelled = self.top1 = self.top5 = self.agreed = 0
-        self.divergence = 0.0
+        self._sums: dict[str, list[Array]] = defaultdict(list)
+        self._rows: dict[str, list[Array]] = defaultdict(list)
 
-    def add(self, scores: Array, source: Array, labels: Array | None) -> None:
-        chosen = scores.argmax(1)
-        self.samples += len(scores)
-        self.agreed += int((chosen == source.argmax(1)).sum())
-        self.divergence += float(kl_divergence(source, scores).sum())
-        if labels is None:
-            return
-        if labels.min() < 0 or labels.max() >= scores.shape[1]:
-            stray = labels.min() if labels.min() < 0 else labels.max()
-            raise InputError(
-                f"a sample has the label {stray}, and the model has the classes 0 to "
-                f"{scores.shape[1] - 1}. Correct the labels."
-            )
-        best = np.argsort(-scores, axis=1, kind="stable")[:, :5]
-        self.labelled += len(labels)
-        self.top1 += int((chosen == labels).sum())
-        self.top5 += int((best == labels[:, None]).sum())
+    def add(self, scores: Array, source: Array, labels: Array | None, samples: Array) -> None:
+        """Count rows of scores. `samples` says which sample of the batch each row belongs to."""
+        chosen, sources = scores.argmax(1), source.argmax(1)
+        figures = {"agreement": 100.0 * (chosen == sources), "kl": kl_divergence(source, scores)}
+        if labels is not None:
+            best = np.argsort(-scores, axis=1, kind="stable")[:, :5]
+            figures["top1"] = 100.0 * (chosen == labels)
+            figures["top5"] = 100.0 * (best == labels[:, None]).any(1)
+            figures["top1_drop"] = 100.0 * (sources == labels) - figures["top1"]
+        for name, values in figures.items():
+            self._sums[name].append(np.bincount(samples, values))
+            self._rows[name].append(np.bincount(samples))
 
-    def accuracy(self) -> dict[str, float]:
-        if not self.labelled:
-            return {}
-        return {"top1": 100 * self.top1 / self.labelled, "top5": 100 * self.top5 / self.labelled}
+    def metrics(self) -> dict[str, float]:
+        means = {name: self._mean(name) for name in self._sums}
+        return means | ({"kl": max(means["kl"], 0.0)} if means else {})
 
-    def against(self, source: "Tally") -> dict[str, float]:
-        if not self.samples:
-            return {}
-        drop = (
-            {"top1_drop": 100 * (source.top1 - self.top1) / self.labelled} if self.labelled else {}
-        )
-        return {
-            **self.accuracy(),
-            **drop,
-            "agreement": 100 * self.agreed / self.samples,
-            "kl": max(self.divergence / self.samples, 0.0),
-        }
+    def standard_errors(self) -> dict[str, float]:
+        """Between samples, since the positions of one sample err together. One sample has none."""
+        errors = {}
+        for name in self._sums:
+            sums, rows = np.concatenate(self._sums[name]), np.concatenate(self._rows[name])
+            if (count := np.count_nonzero(rows)) > 1:
+                squares = np.square(sums - self._mean(name) * rows).sum()
+                errors[name] = math.sqrt(squares * count / (count - 1)) / float(rows.sum())
+        return errors
+
+    def _mean(self, name: str) -> float:
+        sums, rows = np.concatenate(self._sums[name]), np.concatenate(self._rows[name])
+        return float(sums.sum() / rows.sum())

@@ -13,15 +13,17 @@ from modelpress.api import (
     Context,
     Findings,
     InputError,
+    Model,
     StageError,
     Worker,
-    class_scores,
+    load_graph,
     start_workers,
     suggest,
 )
-from modelpress_plugins.evaluate import EvaluateOptions
+from modelpress_plugins.evaluate import METRICS, EvaluateOptions
 from modelpress_plugins.evaluate.classification import Tally
 from modelpress_plugins.evaluate.own_metrics import OwnMetric, joined
+from modelpress_plugins.evaluate.scores import ScoreOutput
 
 BATCHES_PER_TURN = 8
 """A worker runs this many while the others are paused, so that its weights stay in the caches."""
@@ -34,13 +36,14 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
         context.warn("there is nothing to evaluate on: the recipe has no `data`.")
         return Findings()
     own = {name: OwnMetric(code, split.labelled) for name, code in options.metrics.items()}
-    position = _position(options.output, builds[0])
-    source = _Record(position, options.class_axis, keep=bool(own))
-    records = {build.id: _Record(position, options.class_axis, bool(own)) for build in builds}
     batches = context.track(split.batches(), "evaluating", split.batch_count())
+    turns = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in _turns(batches))
+    first = next(turns)
+    reader = _reader(builds[0], options, model, *first)
+    source = _Record(reader, keep=bool(own))
+    records = {build.id: _Record(reader, keep=bool(own)) for build in builds}
     with start_workers({build.id: build.start for build in builds}) as (workers, errors):
-        for turn in _turns(batches):
-            expected = [model.run(batch.inputs) for batch in turn]
+        for turn, expected in itertools.chain([first], turns):
             for batch, outputs in zip(turn, expected, strict=True):
                 source.add(batch, outputs, outputs)
             for id in [id for id in workers if id not in errors]:
@@ -51,49 +54,53 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
                         records[id].add(batch, outputs, wanted)
                 except StageError as error:
                     errors[id] = str(error)
-    _explain_gaps(source, split.labelled, own, context)
-    findings = Findings(source=source.tally.accuracy() | source.own(own, source))
+    applying = _applying(reader, source.tally, split.labelled, bool(own), context)
+    for name, metric in own.items():
+        if not metric.measurable:
+            context.warn(f"the metric '{name}' needs labels, and the samples have none.")
+    accuracy = _only(source.tally.metrics(), applying & {"top1", "top5"})
+    findings = Findings(source=accuracy | source.own(own, source))
     for id, record in records.items():
         if id in errors or record.fault:
             misses = [record.fault] if record.fault else []
             findings.builds[id] = BuildFindings(error=errors.get(id), misses=misses)
         else:
-            metrics = record.tally.against(source.tally) | record.own(own, source)
-            findings.builds[id] = BuildFindings(metrics=metrics)
+            findings.builds[id] = BuildFindings(
+                metrics=_only(record.tally.metrics(), applying) | record.own(own, source),
+                standard_errors=_only(record.tally.standard_errors(), applying),
+            )
     return findings
 
 
 class _Record:
     """What one build, or the source, has answered so far."""
 
-    def __init__(self, position: int, class_axis: int | None, keep: bool) -> None:
-        self.position, self.class_axis, self.keep = position, class_axis, keep
+    def __init__(self, reader: ScoreOutput | None, keep: bool) -> None:
+        self.reader, self.keep = reader, keep
         self.tally = Tally()
         self.fault: str | None = None
         self.outputs: list[list[Array]] = []
         self.labels: list[Array] = []
 
     def add(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> None:
-        outputs, source = ([_real_rows(batch, a) for a in arrays] for arrays in (outputs, source))
-        labels = None if batch.labels is None else _real_rows(batch, batch.labels)
         if not all(np.isfinite(output).all() for output in outputs):
             self.fault = "it gives NaN or infinity on an evaluation sample."
         if self.keep:
-            self.outputs.append(outputs)
-            self.labels += [] if labels is None else [labels]
-        expected = class_scores(source[self.position], self.class_axis)
-        if expected is None or self.fault:
-            return
-        if (
-            len(outputs) != len(source)
-            or outputs[self.position].shape != source[self.position].shape
+            self.outputs.append([_real_rows(batch, output) for output in outputs])
+            self.labels += [] if batch.labels is None else [_real_rows(batch, batch.labels)]
+        reader = self.reader
+        if self.fault or not (
+            reader and (reader.scope.metrics or reader.scope.unless_it_classifies)
         ):
+            return
+        wanted = source[reader.position]
+        if len(outputs) != len(source) or outputs[reader.position].shape != wanted.shape:
             self.fault = "its scores have another shape than the source's."
             return
-        classes = labels is not None and labels.dtype.kind in "iub" and labels.size == len(expected)
-        scores = class_scores(outputs[self.position].astype(expected.dtype), self.class_axis)
-        assert scores is not None
-        self.tally.add(scores, expected, labels.ravel() if labels is not None and classes else None)
+        expected = reader.rows(batch, wanted)
+        actual = reader.rows(batch, outputs[reader.position].astype(wanted.dtype))
+        if expected and actual:
+            self.tally.add(actual.scores, expected.scores, expected.labels, expected.samples)
 
     def own(self, metrics: Mapping[str, OwnMetric], source: "_Record") -> dict[str, float]:
         arguments = {
@@ -122,26 +129,43 @@ def _run_alone(worker: Worker, turn: Sequence[Batch]) -> list[list[Array]]:
         worker.pause()
 
 
-def _position(output: int | str, build: Build) -> int:
-    names = [spec.name for spec in build.info.outputs]
-    if output in names:
-        return names.index(str(output))
-    if isinstance(output, int) and 0 <= output < len(names):
-        return output
-    raise InputError(f"the model has no output {output!r}. {suggest(str(output), names)}")
+def _reader(
+    build: Build,
+    options: EvaluateOptions,
+    model: Model,
+    turn: Sequence[Batch],
+    expected: Sequence[Sequence[Array]],
+) -> ScoreOutput | None:
+    names, output = [spec.name for spec in build.info.outputs], options.output
+    if output is None:
+        return None
+    position = names.index(str(output)) if output in names else output
+    if not (isinstance(position, int) and 0 <= position < len(names)):
+        raise InputError(f"the model has no output {output!r}. {suggest(str(output), names)}")
+    answers = [(batch, outputs[position]) for batch, outputs in zip(turn, expected, strict=True)]
+    return ScoreOutput(load_graph(build.graph_folder), position, options.class_axis, model, answers)
 
 
-def _explain_gaps(
-    source: _Record, labelled: bool, own: Mapping[str, OwnMetric], context: Context
-) -> None:
-    if not source.tally.samples and not own:
-        context.warn(
-            "the output is not a score per class, so there is no accuracy to measure. Choose "
-            "another with `output`, give its `class_axis`, or add `metrics` of your own."
-        )
-    elif source.tally.samples and not source.tally.labelled and not own:
+def _applying(
+    reader: ScoreOutput | None,
+    source: Tally,
+    labelled: bool,
+    has_own: bool,
+    context: Context,
+) -> set[str]:
+    """The built-in metrics that mean something for this output. Says why the others do not."""
+    if reader is None:
+        return set()
+    scope, top1 = reader.scope, source.metrics().get("top1")
+    if scope.unless_it_classifies and top1 is not None and top1 > 50 + 50 / reader.classes:
+        return set(METRICS)  # More than half way from chance to perfect.
+    if scope.note:
+        context.warn(scope.note)
+    if scope.metrics and top1 is None and not has_own:
         cause = "are not one class index per row of scores" if labelled else "are missing"
         context.warn(f"top-1 needs labelled samples, and the labels {cause}.")
-    for name, metric in own.items():
-        if not metric.measurable:
-            context.warn(f"the metric '{name}' needs labels, and the samples have none.")
+    return set(scope.metrics)
+
+
+def _only(figures: Mapping[str, float], names: set[str]) -> dict[str, float]:
+    return {name: figures[name] for name in METRICS if name in names and name in figures}

@@ -18,6 +18,7 @@ from modelpress.api import (
     execute,
     kl_divergence,
     macs_by_node,
+    score_kind,
 )
 from modelpress_plugins.quantize import QuantizeOptions
 from modelpress_plugins.quantize.simulation import Simulation
@@ -70,8 +71,15 @@ def check_budget(graph: Graph, split: Split, options: QuantizeOptions, context: 
         raise InputError(
             "a budget needs samples of its own. Raise data.calibration or data.tuning."
         )
-    if class_scores(execute(graph, next(split.batches(1)).inputs)[0]) is None:
+    scores = class_scores(execute(graph, next(split.batches()).inputs)[0])
+    kind = None if scores is None else score_kind(graph.outputs[0], scores)
+    if kind in (None, "one_channel", "unit_vectors"):
         raise InputError("a budget needs a first output with a score per class. Use `exclude`.")
+    if options.max_kl is not None and kind == "independent":
+        raise InputError(
+            "max_kl needs one distribution over classes, and the first output's scores each lie "
+            "between 0 and 1, as after a sigmoid. Use max_top1_drop or `exclude`."
+        )
     if options.max_top1_drop is not None and not split.labelled:
         raise InputError("max_top1_drop needs labelled samples. Give some, or use max_kl.")
     if options.max_top1_drop and 100 / len(split) > options.max_top1_drop:

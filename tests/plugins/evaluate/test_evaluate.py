@@ -1,6 +1,10 @@
+import copy
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from torch import nn
 from torch.nn import functional
 
@@ -66,3 +70,115 @@ def test_an_own_metric_sees_every_sample_and_can_be_gated(project):
         "missed",
         ["seen is nan."],
     )
+
+
+def evaluated(folder, source, inputs, labels=None, names=None, stand_in=None, **options):
+    """The findings on a build of `stand_in`, by default the source with noisy weights."""
+    if stand_in is None:
+        stand_in = copy.deepcopy(source)
+        for weight in stand_in.parameters():
+            weight.data += torch.randn_like(weight)
+    specs = [
+        {"name": name, "shape": ["batch", *array.shape[1:]], "dtype": array.dtype.name}
+        for name, array in inputs.items()
+    ]
+    model = dataclasses.replace(model_of(source, specs), labels=names)
+    built = build("onnx", import_graph(model_of(stand_in, specs)), folder)
+    split = split_of(*inputs.values(), labels=labels, fixed_batch=None)
+    context = Context(None, model, {"evaluation": split})
+    found = run_stage("evaluate", [built], context, **options).builds[built.id]
+    return found, " ".join(context.warnings)
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype("f4")
+
+
+class Unit(nn.Module):
+    def forward(self, x):
+        return functional.normalize(x)
+
+
+NO_CLASSES = {
+    "a mask": ([nn.Conv2d(4, 1, 1)], (4, 3, 3), {"class_axis": 1}, "has one channel"),
+    "a mask, unasked": ([nn.Conv2d(4, 1, 1)], (4, 3, 3), {}, "has one channel"),
+    "a 1-D mask": ([nn.Conv1d(4, 1, 1), nn.Sigmoid()], (4, 9), {}, "has one channel"),
+    "a reranker": ([nn.Linear(4, 1)], (4,), {"class_axis": -1}, "has one channel"),
+    "unit vectors": ([nn.Linear(4, 8), Unit()], (4,), {}, "embedding of unit length"),
+    "a class token": ([nn.Linear(4, 8), nn.LayerNorm(8)], (4,), {}, "looks like an embedding"),
+    "pooled features": (
+        [nn.Conv2d(4, 8, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()],
+        (4, 3, 3),
+        {"labels": np.arange(20) % 3},
+        "looks like an embedding",
+    ),
+    "a regression": ([nn.Linear(4, 3)], (4,), {"labels": noise(20, 3)}, "regression's result"),
+}
+
+
+@pytest.mark.parametrize("name", NO_CLASSES)
+def test_what_is_no_score_per_class_gets_no_class_metric_and_a_reason(tmp_path, name):
+    layers, shape, options, reason = NO_CLASSES[name]
+    inputs = {"x": noise(20, *shape)}
+    found, warnings = evaluated(tmp_path, nn.Sequential(*layers), inputs, **options)
+    assert found.metrics == {} and reason in warnings
+    assert "class_axis" not in warnings or reason == "looks like an embedding"
+
+
+@pytest.mark.parametrize("evidence", ["labels", "names", "class_axis"])
+def test_rectified_class_scores_are_known_by_their_labels_or_axis(tmp_path, evidence):
+    torch.manual_seed(0)
+    net, inputs = nn.Sequential(nn.Linear(4, 3), nn.ReLU()), noise(20, 4)
+    known = {"labels": net(torch.tensor(inputs)).argmax(1).numpy(), "names": "abc", "class_axis": 1}
+    found, _ = evaluated(tmp_path, net, {"x": inputs}, **{evidence: known[evidence]})
+    assert found.metrics["agreement"] < 100 and found.metrics["kl"] > 0
+
+
+def test_an_unlabelled_output_is_taken_for_classes_aloud_unless_told_otherwise(tmp_path):
+    net, inputs = nn.Linear(4, 3), {"x": noise(20, 4)}
+    found, warnings = evaluated(tmp_path / "taken", net, inputs)
+    assert "kl" in found.metrics and "is taken for the scores of 3 classes" in warnings
+    found, warnings = evaluated(tmp_path / "told", net, inputs, output=None)
+    assert (found.metrics, warnings) == ({}, "")
+
+
+def test_sigmoid_scores_have_a_top_class_and_no_kl(tmp_path):
+    net = nn.Sequential(nn.Linear(4, 5), nn.Sigmoid())
+    found, warnings = evaluated(tmp_path, net, {"x": noise(20, 4)}, np.arange(20) % 5, "abcde")
+    assert set(found.metrics) == {"top1", "top5", "top1_drop", "agreement"}
+    assert "kl is not measured" in warnings
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tags = nn.Embedding(9, 4)
+
+    def forward(self, ids, mask):
+        return self.tags(ids) * mask[..., None]
+
+
+def test_padding_is_not_counted_and_errors_are_between_samples(tmp_path):
+    torch.manual_seed(0)
+    source, other = Tagger().requires_grad_(False), Tagger().requires_grad_(False)
+    ids, mask = torch.randint(9, (11, 30)), (torch.arange(30) < torch.randint(1, 6, (11, 1))).long()
+    labels = torch.randint(4, (11, 30)).masked_fill(mask == 0, -100)
+    inputs = {"input_ids": ids.numpy(), "attention_mask": mask.numpy()}
+    agrees = (source(ids, mask).argmax(2) == other(ids, mask).argmax(2)) * mask
+    rate = agrees.sum() / mask.sum()
+    error = (agrees.sum(1) - rate * mask.sum(1)).std() / mask.sum(1).float().mean() / 11**0.5
+    for name, given in (("unlabelled", None), ("labelled", labels.numpy())):
+        found, _ = evaluated(tmp_path / name, source, inputs, given, stand_in=other, class_axis=-1)
+        assert found.metrics["agreement"] == pytest.approx(100 * rate.item())
+        assert found.standard_errors["agreement"] == pytest.approx(100 * error.item())
+
+
+def test_a_drop_has_the_standard_error_of_its_paired_differences(tmp_path):
+    torch.manual_seed(0)
+    source, other, inputs = nn.Linear(4, 3), nn.Linear(4, 3), noise(50, 4)
+    labels = np.arange(50) % 3
+    found, _ = evaluated(tmp_path, source, {"x": inputs}, labels, stand_in=other)
+    right = [
+        100.0 * (net(torch.tensor(inputs)).argmax(1).numpy() == labels) for net in (source, other)
+    ]
+    assert found.standard_errors["top1_drop"] == pytest.approx(stats.sem(right[0] - right[1]))

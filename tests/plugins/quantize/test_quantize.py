@@ -183,6 +183,20 @@ def test_what_cannot_be_done_is_refused(options, error, message):
         quantize(graph_of(), **options)
 
 
+def test_a_kl_budget_is_refused_where_it_could_not_fail():
+    graph = import_graph(model_of(nn.Sequential(Net(), nn.Sigmoid()).eval(), [["batch", *SHAPE]]))
+    with pytest.raises(modelpress.InputError, match="as after a sigmoid"):
+        quantize(graph, max_kl=0.05)
+
+
+@pytest.mark.parametrize(("jitter", "alike"), [(0, True), (0.01, True), (1, False)])
+def test_calibration_samples_that_are_all_alike_get_a_warning(jitter, alike):
+    split = split_of(samples(1) + np.float32(jitter) * samples(10, seed=1))
+    context = Context(None, splits={"calibration": split})
+    run_stage("quantize", graph_of(), context)
+    assert ["all alike" in warning for warning in context.warnings] == [True] * alike
+
+
 def test_a_full_range_build_says_what_it_assumes_and_warns_on_a_lesser_cpu(tmp_path, monkeypatch):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     graph, _ = quantize(graph_of(), portable=False)

@@ -1,0 +1,157 @@
+"""Reading an output as rows of class scores, and deciding which built-in metrics apply to it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from modelpress.api import (
+    Array,
+    Batch,
+    Graph,
+    InputError,
+    Model,
+    class_scores,
+    real_positions,
+    score_kind,
+)
+from modelpress_plugins.evaluate import METRICS
+
+IGNORED_LABEL = -100
+"""As in PyTorch's losses."""
+
+_INSTEAD = "Gate on validate's spread_error, or add `metrics` of your own."
+_NAMES_OF_FEATURES = re.compile("embed|hidden|pooler|feature", re.IGNORECASE)
+_LOWEST_LOGIT = -1e30
+
+
+class Rows(NamedTuple):
+    scores: Array
+    labels: Array | None
+    samples: Array
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The metrics that apply, and what the user should know of that choice."""
+
+    metrics: tuple[str, ...]
+    note: str | None = None
+    unless_it_classifies: bool = False
+    """Whether they all apply after all if the source turns out to predict the labels."""
+
+
+class ScoreOutput:
+    """The output that the built-in metrics read. `first` is the source's, on some batches."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        position: int,
+        class_axis: int | None,
+        model: Model,
+        first: Sequence[tuple[Batch, Array]],
+    ) -> None:
+        self.position, self._name = position, graph.output_names[position]
+        self._value, self._axis, self._model = graph.outputs[position], class_axis, model
+        batch, output = first[0]
+        scores = [class_scores(array, class_axis) for _, array in first]
+        alike = [rows for rows in scores if rows is not None and scores[0] is not None]
+        alike = [rows for rows in alike if rows.shape[1] == alike[0].shape[1] and rows.size]
+        self._kind = score_kind(self._value, np.concatenate(alike)) if alike else None
+        self.classes = alike[0].shape[1] if alike else 0
+        self.scope = self._scope(output, batch.labels)
+
+    def rows(self, batch: Batch, output: Array) -> Rows | None:
+        """Without the rows that only fill the batch or pad a sequence."""
+        real = real_positions(self._model.inputs, batch.inputs, self._value.shape, output)
+        real = np.broadcast_to(np.float32(True if real is None else real), output.shape)
+        scores, real = class_scores(output, self._axis), class_scores(real, self._axis)
+        if scores is None or real is None or not scores.size:
+            return None
+        if self._kind == "logits":  # The classes may be the positions, as for an answer's start.
+            scores = np.where(real, scores.astype(np.float64), _LOWEST_LOGIT)
+        size = len(batch.inputs[0])
+        samples = np.arange(len(scores)) * size // len(scores)
+        kept, labels = real.any(1) & (samples < size - batch.filler), batch.labels
+        if labels is not None and labels.dtype.kind in "iub" and labels.size == len(scores):
+            kept &= labels.ravel() != IGNORED_LABEL
+            labels = self._checked(labels.ravel()[kept], scores.shape[1])
+        else:
+            labels = None
+        return Rows(scores[kept], labels, samples[kept]) if kept.any() else None
+
+    def _checked(self, labels: Array, classes: int) -> Array | None:
+        if not len(strays := labels[(labels < 0) | (labels >= classes)]):
+            return labels
+        if self.scope.unless_it_classifies:
+            return None
+        raise InputError(
+            f"a sample has the label {strays[0]}, and the model has the classes 0 to "
+            f"{classes - 1}. Correct the labels."
+        )
+
+    def _scope(self, output: Array, labels: Array | None) -> Scope:
+        kind, name = self._kind, f"'{self._name}'"
+        is_float = output.dtype.kind == "f"
+        if kind == "one_channel" or (kind is None and is_float and _has_one_channel(output)):
+            return self._none(f"{name} has one channel, so there are no classes to choose among")
+        if kind is None:
+            axis = ", give its `class_axis`" if is_float else ""
+            return Scope(
+                (),
+                f"{name} is not a score per class, so there is no accuracy to measure. Choose "
+                f"another with `output`{axis}, or add `metrics` of your own.",
+            )
+        if kind == "independent":
+            return Scope(
+                tuple(metric for metric in METRICS if metric != "kl"),
+                f"kl is not measured: the scores of {name} each lie between 0 and 1, as after a "
+                f"sigmoid, and are not one distribution. {_INSTEAD}",
+            )
+        names = self._model.labels
+        if kind == "probabilities" or self._axis is not None or len(names or ()) == self.classes:
+            return Scope(METRICS)
+        if kind == "unit_vectors":
+            return self._none(f"{name} is an embedding of unit length, not a score per class")
+        if labels is not None and _are_quantities(labels, output):
+            return self._none(f"the labels are quantities, so {name} is a regression's result")
+        if (kind == "features" and not self._from_a_classifier()) or (
+            _NAMES_OF_FEATURES.search(self._name)
+        ):
+            cause = f"{name} looks like an embedding or a regression's result, not class scores"
+            note = f"{self._none(cause).note} If it does hold class scores, give `class_axis`."
+            return Scope((), note, unless_it_classifies=True)
+        if labels is None and names is None:
+            return Scope(
+                METRICS,
+                f"{name} is taken for the scores of {self.classes} classes. If so, name them in "
+                "model.labels; if it is an embedding or a regression's result, agreement and kl "
+                "mean nothing: give evaluate `output: null`.",
+            )
+        return Scope(METRICS)
+
+    def _from_a_classifier(self) -> bool:
+        """A fully convolutional classifier ends as a backbone does, in a ReLU and pooling."""
+        node = self._value.producer
+        while node is not None and "weight" not in node.args and node.inputs:
+            node = node.inputs[0].producer
+        return node is not None and "classif" in node.layer
+
+    @staticmethod
+    def _none(cause: str) -> Scope:
+        return Scope((), f"top-1, agreement and kl are not measured: {cause}. {_INSTEAD}")
+
+
+def _has_one_channel(output: Array) -> bool:
+    return output.ndim < 2 or 1 in (output.shape[1], output.shape[-1])
+
+
+def _are_quantities(labels: Array, output: Array) -> bool:
+    """Rather than class indices, or a one-hot, multi-hot or soft row for each sample."""
+    if labels.size == output.size:
+        rows = labels.reshape(len(labels), -1)
+        return not (np.isin(rows, (0, 1)).all() or np.allclose(np.abs(rows).sum(1), 1, atol=1e-3))
+    return labels.dtype.kind == "f" and bool((labels % 1).any())
