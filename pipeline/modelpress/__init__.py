@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from modelpress import systems
 from modelpress.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,4 +28,10 @@ _HOMES = {"load": "modelpress.builds.loading", "run": "modelpress.runner.run"}
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'modelpress' has no attribute '{name}'")
+    if name == "run" and not systems.is_supported():
+        return _refuse_to_run
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def _refuse_to_run(*args: Any, **kwargs: Any) -> NoReturn:
+    raise InputError(systems.UNSUPPORTED)

@@ -1,42 +1,14 @@
 """The `deploy` command."""
 
-import gc
 import sys
 
-import typer
-
-from modelpress.cli import cache, history, inspecting, plugins, running, starting
-from modelpress.errors import InputError, StageError
-from modelpress.terminal import err, out, say
-
-app = typer.Typer(
-    help="Compress a PyTorch model, build it for several runtimes, and prove each build right.",
-    epilog="Exit codes: 0 passed; 1 a gate or validation missed; 2 a bad recipe or input; "
-    "3 a stage failed.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="rich" if out.is_terminal else None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(starting.init)
-app.command()(running.run)
-app.command()(running.check)
-app.command()(inspecting.inspect)
-app.command()(history.compare)
-app.command()(history.sync)
-app.command()(history.ui)
-app.command()(cache.cache)
-app.command()(starting.schema)
-app.add_typer(plugins.app, name="plugins")
+from modelpress import systems
 
 
 def main() -> None:
-    # With torch imported, a full collection is slow, and the runner makes its own between stages.
-    gc.set_threshold(20_000)
-    try:
-        app(prog_name="deploy")
-    except (InputError, StageError) as error:
-        say(err, f"error: {error}", "red")
-        sys.exit(2 if isinstance(error, InputError) else 3)
-    finally:
-        gc.freeze()  # Nor need Python look for garbage as it exits.
+    if not systems.is_supported():
+        print(f"error: {systems.UNSUPPORTED}", file=sys.stderr)
+        sys.exit(2)
+    from modelpress.cli.commands import dispatch
+
+    dispatch()
