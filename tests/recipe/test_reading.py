@@ -44,6 +44,8 @@ def read(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         "---\n# A comment\n" + CLEAN.replace("0.001", "1e-3").rstrip(),
         ANCHORED,
+        ANCHORED.replace("check", "vérif.1"),
+        "%YAML 1.2\n---\n" + CLEAN,
     ],
 )
 def test_recipes_as_people_save_them_read_alike(read, content):

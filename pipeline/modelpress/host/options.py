@@ -18,6 +18,8 @@ class CommandLineText(str):
 
 def resolve_path(text: str | Path, source: Any, info: ValidationInfo) -> Path:
     """Make a path absolute. `source` is the option's raw value, which knows where it was typed."""
+    if len(str(text)) > 4096 or any(len(part) > 255 for part in Path(text).parts):
+        raise ValueError(f"{str(text)!r:.80}... is longer than a path can be. Correct it")
     recipe_folder = (info.context or {}).get("folder")
     base = Path.cwd() if isinstance(source, CommandLineText) else recipe_folder or Path.cwd()
     return (base / Path(text).expanduser()).resolve()

@@ -1,7 +1,8 @@
 """Checking part of a recipe against its pydantic model, with errors that say where and what."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,9 +12,15 @@ from pydantic_core import ErrorDetails
 from modelpress.errors import InputError
 from modelpress.host.declarations import Stage
 from modelpress.host.registry import registry, suggest
+from modelpress.recipe.limits import MAX_ENTRIES
 from modelpress.recipe.reading import Document, Key
 
 Checked = TypeVar("Checked", bound=BaseModel)
+
+MAX_PROBLEMS = 20
+MAX_LINE = 1000
+MAX_EXAMINED = 2000
+"""How many of pydantic's errors are looked through for those problems."""
 
 
 def check(
@@ -29,15 +36,31 @@ def check(
         return kind.model_validate(values, context={"folder": document.path.absolute().parent})
     except ValidationError as error:
         by_key: dict[Key, list[ErrorDetails]] = defaultdict(list)
-        for details in error.errors():
+        for details in error.errors(include_url=False, include_context=False)[:MAX_EXAMINED]:
             by_key[_key_of(details, values)].append(details)
-        lines = [
+        # A union fails once per member; the member that got furthest is the one meant.
+        passed = {key[:length] for key in by_key for length in range(1, len(key))}
+        raise refusal(
             f"{document.where((*at, *key))}: {_explain(found, key, kind, subject, host_keys)}"
             for key, found in by_key.items()
-            # A union fails once per member; the member that got furthest is the one meant.
-            if not any(len(other) > len(key) > 0 and other[: len(key)] == key for other in by_key)
-        ]
-        raise InputError("\n".join(lines)) from error
+            if key not in passed
+        ) from error
+
+
+def refusal(problems: Iterable[str]) -> InputError:
+    """One error that lists the first problems, without the middle of a very long one."""
+    lines, half = list(itertools.islice(problems, MAX_PROBLEMS + 1)), MAX_LINE // 2
+    if len(lines) > MAX_PROBLEMS:
+        lines[-1] = "There are more problems. Correct these first."
+    shown = [line if len(line) <= MAX_LINE else f"{line[:half]}...{line[-half:]}" for line in lines]
+    return InputError("\n".join(shown))
+
+
+def check_length(document: Document, key: str) -> None:
+    """Refuse more `stages` or `gates` than can be checked against each other quickly."""
+    entries = document.data.get(key)
+    if isinstance(entries, list) and len(entries) > MAX_ENTRIES:
+        raise document.error((key,), f"the recipe has over {MAX_ENTRIES} {key}. Divide it.")
 
 
 def check_stage_entry(entry: Mapping[str, Any], info: ValidationInfo) -> Stage:

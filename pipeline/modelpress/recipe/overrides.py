@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 from modelpress.errors import InputError
 from modelpress.host.options import CommandLineText
 from modelpress.host.registry import suggest
+from modelpress.recipe.checking import check_length
+from modelpress.recipe.limits import MAX_ENTRIES, OverLimit, Size
 from modelpress.recipe.reading import Document, Key, parse
 
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
@@ -15,37 +17,47 @@ Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 
 
 def apply_overrides(document: Document, overrides: Overrides) -> None:
-    if isinstance(overrides, Mapping):
-        pairs = list(overrides.items())
-    else:
-        pairs = list(map(_split, [overrides] if isinstance(overrides, str) else overrides))
+    settings = [overrides] if isinstance(overrides, str) else list(overrides)
+    if len(settings) > MAX_ENTRIES:
+        raise InputError(
+            f"{document.path}: --set is given over {MAX_ENTRIES} times. Put these in the recipe."
+        )
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, settings)
     for dotted, value in pairs:
-        _set(document, dotted, _from_outside(value))
+        try:
+            given = _from_outside(value, document.size, dotted.count(".") + 1, dotted)
+        except OverLimit as error:
+            raise InputError(f"{document.path}, --set {dotted:.80}: {error}") from None
+        _set(document, dotted, given)
 
 
 def _split(setting: str) -> tuple[str, Any]:
     dotted, equals, text = setting.partition("=")
     if not equals:
-        raise InputError(f"--set {setting}: expected KEY=VALUE, such as data.path=photos.")
+        raise InputError(f"--set {setting:.80}: expected KEY=VALUE, such as data.path=photos.")
     structured = text.lstrip().startswith(("[", "{", "'", '"'))
+    # A path may hold " #" or ": ", which YAML would read as a comment or a mapping.
+    if not structured and len(text.split()) != 1:
+        return dotted, text
     try:
         value = parse(text, Path(f"--set {dotted}")).data
     except InputError:
         if structured:
             raise
         return dotted, text
-    # A path may hold " #" or ": ", which YAML would read as a comment or a mapping.
     typed = isinstance(value, bool | int | float) or text == "null"
-    return dotted, value if structured or (typed and len(text.split()) == 1) else text
+    return dotted, value if structured or typed else text
 
 
-def _from_outside(value: Any) -> Any:
+def _from_outside(value: Any, size: Size, depth: int, key: str | None = None) -> Any:
+    size.add(value if isinstance(value, str) else "", depth, key)
     if isinstance(value, str | os.PathLike):
         return CommandLineText(os.fspath(value))
     if isinstance(value, Mapping):
-        return {str(name): _from_outside(item) for name, item in value.items()}
+        items = ((str(name), item) for name, item in value.items())
+        return {name: _from_outside(item, size, depth + 1, name) for name, item in items}
     if isinstance(value, list | tuple):
-        return [_from_outside(item) for item in value]
+        return [_from_outside(item, size, depth + 1) for item in value]
     return value
 
 
@@ -59,23 +71,30 @@ def _set(document: Document, dotted: str, value: Any) -> None:
     key: Key = ()
     while True:
         step: str | int
-        if isinstance(container, list):
-            names = _names_in(container, key)
+        if isinstance(container, list) and key == ("stages",):
+            check_length(document, "stages")
+            ids = _ids_of(container)
             # The longest, since an id may hold dots itself.
-            fitting = [name for name in names if f"{rest}.".startswith(f"{name}.")]
+            fitting = [id for id in ids if f"{rest}.".startswith(f"{id}.")]
             if not fitting:
                 word = rest.partition(".")[0]
-                kind = "stage" if key == ("stages",) else "position"
-                raise refuse(f"there is no {kind} '{word}'. {suggest(word, names)}")
-            name = max(fitting, key=len)
-            step, rest = names.index(name), rest[len(name) + 1 :]
+                raise refuse(f"there is no stage '{word}'. {suggest(word, ids)}")
+            id = max(fitting, key=len)
+            step, rest = ids.index(id), rest[len(id) + 1 :]
+        elif isinstance(container, list):
+            word, _, rest = rest.partition(".")
+            step = int(word) if word.isdecimal() and len(word) < 10 else len(container)
+            if step >= len(container):
+                raise refuse(
+                    f"there is no position '{word}'. Count from 0 in a list of {len(container)}."
+                )
         elif isinstance(container, dict):
             step, _, rest = rest.partition(".")
             if rest and container.get(step) is None:
                 container[step] = {}
                 document.overridden[(*key, step)] = dotted
         else:
-            raise refuse(f"'{key[-1]}' is the single value {container!r}. Set it as a whole.")
+            raise refuse(f"'{key[-1]}' is the single value {container!r:.80}. Set it as a whole.")
         key = (*key, step)
         if not rest:
             container[step] = value
@@ -84,9 +103,7 @@ def _set(document: Document, dotted: str, value: Any) -> None:
         container = container[step]
 
 
-def _names_in(items: list[Any], key: Key) -> list[str]:
-    if key != ("stages",):
-        return [str(position) for position in range(len(items))]
+def _ids_of(items: list[Any]) -> list[str]:
     for position, item in enumerate(items):
         items[position] = {"uses": item} if isinstance(item, str) else item
     return [str(i.get("id", i.get("uses"))) if isinstance(i, dict) else "" for i in items]

@@ -1,23 +1,23 @@
 """From a YAML file to plain data that remembers its line numbers."""
 
+import contextlib
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode, YAMLError
-from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml import YAML, ScalarNode
+from ruamel.yaml.tag import Tag
 
 from modelpress.errors import InputError
-
-MAX_BYTES = 1_000_000
-MAX_DEPTH = 32
-MAX_VALUES = 100_000
-"""Counted with every alias written out."""
+from modelpress.recipe.limits import MAX_BYTES, MAX_NUMBER_LENGTH, MAX_VALUES, OverLimit, Size
+from modelpress.recipe.syntax import Node, read_tree
 
 Key: TypeAlias = tuple[str | int, ...]
 
 _TAG = "tag:yaml.org,2002:"
-_TYPED = {_TAG + name for name in ("int", "float", "bool", "null")}
+_TYPED = {_TAG + name: Tag(suffix=_TAG + name) for name in ("int", "float", "bool", "null")}
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(?P<fraction>\.[0-9]+)?")
 _TEXT = {_TAG + name for name in ("str", "timestamp", "value", "merge")}
 
 
@@ -28,6 +28,7 @@ class Document:
     lines: dict[Key, int] = field(default_factory=dict)
     overridden: dict[Key, str] = field(default_factory=dict)
     """The dotted key by which `--set` replaced a value."""
+    size: Size = field(default_factory=Size)
 
     def where(self, key: Key) -> str:
         """Where the value at `key`, or else the nearest one around it, was typed."""
@@ -63,86 +64,85 @@ def read_recipe(path: Path) -> Document:
 
 def parse(content: bytes | str, path: Path) -> Document:
     """Read YAML 1.2. Keys are always text, and no two places share an aliased value."""
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH
-    try:
-        root = yaml.compose(content)
-    except YAMLError as error:
-        raise _syntax_error(error, path) from error
-    document = Document(path, None)
-    if root is not None:
-        document.data = _Expansion(document, yaml).value(root, (), 0)
+    tree, document = read_tree(content, path), Document(path, None)
+    if tree.root is not None:
+        document.data = _Expansion(document, tree.version).value(tree.root, (), 0)
     return document
 
 
-def _syntax_error(error: YAMLError, path: Path) -> InputError:
-    mark = getattr(error, "problem_mark", None)
-    if mark is None:
-        return InputError(f"{path} is not YAML text. Save the recipe as UTF-8.")
-    problem = str(getattr(error, "problem", ""))
-    if isinstance(error, MaxDepthExceededError):
-        cause = f"the recipe is nested more than {MAX_DEPTH} deep. Flatten it."
-    elif "'\\t'" in problem:
-        cause = "YAML does not allow a tab here. Indent with spaces."
-    else:
-        context = getattr(error, "context", None)
-        opened = getattr(error, "context_mark", None)
-        start = f" ({context} that starts on line {opened.line + 1})" if context and opened else ""
-        cause = f"this is not valid YAML: {problem}{start}. Check indentation, brackets and quotes."
-    return InputError(f"{path}:{mark.line + 1}: {cause}")
-
-
 class _Expansion:
-    def __init__(self, document: Document, yaml: YAML) -> None:
+    def __init__(self, document: Document, version: tuple[int, int]) -> None:
         self.document = document
+        yaml = YAML(typ="safe", pure=True)
+        yaml.version = version
         self.constructor = yaml.constructor
-        self.count = 0
+        self.patterns = yaml.resolver.versioned_resolver
+        """By a scalar's first character, the tags that it may have and their patterns."""
 
     def refuse(self, node: Node, message: str) -> InputError:
-        return InputError(f"{self.document.path}:{node.start_mark.line + 1}: {message}")
+        return InputError(f"{self.document.path}:{node.line}: {message}")
 
-    def value(self, node: Node, key: Key, depth: int) -> Any:
-        self.count += 1
-        if self.count > MAX_VALUES:
-            raise self.refuse(
-                node, f"with its aliases written out, the recipe has over {MAX_VALUES:,} values."
-            )
-        if depth > MAX_DEPTH:
-            raise self.refuse(
-                node, f"the recipe is nested more than {MAX_DEPTH} deep, or an alias holds itself."
-            )
-        self.document.lines.setdefault(key, node.start_mark.line + 1)
-        if isinstance(node, MappingNode) and node.tag == _TAG + "map":
+    def tag(self, node: Node) -> str:
+        if node.tag is not None:
+            return node.tag
+        for tag, pattern in self.patterns.get(node.text[:1], ()) if node.plain else ():
+            if pattern.match(node.text):
+                return tag
+        return _TAG + ("str" if node.kind == "scalar" else node.kind)
+
+    def count(self, node: Node, depth: int, name: str | None) -> None:
+        try:
+            self.document.size.add(node.text, depth, name)
+        except OverLimit as error:
+            raise self.refuse(node, str(error)) from None
+
+    def value(self, node: Node, key: Key, depth: int, name: str | None = None) -> Any:
+        self.count(node, depth, name)
+        self.document.lines.setdefault(key, node.line)
+        tag = self.tag(node)
+        if node.kind == "scalar" and tag in _TEXT:
+            return node.text
+        if node.kind == "scalar" and tag in _TYPED:
+            return self.typed(node, tag)
+        if node.kind == "map" and tag == _TAG + "map":
             return self.mapping(node, key, depth + 1)
-        if isinstance(node, SequenceNode) and node.tag == _TAG + "seq":
-            return [self.value(item, (*key, i), depth + 1) for i, item in enumerate(node.value)]
-        if isinstance(node, ScalarNode) and node.tag in _TEXT:
-            return node.value
-        if isinstance(node, ScalarNode) and node.tag in _TYPED:
-            try:
-                return self.constructor.construct_object(node)
-            except (ValueError, LookupError):
-                raise self.refuse(node, f"cannot read the value '{node.value:.40}'.") from None
-        raise self.refuse(node, f"a recipe cannot hold the tag '{node.tag}'. Remove it.")
+        if node.kind == "seq" and tag == _TAG + "seq":
+            return [self.value(item, (*key, i), depth + 1) for i, item in enumerate(node.items)]
+        raise self.refuse(node, f"a recipe cannot hold the tag '{tag:.80}'. Remove it.")
 
-    def mapping(self, node: MappingNode, key: Key, depth: int) -> dict[str, Any]:
-        result: dict[str, Any] = {}
+    def typed(self, node: Node, tag: str) -> Any:
+        if len(node.text) <= MAX_NUMBER_LENGTH:
+            # What most long lists hold, and ruamel is slow.
+            if node.tag is None and (decimal := _DECIMAL.fullmatch(node.text)):
+                return float(node.text) if decimal["fraction"] else int(node.text)
+            construct = self.constructor.yaml_constructors[tag]
+            with contextlib.suppress(ValueError, LookupError):
+                return construct(self.constructor, ScalarNode(_TYPED[tag], node.text))
+        raise self.refuse(node, f"cannot read the value '{node.text:.40}'. Correct or quote it.")
+
+    def mapping(self, node: Node, key: Key, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
         merged: list[Node] = []
-        for name, item in node.value:
-            if not isinstance(name, ScalarNode):
+        for name, item in zip(node.items[::2], node.items[1::2], strict=True):
+            if name.kind != "scalar":
                 raise self.refuse(name, "a key must be a word, not a list or a mapping.")
-            if name.tag == _TAG + "merge":
-                merged += item.value if isinstance(item, SequenceNode) else [item]
-            elif name.value in result:
-                first = self.document.lines[(*key, name.value)]
+            if name.tag == _TAG + "merge" or (name.plain and name.text == "<<"):
+                if item.kind == "seq":
+                    self.count(item, depth, name.text)
+                merged += item.items if item.kind == "seq" else [item]
+            elif name.text in own:
+                first = self.document.lines[(*key, name.text)]
                 raise self.refuse(
-                    name, f"the key '{name.value}' is a duplicate of line {first}. Remove one."
+                    name, f"the key '{name.text:.80}' is a duplicate of line {first}. Remove one."
                 )
             else:
-                self.document.lines.setdefault((*key, name.value), name.start_mark.line + 1)
-                result[name.value] = self.value(item, (*key, name.value), depth)
+                self.document.lines.setdefault((*key, name.text), name.line)
+                own[name.text] = self.value(item, (*key, name.text), depth, name.text)
+            if len(merged) > MAX_VALUES:
+                break  # Counting them refuses the recipe.
+        parts = [own]
         for item in merged:
-            if not isinstance(item, MappingNode):
+            if item.kind != "map":
                 raise self.refuse(item, "'<<' merges a mapping, or a list of mappings.")
-            result = self.value(item, key, depth) | result
-        return result
+            parts.append(self.value(item, key, depth))
+        return {name: value for part in reversed(parts) for name, value in part.items()}

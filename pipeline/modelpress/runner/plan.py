@@ -1,6 +1,7 @@
 """A recipe checked whole: which stages run, with which options, on what. No work is done here."""
 
 import difflib
+import gc
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource, ModelSource, Stage
 from modelpress.host.options import Options
 from modelpress.host.registry import registry, suggest
-from modelpress.recipe.checking import check
+from modelpress.recipe.checking import MAX_PROBLEMS, check, check_length, refusal
 from modelpress.recipe.overrides import Overrides, apply_overrides
 from modelpress.recipe.reading import Document, Key, read_recipe
 from modelpress.recipe.schema import DataEntry, Gate, Recipe, StageEntry
@@ -61,9 +62,15 @@ class Plan:
 
 def make_plan(recipe: str | os.PathLike[str], overrides: Overrides | None = None) -> Plan:
     """Read and check a recipe, or raise an `InputError` that lists all that is wrong with it."""
-    document = read_recipe(Path(recipe))
-    apply_overrides(document, overrides or {})
-    return plan_of(document)
+    collecting = gc.isenabled()
+    gc.disable()  # It would search a long recipe's values over and over.
+    try:
+        document = read_recipe(Path(recipe))
+        apply_overrides(document, overrides or {})
+        return plan_of(document)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def plan_of(document: Document) -> Plan:
@@ -73,8 +80,11 @@ def plan_of(document: Document) -> Plan:
 class _Planner:
     def __init__(self, document: Document) -> None:
         self.document = document
+        for key in ("stages", "gates"):
+            check_length(document, key)
         self.recipe = check(Recipe, document.data, document, (), "the recipe")
-        self.problems: list[str] = []
+        self.problems: dict[str, None] = {}
+        """Lines, each once and in order."""
         self.gives: dict[str, str | None] = {}
         """The kind of each step so far; None where the stage is unknown."""
 
@@ -91,14 +101,16 @@ class _Planner:
             if recipe.registration is not None:
                 self.attempt(self.registration, recipe.registration.build, steps)
         if self.problems:
-            raise InputError("\n".join(dict.fromkeys(self.problems)))
+            raise refusal(self.problems)
         return Plan(self.document, recipe.name, model, data, draws, steps, recipe.gates or ())
 
     def attempt(self, function: Callable[..., Any], *args: Any) -> Any:
         try:
             return function(*args)
         except InputError as error:
-            self.problems.append(str(error))
+            self.problems |= dict.fromkeys(str(error).splitlines())
+            if len(self.problems) > MAX_PROBLEMS:
+                raise refusal(self.problems) from error
             return None
 
     def find(self, kind: type[Plugged], uses: str, at: Key) -> Plugged:
@@ -162,7 +174,8 @@ class _Planner:
                 ("data", "calibration"), f"stage '{id}' needs calibration samples. Give a count."
             )
         inputs = self.inputs(id, stage, entry.source, earlier, at)
-        return Step(id, stage, options, inputs, entry.cache and stage.cacheable)
+        cache = entry.cache and stage.cacheable
+        return Step(id, stage, options, inputs, cache)
 
     def inputs(
         self,
@@ -186,7 +199,7 @@ class _Planner:
                 f"stage '{id}' takes a {kind}, and no stage before it gives one. "
                 f"Add one, such as `uses: {example}`.",
             )
-        for name in named or ():
+        for name in dict.fromkeys(named or ()):
             if name not in offered:
                 raise self.document.error(
                     (*at, "from"),
@@ -198,8 +211,8 @@ class _Planner:
         return tuple(dict.fromkeys(named or (offered if kind == "build" else offered[-1:])))
 
     def require_build(self, id: str, at: Key) -> None:
-        builds = [name for name, gives in self.gives.items() if gives == "build"]
-        if id not in builds:
+        if self.gives.get(id) != "build":
+            builds = [name for name, gives in self.gives.items() if gives == "build"]
             raise self.document.error(at, f"there is no build '{id}'. {suggest(id, builds)}")
 
     def gate(self, gate: Gate, at: Key, steps: Sequence[Step]) -> None:
@@ -208,6 +221,7 @@ class _Planner:
         measuring = [step for step in steps if step.stage.gives == "metrics"]
         declared = [step.stage.metric_names(step.options) for step in measuring]
         known = [*BUILD_METRICS, *(name for names in declared for name in names)]
+        known = list(dict.fromkeys(known))
         close = difflib.get_close_matches(gate.metric.lower(), known, n=1, cutoff=0.8)
         if all(declared) and gate.metric not in known and close:
             raise self.document.error(
