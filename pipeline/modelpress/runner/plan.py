@@ -17,6 +17,7 @@ from modelpress.recipe.overrides import Overrides, apply_overrides
 from modelpress.recipe.reading import Document, Key, read_recipe
 from modelpress.recipe.schema import DataEntry, Gate, Recipe, StageEntry
 from modelpress.runner.gates import better_of
+from modelpress.sources.code import holds_code
 
 DRAWN_SPLITS = ("calibration", "tuning", "train")
 BUILD_METRICS = ("size_mb", "macs")
@@ -174,7 +175,8 @@ class _Planner:
                 ("data", "calibration"), f"stage '{id}' needs calibration samples. Give a count."
             )
         inputs = self.inputs(id, stage, entry.source, earlier, at)
-        cache = entry.cache and stage.cacheable
+        # No key could cover all that the user's code may read or import.
+        cache = entry.cache and stage.cacheable and not holds_code(options)
         return Step(id, stage, options, inputs, cache)
 
     def inputs(

@@ -7,24 +7,22 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationInfo
+from pydantic import BaseModel, ValidationInfo
 from pydantic_core import core_schema
 
 from modelpress.errors import InputError, describe
 from modelpress.host.options import resolve_path
-
-_imported: dict[Path, str] = {}
-"""The digest that each of the user's files had when this process last imported it."""
+from modelpress.sources.imports import forget_stale_modules, noting_imports
 
 
 @dataclass(frozen=True)
 class Code:
-    """An option that names a function. Its file, and the local ones it imports, key the cache."""
+    """An option that names a function. A stage that is given one is never cached."""
 
     location: str
     """An absolute file path, or a module's name."""
@@ -62,19 +60,16 @@ class Code:
         if str(self.folder) in sys.path:
             sys.path.remove(str(self.folder))
         sys.path.insert(0, str(self.folder))
-        self._forget_stale_modules()
-        # Bytecode is trusted by size and whole seconds, so it could hide a quick edit.
-        wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        forget_stale_modules(self.folder, self._files())
         try:
-            module = self._import()
+            with noting_imports():
+                module = self._import()
         except (Exception, SystemExit) as error:
             raise InputError(f"cannot import {self.location}: {describe(error)}") from error
-        finally:
-            sys.dont_write_bytecode = wrote_bytecode
         function = getattr(module, self.function, None)
         if not callable(function):
             raise InputError(f"{self.location} has no function '{self.function}'.")
-        return function
+        return noting_imports()(function)
 
     def digest(self) -> str:
         contents = [self.function.encode(), *(path.read_bytes() for path in self._files())]
@@ -90,18 +85,6 @@ class Code:
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         return module
-
-    def _forget_stale_modules(self) -> None:
-        """Drop imported user modules if one was edited since, or belongs to another recipe."""
-        current = {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in self._files()}
-        if current != {path: _imported.get(path) for path in current}:
-            for name, module in list(sys.modules.items()):
-                file = getattr(module, "__dict__", {}).get("__file__")
-                if isinstance(file, str) and Path(file) in _imported and name != "__main__":
-                    del sys.modules[name]
-            _imported.clear()
-            importlib.invalidate_caches()
-        _imported.update(current)
 
     def _files(self) -> list[Path]:
         """The function's file, and the files beside it that it imports, directly or not."""
@@ -120,6 +103,17 @@ class Code:
                 found[path] = None
                 pending += _imports_of(path, roots)
         return list(found)
+
+
+def holds_code(options: Any) -> bool:
+    """Whether options name a function of the user's, at any depth."""
+    if isinstance(options, Code):
+        return True
+    if isinstance(options, BaseModel | Mapping):
+        return any(map(holds_code, dict(options).values()))
+    if is_dataclass(options):
+        return any(holds_code(getattr(options, field.name)) for field in fields(options))
+    return isinstance(options, list | tuple | set | frozenset) and any(map(holds_code, options))
 
 
 def _module_files(root: Path, dotted: str) -> Iterator[Path]:
