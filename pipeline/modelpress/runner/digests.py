@@ -5,7 +5,6 @@ import hashlib
 import importlib.util
 import json
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from pydantic import BaseModel
 from modelpress.errors import InputError
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
-from modelpress.sources.samples import arrays_digest
 
 
 def digest(*parts: Any) -> str:
@@ -70,41 +68,28 @@ def package_digest(name: str) -> str:
 
 
 def weights_digest(model: Model) -> str:
-    import torch
-
     hashed = hashlib.sha256()
-    for name, tensor in _tensors_of(model.module):
+    for name, tensor in named_tensors(model.module):
         hashed.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
-        dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
-        hashed.update(dense.contiguous().reshape(-1).view(torch.uint8).numpy())
+        hashed.update(_bytes_of(tensor))
     return hashed.hexdigest()
 
 
-def behaviour_digest(model: Model) -> str:
-    """What decides a model's results besides its weights, wherever the user's code got it from."""
-    modules = list(model.module.modules())
-    classes = {cls for module in modules for cls in type(module).__mro__}
-    sources = {getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in classes}
-    settings = [
-        (type(module).__qualname__, name, repr(value))
-        for module in modules
-        for name, value in vars(module).items()
-        if _is_setting(value)
-    ]
-    return digest(
-        sorted(file_digest(Path(file)) for file in sources if file and Path(file).is_file()),
-        settings,
-        arrays_digest(model.run(model.random_inputs())),
-    )
+def tensor_digest(tensor: Any) -> str:
+    content = hashlib.sha256(_bytes_of(tensor)).hexdigest()
+    return digest(str(tensor.dtype), tuple(tensor.shape), content)
 
 
-def _is_setting(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_setting, value))
-    return isinstance(value, str | int | float | None)
+def _bytes_of(tensor: Any) -> Any:
+    import torch
+
+    dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+    # The stride of a single element may be anything, and a view as bytes needs it to be 1.
+    flat = dense.contiguous().reshape(-1).as_strided([dense.numel()], [1])
+    return flat.view(torch.uint8).numpy()
 
 
-def _tensors_of(module: Any) -> Iterator[tuple[str, Any]]:
+def named_tensors(module: Any) -> Iterator[tuple[str, Any]]:
     import torch
 
     yield from module.named_parameters()

@@ -13,7 +13,8 @@ from pathlib import Path
 from modelpress.errors import InputError, describe
 from modelpress.host.context import Findings, Subplans
 from modelpress.runner.cache import Artifact, DamagedEntry
-from modelpress.runner.keys import Keys
+from modelpress.runner.digests import digest, folder_digests
+from modelpress.runner.keys import Imported, Keys
 from modelpress.runner.manifest import StageRecord
 from modelpress.runner.plan import Step
 from modelpress.runner.steps import Notes, Workbench
@@ -74,16 +75,12 @@ class Execution:
     def _fetch_or_perform(
         self, step: Step, inputs: dict[str, Artifact], folder: Path, record: StageRecord
     ) -> Notes:
+        if self.keys.must_import(step):
+            return self._import_and_compare(step, folder, record)
         cache, caching = self.bench.cache, self.use_cache and step.cache
-        key = self.keys.of(step, inputs)
-        try:
-            found = cache.fetch(key) if caching else None
-        except DamagedEntry:
-            found = None
-            record.warnings.append("its cache entry was damaged, and is rebuilt.")
-        if found is not None:
-            record.cached, self.done[step.id] = True, found
-            return Notes.read(found)
+        key = self.keys.of(step, inputs) if caching else ""
+        if caching and self._fetch(step, key, record):
+            return Notes.read(self.done[step.id])
         if not step.stage.cacheable:
             self.quieten()
         subplans = self.subplans_of(step, self) if step.stage.runs_stages else None
@@ -92,6 +89,28 @@ class Execution:
         keep = caching and not notes.errors  # A crash may not happen again.
         self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
         return notes
+
+    def _import_and_compare(self, step: Step, folder: Path, record: StageRecord) -> Notes:
+        """Key an importer, and later readers of the model, by the graph that it captures now."""
+        notes = self.bench.perform(step, self.done, folder, None, None)
+        graph = digest(folder_digests(folder / "graph"))
+        self.keys.imported.append(Imported(graph, doubtful=bool(notes.warnings)))
+        key, caching = self.keys.of(step, {}), self.use_cache and step.cache
+        if caching and self._fetch(step, key, record):
+            shutil.rmtree(folder)
+        else:
+            self.done[step.id] = self.bench.cache.store(folder, key, step.stage.name, caching)
+        return notes
+
+    def _fetch(self, step: Step, key: str, record: StageRecord) -> bool:
+        try:
+            found = self.bench.cache.fetch(key)
+        except DamagedEntry:
+            record.warnings.append("its cache entry was damaged, and is rebuilt.")
+            return False
+        if found is not None:
+            record.cached, self.done[step.id] = True, found
+        return record.cached
 
 
 def _release_memory() -> None:

@@ -14,7 +14,7 @@ from modelpress.host.context import Outcome
 from modelpress.recipe.reading import Document
 from modelpress.runner.cache import Artifact, Cache
 from modelpress.runner.execution import Execution
-from modelpress.runner.keys import Keys
+from modelpress.runner.keys import Imported, Keys
 from modelpress.runner.plan import Plan, Step, plan_of
 from modelpress.runner.progress import SilentReporter
 from modelpress.runner.restating import restate
@@ -34,6 +34,7 @@ class SubplansOfStep:
     """The positions of the stages that lead to the step's graph."""
     graph_id: str
     graph: Artifact
+    imported: list[Imported]
     cache: Cache
     scratch: Path
     working_directory: Path
@@ -57,6 +58,7 @@ class SubplansOfStep:
             lineage,
             step.inputs[0],
             graph,
+            execution.keys.imported,
             cache,
             execution.scratch,
             Path.cwd(),
@@ -71,6 +73,7 @@ class SubplansOfStep:
         plan = self._plan(stages)
         splits = {**splits, "evaluation": splits["tuning"]}
         self.keys = self.keys or Keys(plan, model, splits)
+        self.keys.imported = self.imported
         bench = Workbench(plan, model, splits, self.cache, SilentReporter())
         scratch = Path(tempfile.mkdtemp(dir=self.scratch))
         execution = Execution(bench, self.keys, scratch, use_cache=True)
