@@ -43,6 +43,8 @@ class TextOptions(ClassOptions):
     """Default: the column called label, labels, class or target, if there is one."""
     encoding: str = "utf-8-sig"
     """For a file that is not UTF-8: `cp1252`, `utf-16` and so on."""
+    quoted: bool | None = None
+    """Whether quotation marks enclose cells, or are just text. Default: as the file shows."""
 
 
 class ArraysOptions(Options):

@@ -4,11 +4,12 @@ import csv
 import io
 import itertools
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from modelpress.api import InputError
+from modelpress_plugins.data.quoting import DelimitedText, detect_rows
 
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 20
@@ -20,13 +21,14 @@ class Table(NamedTuple):
     """As `column_key` spells them."""
     rows: list[tuple[int, dict[str, Any]]]
     """Each with its line number, or its place in a JSON array."""
+    notes: Sequence[str] = ()
 
 
 def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
-def read_table(path: Path, encoding: str, expected: Collection[str]) -> Table:
+def read_table(path: Path, encoding: str, expected: Collection[str], quoted: bool | None) -> Table:
     """`expected` are column keys that tell the header from a title above it."""
     try:
         text = path.read_text(encoding=encoding)
@@ -42,7 +44,7 @@ def read_table(path: Path, encoding: str, expected: Collection[str]) -> Table:
         raise InputError(f"{path} is empty. Give a header and a row for each sample.")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
         return _json(text, path)
-    return _delimited(text, path, expected)
+    return _delimited(text, path, expected, quoted)
 
 
 def _json(text: str, path: Path) -> Table:
@@ -71,18 +73,15 @@ def _json_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:
             yield number, value
 
 
-def _delimited(text: str, path: Path, expected: Collection[str]) -> Table:
-    start, delimiter = _find_header(text, expected)
-    try:
-        (line, header), *records = _records(text, start, delimiter, csv.QUOTE_MINIMAL, path)
-    except InputError:
-        if delimiter != "\t":
-            raise
-        # Tab-separated files often have no quoting: there a quotation mark is just text.
-        (line, header), *records = _records(text, start, delimiter, csv.QUOTE_NONE, path)
+def _delimited(text: str, path: Path, expected: Collection[str], quoted: bool | None) -> Table:
+    lines = io.StringIO(text).readlines()
+    start, delimiter = _find_header(lines, expected)
+    source = DelimitedText(path, lines, start, delimiter)
+    rows, notes = detect_rows(source) if quoted is None else (source.rows(quoted), [])
+    (line, _, header), *records = rows
     columns = _distinct([column_key(name) for name in header], f"{path}:{line}")
     width = max((place + 1 for place, name in enumerate(columns) if name), default=0)
-    for line, cells in records:
+    for line, _, cells in records:
         if any(cell.strip() for cell in cells[width:]):
             raise InputError(
                 f"{path}:{line} has more fields than the header's {width}. Put quotes around a "
@@ -90,40 +89,21 @@ def _delimited(text: str, path: Path, expected: Collection[str]) -> Table:
             )
     return Table(
         [name for name in columns if name],
-        [(line, dict(zip(columns, cells, strict=False))) for line, cells in records],
+        [(line, dict(zip(columns, cells, strict=False))) for line, _, cells in records],
+        notes,
     )
 
 
-def _find_header(text: str, expected: Collection[str]) -> tuple[int, str]:
+def _find_header(lines: Sequence[str], expected: Collection[str]) -> tuple[int, str]:
     """The line, from 0, and the delimiter that give the most expected column names."""
-    lines = ((number, line) for number, line in enumerate(io.StringIO(text)) if line.strip())
+    filled = ((number, line) for number, line in enumerate(lines) if line.strip())
     choices = {}
-    for number, line in itertools.islice(lines, _LINES_ABOVE_HEADER):
+    for number, line in itertools.islice(filled, _LINES_ABOVE_HEADER):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
             found = len({column_key(cell) for cell in cells}.intersection(expected))
             choices[number, delimiter] = (found, -number, len(cells))
     return max(choices, key=choices.__getitem__)
-
-
-def _records(
-    text: str, start: int, delimiter: str, quoting: Any, path: Path
-) -> Iterator[tuple[int, list[str]]]:
-    lines = itertools.islice(io.StringIO(text), start, None)
-    reader = csv.reader(
-        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
-    )
-    line = start + 1
-    try:
-        for cells in reader:
-            if line == start + 1 or any(cell.strip() for cell in cells):
-                yield line, cells
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f'{path}:{line} is not valid CSV ({error}). Close its quotes, and write " as "" '
-            "inside them."
-        ) from error
 
 
 def _distinct(keys: list[str], where: str) -> list[str]:

@@ -56,11 +56,11 @@ def load(options: TextOptions, model: Model) -> Samples:
     encode = text_encoder(model)
     named = (options.text_column, options.pair_column, options.label_column)
     expected = {*_TEXT, *_LABEL, *(column_key(name) for name in named if name)}
-    table = read_table(options.path, options.encoding, expected)
+    table = read_table(options.path, options.encoding, expected, options.quoted)
     label = _column(table, options, "label_column", _LABEL)
     pair = _column(table, options, "pair_column", ())
     text = _column(table, options, "text_column", _TEXT)
-    notes: list[str] = []
+    notes = list(table.notes)
     if text is None:
         others = [name for name in table.columns if name not in (label, pair)]
         if label is None or len(others) != 1 or not _has_words(table, others[0]):

@@ -1,4 +1,6 @@
+import csv
 import dataclasses
+import io
 import json
 
 import numpy as np
@@ -55,6 +57,77 @@ def test_another_encoding_is_asked_for_and_not_guessed(read):
 
 def test_a_quotation_mark_in_unquoted_tab_separated_text(read):
     assert rows(read('text\tlabel\n"so" so\t0\n')) == [('"so" so', 0)]
+
+
+SWALLOWING = ['"Never again', "dull", "fine, really", 'a screen of 5"', "good"]
+
+
+def unquoted(texts, delimiter="\t", form="{text}|{label}", labels=(0, 1)):
+    lines = [form.format(text=t, label=labels[i % 2], id=i) for i, t in enumerate(texts)]
+    header = form.format(text="text", label="label", id="id")
+    return "\n".join([header, *lines, ""]).replace("|", delimiter)
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ("negative", "positive")])
+@pytest.mark.parametrize("form", ["{text}|{label}", "{label}|{text}", "{id}|{text}|{label}"])
+def test_an_opening_quotation_mark_swallows_no_tab_separated_rows(read, form, labels):
+    samples = read(unquoted(SWALLOWING, form=form, labels=labels))
+    assert rows(samples) == [(text, i % 2) for i, text in enumerate(SWALLOWING)]
+    assert "csv:2" in samples.notes[0] and "data.quoted" in samples.notes[0]
+
+
+@pytest.mark.parametrize("other", ['"Great" is too strong a word', 'not "great"'])
+@pytest.mark.parametrize("form", ["{text}|{label}", "{text}"])
+def test_a_file_that_shows_it_has_no_quoting_keeps_every_mark(read, form, other):
+    texts = [*SWALLOWING, '"Wholly quoted"', other]
+    samples = read(unquoted(texts, form=form), labelled=False)
+    assert rows(samples) == texts and not samples.notes
+
+
+def test_quotation_marks_in_two_cells_do_not_join_them(read):
+    samples = read('text\tother\tlabel\n"a\tb"\t1\nc\td\t0\n', pair_column="other")
+    assert samples.batch([0]).inputs[0].tolist() == [['"a', 'b"']]
+
+
+@pytest.mark.parametrize("delimiter", ",;|")
+def test_an_unbalanced_quote_in_csv_is_refused_by_line(read, delimiter):
+    texts = ["good", '"Never again', "dull", 'a screen of 5"']
+    with pytest.raises(InputError, match=r"csv:3: .* swallow .* line 5.*data\.quoted"):
+        read(unquoted(texts, delimiter))
+    assert rows(read(unquoted(texts, delimiter), quoted=False, labelled=False)) == texts
+    assert len(read(unquoted(texts, delimiter), quoted=True)) == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text\n"a\nb\nc"\nd\n',
+        'text\tlabel\n"a\tnegative\nb"\tpositive\nc\tpositive\n',
+        'text,label\n"a,1\nb",0\n"c, d",1\n',
+    ],
+)
+def test_a_cell_that_may_be_several_rows_is_warned_of(read, content):
+    samples = read(content, labelled=False)
+    assert len(samples) == 2 and "csv:2: " in samples.notes[0]
+    assert not read(content, labelled=False, quoted=True).notes
+
+
+def test_one_fault_in_a_quoted_tab_separated_file_is_not_passed_over(read):
+    assert "csv:2 has a quoted cell" in read('text\tlabel\n"a ""b"""\t1\n"c\t0\n').notes[0]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize("delimiter", "\t,;")
+@pytest.mark.parametrize("step", [1, -1])
+def test_properly_quoted_files_are_read_without_a_word(read, quoting, delimiter, step):
+    texts = ['"Great" it is not', "a\tb\nc", "a\nb\tc", "Well, yes\nand no, too", '5"', "a\n\nb"]
+    for chosen in [texts, *([text] for text in texts)]:
+        expected = [(text, 1) for text in chosen]
+        file = io.StringIO()
+        writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+        writer.writerows(row[::step] for row in [("text", "label"), *expected])
+        samples = read(file.getvalue())
+        assert rows(samples) == expected and not samples.notes
 
 
 @pytest.mark.parametrize("content", ["text\nyes, well\n", 'text,label\n"yes, well",-1\n'])
