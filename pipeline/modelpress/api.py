@@ -37,6 +37,7 @@ from modelpress.passes.quantizers import (
 )
 from modelpress.recipe.checking import check_stage_entry
 from modelpress.sources.code import Code
+from modelpress.sources.image_transform import ImageTransform
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
 from modelpress.sources.padding import real_positions
@@ -63,6 +64,7 @@ __all__ = [
     "Findings",
     "Graph",
     "Grid",
+    "ImageTransform",
     "InputError",
     "Model",
     "ModelOptions",

@@ -10,7 +10,8 @@ PROMISED = {
     "modelpress": "InputError load run",
     "modelpress.api": """
     Array Batch Block Build BuildFindings BuildInfo Builder Capture Code Context DataSource
-    Declined Dim Findings Graph Grid InputError Model ModelOptions ModelSource ModuleCall Node
+    Declined Dim Findings Graph Grid ImageTransform
+    InputError Model ModelOptions ModelSource ModuleCall Node
     Op Options Outcome Preprocess QuantizedWeight RecipePath Runtime Samples Split Stage
     StageError Subplans TensorSpec TensorType Trait UnsupportedOp Value Worker Written
     check_stage_entry class_scores cpu_name dequantize_weights describe execute flatten_outputs
