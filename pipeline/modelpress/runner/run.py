@@ -68,6 +68,8 @@ def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[Workbench, Keys
     part = "model"
     try:
         model = open_model(plan.model.declaration.name, plan.model.options)
+        for note in model.notes:
+            reporter.warn(note)
         part = "data"
         splits = draw_splits(plan, model, reporter.warn)
         keys = Keys(plan, model, splits)

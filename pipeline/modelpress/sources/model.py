@@ -30,6 +30,8 @@ class Model:
     """For a text model: from sentences to one padded array per input."""
     integer_limits: Mapping[str, int] = field(default_factory=dict)
     """By input name, the bound below which random integers are valid. Default: 2."""
+    notes: Sequence[str] = ()
+    """What the user should know about the model as it was opened. Each is shown as a warning."""
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Run the source eagerly, on copies, as it may write to its inputs."""

@@ -4,60 +4,81 @@ Each processor reads its settings in its own way: `size` may be the crop or the 
 normalize twice. So the settings are found by running it on test images.
 """
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from torchvision.transforms import functional
 
 from modelpress.api import Array, Preprocess
+from modelpress_plugins.models.processor_check import INTERPOLATIONS, Derived, ProcessedPhotos, Size
 
-Size = tuple[int, int]
+_COLOUR = (200, 120, 40)
 
-_INTERPOLATIONS = ("nearest", "lanczos", "bilinear", "bicubic")  # By Pillow's number.
-_CLOSE = 0.02
-"""Of the range of pixel values. A crop that is one pixel off passes; swapped channels do not."""
+
+def channels_of(processor: Any) -> int | None:
+    """The number of channels, for a timm checkpoint: its configuration does not say."""
+    return processor.data_config["input_size"][0] if _wraps_timm(processor) else None
 
 
 def size_of(processor: Any, channels: int) -> Size:
     """The height and width that a square image is given."""
-    height, width = _process(processor, _plain(0, channels)).shape[1:]
+    if _wraps_timm(processor):
+        height, width = processor.data_config["input_size"][1:]
+    else:
+        height, width = _process(processor, _plain("black", channels)).shape[1:]
     return height, width
 
 
-def preprocess_of(processor: Any, channels: int, size: Size) -> Preprocess | None:
-    """The settings for images of `size`, or None if no settings do what the processor does."""
-    black, white = (_process(processor, _plain(level, channels)) for level in (0, 255))
-    usual = height, width = black.shape[1], black.shape[2]
-    black, white = black[:, height // 2, width // 2], white[:, height // 2, width // 2]
-    if not (white > black).all():
+def preprocess_of(processor: Any, channels: int, size: Size) -> Derived:
+    """The closest settings for images of `size`; none if the processor changes the colours."""
+    if _wraps_timm(processor):
+        # Importing timm takes seconds, which other models should not pay.
+        from modelpress_plugins.models.timm_transform import preprocess_of_config
+
+        return preprocess_of_config(processor.data_config, channels, size)
+    if (normalization := _normalization(processor, channels)) is None:
+        return Derived(None, "that changes the colours in a way that no settings do")
+    usual = size_of(processor, channels)
+    resample = int(getattr(processor, "resample", None) or 0)
+    settings = Preprocess(
+        crop_offset="down",
+        interpolation=INTERPOLATIONS[resample] if resample < 4 else "bilinear",
+        mean=normalization[0],
+        std=normalization[1],
+    )
+    photos = ProcessedPhotos(partial(_process, processor), channels, usual)
+    resize = None
+    if not photos.size_varies:  # As it does for detectors, whose images then cover a fixed size.
+        settings = photos.closest(settings, "resize", _resizes(processor, usual))
+        if photos.difference(settings):
+            # A processor may not use the filter that it names.
+            other = photos.closest(settings, "interpolation", INTERPOLATIONS)
+            settings = settings if photos.difference(other) else other
+        resize = _scaled(settings.resize or usual, usual, size)
+    crop = size[0] if size[0] == size[1] else size
+    scaled = settings.model_copy(update={"resize": resize, "crop": crop})
+    return Derived(scaled, photos.difference(settings))
+
+
+def _wraps_timm(processor: Any) -> bool:
+    return type(processor).__name__ == "TimmWrapperImageProcessor"
+
+
+def _normalization(processor: Any, channels: int) -> list[tuple[float, ...]] | None:
+    """The mean and std, if the processor does no more than that to each channel."""
+    images = [_plain(colour, channels) for colour in ("black", "white", _COLOUR)]
+    processed = (_process(processor, image) for image in images)
+    black, white, colour = (p[:, p.shape[1] // 2, p.shape[2] // 2] for p in processed)
+    if len(black) != len(images[0].getbands()) or not (white > black).all():
         return None
     std, mean = 1 / (white - black), -black / (white - black)
-    resample = int(getattr(processor, "resample", None) or 0)
-    interpolation = _INTERPOLATIONS[resample] if resample < 4 else "bilinear"
-    probe = _ramps(channels)
-    wanted = _process(processor, probe) * std[:, None, None] + mean[:, None, None]
-    resize: int | Size | None = None
-    if wanted.shape[1:] == usual:  # Otherwise sizes vary, as for detectors: cover a fixed one.
-        errors = {}
-        for candidate in _resizes(processor, usual):
-            resized = functional.resize(probe, candidate, functional.InterpolationMode.BILINEAR)
-            pixels = functional.to_tensor(functional.center_crop(resized, usual)).numpy()
-            # The mean is taken off, as torchvision may start the crop a pixel later.
-            errors[candidate] = (pixels - wanted).std(axis=(1, 2)).max()
-        best = min(errors, key=errors.__getitem__)
-        if errors[best] > _CLOSE:
-            return None
-        resize = _scaled(best, usual, size)
-    return Preprocess(
-        resize=resize,
-        crop=size[0] if size[0] == size[1] else size,
-        crop_offset="down",
-        interpolation=interpolation,  # type: ignore[arg-type]
-        mean=_rounded(mean, getattr(processor, "image_mean", None)),
-        std=_rounded(std, getattr(processor, "image_std", None)),
-    )
+    if not np.allclose(255 * (colour * std + mean), np.asarray(images[2])[0, 0], atol=2):
+        return None
+    return [
+        _rounded(mean, getattr(processor, "image_mean", None)),
+        _rounded(std, getattr(processor, "image_std", None)),
+    ]
 
 
 def _resizes(processor: Any, usual: Size) -> list[int | Size]:
@@ -66,7 +87,7 @@ def _resizes(processor: Any, usual: Size) -> list[int | Size]:
     margins = [1, getattr(processor, "crop_pct", None), 224 / 256]
     shorter = [int(side / margin) for margin in margins for side in sides if side and margin]
     stretched = [(size["height"], size["width"])] if size.get("height") else []
-    return [*stretched, usual, *shorter, *((side, side) for side in shorter)]
+    return list(dict.fromkeys([*stretched, usual, *shorter, *((side, side) for side in shorter)]))
 
 
 def _scaled(resize: int | Size, usual: Size, size: Size) -> int | Size | None:
@@ -89,13 +110,5 @@ def _process(processor: Any, image: Image.Image) -> Array:
     return processor(images=image, return_tensors="pt")["pixel_values"][0].double().numpy()
 
 
-def _plain(level: int, channels: int) -> Image.Image:
-    return Image.new("L", (256, 256), level).convert("L" if channels == 1 else "RGB")
-
-
-def _ramps(channels: int) -> Image.Image:
-    """Red rises to the right and green downwards, so any other crop has other slopes."""
-    down, across = np.meshgrid(np.linspace(0, 1, 600), np.linspace(0, 1, 840), indexing="ij")
-    blue = np.cos(math.pi * across) ** 2 / 4
-    pixels = np.rint(255 * np.stack([across, down, blue], axis=-1)).astype(np.uint8)
-    return Image.fromarray(pixels).convert("L" if channels == 1 else "RGB")
+def _plain(colour: str | tuple[int, int, int], channels: int) -> Image.Image:
+    return Image.new("RGB", (256, 256), colour).convert("L" if channels == 1 else "RGB")

@@ -1,23 +1,18 @@
 """Image models from timm."""
 
 import difflib
-import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_data_config
 
-from modelpress.api import InputError, Model, Preprocess, TensorSpec
+from modelpress.api import InputError, Model, TensorSpec
 from modelpress_plugins.models import TimmOptions
 from modelpress_plugins.models.checkpoints import load_weights
 from modelpress_plugins.models.hub import fetching
 from modelpress_plugins.models.shapes import image_size, sizes_of_dynamic_dims
-
-_FITS: dict[str, Literal["stretch", "cover", "contain"]] = {
-    "squash": "stretch",
-    "border": "contain",
-}
+from modelpress_plugins.models.timm_transform import preprocess_of_config
 
 
 def load(options: TimmOptions) -> Model:
@@ -32,12 +27,14 @@ def load(options: TimmOptions) -> Model:
         _check_head_is_trained(module, options)
     channels: Any = options.args.get("in_chans") or module.pretrained_cfg["input_size"][0]
     shape = (1, channels, *size)
+    derived = preprocess_of_config(resolve_data_config(model=module), channels, size)
     return Model(
         module.eval(),
         inputs=[TensorSpec(shape=shape)],
         dims=sizes_of_dynamic_dims(options, [shape]),
-        preprocess=_preprocess(resolve_data_config(model=module), channels, size),
+        preprocess=derived.preprocess,
         labels=_labels(module) if options.weights is None else None,
+        notes=derived.notes(options),
     )
 
 
@@ -89,24 +86,6 @@ def _check_head_is_trained(module: Any, options: TimmOptions) -> None:
             f"'{options.name}' was trained for {published} classes, so a classifier for "
             f"{asked} would be random. Give your trained weights in model.weights."
         )
-
-
-def _preprocess(config: dict[str, Any], channels: Any, size: tuple[int, int]) -> Preprocess:
-    height, width = (math.floor(side / config["crop_pct"]) for side in size)
-    fit = _FITS.get(config["crop_mode"], "cover")
-    by_shorter_side = fit == "cover" and height == width
-    mean, std = (
-        tuple(values) if len(values) == channels else (sum(values) / len(values),)
-        for values in (config["mean"], config["std"])
-    )
-    return Preprocess(
-        resize=height if by_shorter_side else (height, width),
-        fit="stretch" if by_shorter_side else fit,
-        crop=size[0] if size[0] == size[1] else size,
-        interpolation=config["interpolation"],
-        mean=mean,
-        std=std,
-    )
 
 
 def _labels(module: Any) -> list[str] | None:

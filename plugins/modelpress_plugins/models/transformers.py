@@ -11,7 +11,8 @@ import transformers
 from modelpress.api import InputError, Model, TensorSpec, suggest
 from modelpress_plugins.models import TransformersOptions
 from modelpress_plugins.models.hub import fetching
-from modelpress_plugins.models.image_processor import preprocess_of, size_of
+from modelpress_plugins.models.image_processor import channels_of, preprocess_of, size_of
+from modelpress_plugins.models.processor_check import Derived
 from modelpress_plugins.models.shapes import image_size, sizes_of_dynamic_dims
 from modelpress_plugins.models.tokenizer import Tokenize
 
@@ -71,13 +72,13 @@ def _pretrained(options: TransformersOptions) -> Any:
 
 def _image_model(module: Any, options: TransformersOptions) -> Model:
     processor = _optional(transformers.AutoImageProcessor, options)
-    channels = getattr(module.config, "num_channels", 3)
+    channels = channels_of(processor) or getattr(module.config, "num_channels", 3)
     side: Any = getattr(module.config, "image_size", 224)
     configured = (side, side) if isinstance(side, int) else (side[0], side[1])
     with fetching(options.name):
         usual = size_of(processor, channels) if processor else configured
         size = image_size(options, usual)
-        preprocess = preprocess_of(processor, channels, size) if processor else None
+        derived = preprocess_of(processor, channels, size) if processor else Derived()
     shape = (1, channels, *size)
     inputs = _inputs(module, options, [TensorSpec(name="pixel_values", shape=shape)])
     dynamic = any(isinstance(dim, str) for spec in options.inputs or () for dim in spec.shape[2:])
@@ -85,7 +86,8 @@ def _image_model(module: Any, options: TransformersOptions) -> Model:
     if (size != configured or dynamic) and "interpolate_pos_encoding" in _parameters(module):
         fixed["interpolate_pos_encoding"] = True
     _take_by_position(module, inputs, fixed)
-    return Model(module, inputs, sizes_of_dynamic_dims(options, [shape]), preprocess)
+    dims = sizes_of_dynamic_dims(options, [shape])
+    return Model(module, inputs, dims, derived.preprocess, notes=derived.notes(options))
 
 
 def _text_model(module: Any, options: TransformersOptions) -> Model:

@@ -26,6 +26,13 @@ def test_another_image_size_needs_only_inputs(load, name):
     assert model.run(model.random_inputs())[0].shape == (2, 1000)
 
 
+def test_a_transform_that_settings_cannot_express_is_warned_of(load):
+    options = {"name": "test_resnet", "pretrained": False}
+    assert not load("timm", **options).notes
+    args = {"pretrained_cfg_overlay": {"interpolation": "box"}}
+    assert "differs from its own image processor" in load("timm", args=args, **options).notes[0]
+
+
 def test_dynamic_sides_are_captured_at_the_published_size(load):
     model = load("timm", name="test_resnet", pretrained=False, inputs=["n", 3, "h", "w"])
     assert model.dims == {"n": 2, "h": 160, "w": 160}

@@ -2,9 +2,11 @@ import json
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from skimage import data as photos
+from timm.models._hub import save_for_hf
 
 from modelpress.api import InputError, Model, TensorSpec
 from modelpress_plugins.data.preprocessing import image_preprocessing
@@ -110,7 +112,9 @@ def test_an_image_model_at_its_own_size_and_another(load, tmp_path):
 def test_settings_do_what_the_processor_does(name):
     processor = getattr(transformers, f"{name}ImageProcessorPil")()
     size = size_of(processor, 3)
-    model = Model(None, [TensorSpec(shape=(1, 3, *size))], {}, preprocess_of(processor, 3, size))
+    settings, difference = preprocess_of(processor, 3, size)
+    assert difference is None
+    model = Model(None, [TensorSpec(shape=(1, 3, *size))], {}, settings)
     for width in range(500, 507):
         photo = Image.fromarray(photos.coffee()[:, :width])
         (pixels,) = image_preprocessing(model).apply(photo, "cup")
@@ -118,4 +122,78 @@ def test_settings_do_what_the_processor_does(name):
 
 
 def test_a_processor_that_swaps_channels_is_not_passed_off_as_known():
-    assert preprocess_of(transformers.MobileViTImageProcessorPil(), 3, (256, 256)) is None
+    settings, difference = preprocess_of(transformers.MobileViTImageProcessorPil(), 3, (256, 256))
+    assert settings is None and "colours" in difference
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"crop_mode": "center"},
+        {"crop_mode": "squash"},
+        {"crop_mode": "border"},
+        {"input_size": (3, 48, 96), "crop_pct": 0.8},
+        {"input_size": (1, 64, 64), "mean": (0.4,), "std": (0.2,)},
+    ],
+)
+def test_a_timm_checkpoint_gets_timms_preprocessing(load, tmp_path, config):
+    channels = config.get("input_size", [3])[0]
+    module = timm.create_model("test_resnet", pretrained_cfg_overlay=config, in_chans=channels)
+    save_for_hf(module, tmp_path / "net", safe_serialization=True)
+    path = tmp_path / "net" / "config.json"
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"model_args": {"in_chans": channels}})
+    )
+    model = load("transformers", name="net")
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "net")
+    for size in [(451, 300), (203, 333)]:
+        photo = Image.fromarray(photos.chelsea()).resize(size)
+        (pixels,) = image_preprocessing(model).apply(photo, "cat")
+        wanted = processor(photo.convert("L") if channels == 1 else photo)["pixel_values"][0]
+        assert np.array_equal(pixels, wanted)
+    assert not model.notes
+
+
+def save_resnet(folder, processor):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    transformers.ResNetForImageClassification(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+
+SIDE = {"height": 64, "width": 64}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "warning"),
+    [
+        ("ViT", {"size": SIDE}, None),
+        ("ConvNext", {"size": {"shortest_edge": 64}, "crop_pct": 0.875}, None),
+        ("Bit", {"size": {"shortest_edge": 73}, "crop_size": SIDE}, None),
+        ("CLIP", {"size": {"shortest_edge": 64}, "crop_size": SIDE}, None),
+        ("Detr", {"size": {"shortest_edge": 64, "longest_edge": 107}}, "a size of its own"),
+        ("Perceiver", {"size": {"height": 56, "width": 56}, "crop_size": SIDE}, "grey levels"),
+        ("Sam", {"size": {"longest_edge": 64}, "pad_size": SIDE}, "grey levels"),
+    ],
+)
+def test_settings_that_differ_from_the_processor_are_warned_of(
+    load, tmp_path, name, settings, warning
+):
+    save_resnet(tmp_path / "net", getattr(transformers, f"{name}ImageProcessor")(**settings))
+    for inputs in (None, [1, 3, 96, 96]):
+        notes = load("transformers", name="net", inputs=inputs).notes
+        assert [warning in note for note in notes] == ([True] if warning else [])
+
+
+def test_the_warning_reaches_the_run_unless_the_recipe_frames_the_images(load, project, capsys):
+    processor = transformers.DetrImageProcessor(size={"shortest_edge": 32, "longest_edge": 64})
+    save_resnet(project.folder / "net", processor)
+    project.write_recipe(
+        ["torchscript"],
+        model={"uses": "transformers", "name": "net"},
+        data={"uses": "images", "crops": 4},
+    )
+    (warning,) = [text for text in project.run()["warnings"] if "image processor" in text]
+    assert "model.preprocess" in warning and "differs" in capsys.readouterr().err
+    assert load("transformers", name="net", preprocess={"mean": 0.5}).notes
+    assert not load("transformers", name="net", preprocess={"resize": 40}).notes
+    assert not load("transformers", name="net", preprocess="model.py:make").notes
