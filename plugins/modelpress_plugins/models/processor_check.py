@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -11,7 +11,7 @@ from modelpress.api import Array, ImageTransform, Model, ModelOptions, Preproces
 
 Size = tuple[int, int]
 
-INTERPOLATIONS = ("nearest", "lanczos", "bilinear", "bicubic")  # By Pillow's number.
+INTERPOLATIONS: Final = ("nearest", "lanczos", "bilinear", "bicubic")  # By Pillow's number.
 
 _SAME = 0.6
 """In grey levels of 255, on average. Pillow and torchvision differ by up to 0.3 in rounding, and
