@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint docs bench
+.PHONY: install run test test-all lint docs bench
 
 install: .venv/.installed
 
@@ -10,6 +10,9 @@ run: .venv/.installed
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-all: test
+	$(BIN)/pytest -m pretrained $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -2,8 +2,8 @@
 
 MODELPRESS_IMAGES=FOLDER MODELPRESS_DATA=FOLDER python -m benchmarks.margins [CASE ...]
 
-The photos are in ImageNet class folders. The data folder holds WikiText-2 as `wikitext2/*.raw` or
-`*.txt`.
+The photos are in ImageNet class folders. The data folder holds WikiText-2 as
+`wikitext2/wiki.test.txt`.
 """
 
 import argparse
@@ -30,7 +30,7 @@ CASES = {
 def data_for(source, folder):
     if source == "timm":
         return {"uses": "images", "path": os.environ["MODELPRESS_IMAGES"], "calibration": 100}
-    file = max(Path(os.environ["MODELPRESS_DATA"], "wikitext2").iterdir(), key=os.path.getsize)
+    file = Path(os.environ["MODELPRESS_DATA"], "wikitext2", "wiki.test.txt")
     lines = [line.split() for line in file.read_text(encoding="utf-8").splitlines()]
     texts = [" ".join(words[:32]) for words in lines if len(words) > 20][:128]
     (folder / "text.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))

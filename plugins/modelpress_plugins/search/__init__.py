@@ -11,6 +11,9 @@ from modelpress_plugins.search.space import Range, combinations, stages_from
 MOST_CHECKED = 2000
 """How many combinations of the ranges' choices and ends are checked before any work."""
 
+MOST_READ = 500_000
+"""Fewer are checked where that would read more than this many characters of the stages."""
+
 
 class Limit(Options):
     metric: str
@@ -70,7 +73,8 @@ class SearchOptions(Options):
         for metric in self.metrics:
             if metric not in known:
                 raise ValueError(f"no trial measures '{metric}'. {suggest(metric, known)}")
-        for answers in itertools.islice(combinations(self.stages, _corners), MOST_CHECKED):
+        most = min(MOST_CHECKED, 1 + MOST_READ // len(str(self.stages)))
+        for answers in itertools.islice(combinations(self.stages, _corners), most):
             entries = stages_from(self.stages, answers.get)
             stages = [check_stage_entry(entry, info) for entry in entries]
             flows = [(stage.takes, stage.gives, stage.runs_stages) for stage in stages]

@@ -53,7 +53,8 @@ def clipped_layer(graph: Graph, layers: Collection[str], trials: Sequence[Trial]
                 worst = share
                 note = (
                     f"At '{watched[value]}' the evaluation samples span {_text(seen)}, outside the "
-                    f"calibrated range, {_text(value.range)}. Calibrate on samples like them."
+                    f"calibrated range, {_text(value.range)}. Calibrate on samples like them, "
+                    "with `ranges: minmax`."
                 )
 
     for trial in trials:
