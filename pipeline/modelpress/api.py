@@ -27,6 +27,7 @@ from modelpress.ops.registry import trait
 from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
+from modelpress.passes.integer_weights import check_integer_weights, int8_kernel_objection
 from modelpress.passes.patterns import Declined, Op, rewrite
 from modelpress.passes.quantizers import (
     Grid,
@@ -90,6 +91,7 @@ __all__ = [
     "Value",
     "Worker",
     "Written",
+    "check_integer_weights",
     "check_stage_entry",
     "class_scores",
     "cpu_name",
@@ -99,6 +101,7 @@ __all__ = [
     "flatten_outputs",
     "hookimpl",
     "insert_quantizer",
+    "int8_kernel_objection",
     "interleave",
     "is_quantized",
     "kl_divergence",

@@ -10,6 +10,7 @@ from modelpress.host.options import Options
 from modelpress.host.registry import implementation
 from modelpress.ir.graph import Graph
 from modelpress.ir.verify import verify
+from modelpress.passes.integer_weights import check_integer_weights
 
 _RESULTS = {"graph": Graph, "build": Written, "metrics": Findings}
 
@@ -23,4 +24,18 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
         raise StageError(f"{stage.run} must return a {expected.__name__}, not {result!r:.80}")
     if isinstance(result, Graph):
         verify(result)
+    if isinstance(result, Written) and "precision" not in options.model_fields_set:
+        _account_for_integers(result.origin or taken, result, context)
     return result
+
+
+def _account_for_integers(graph: Graph, written: Written, context: Context) -> None:
+    """A target without int8 may build a quantized graph's float weights, but not silently."""
+    if written.precision.startswith("int") or not any(v.quantized for v in graph.constants()):
+        return
+    check_integer_weights(graph, written.target)
+    if not context.warnings:
+        context.warn(
+            f"this {written.target} build is {written.precision}, so it has the quantized graph's "
+            "float weights. Name a float graph in `from`, or use a target that has int8."
+        )

@@ -6,7 +6,10 @@ from modelpress.api import (
     Context,
     Graph,
     InputError,
+    Node,
     Written,
+    check_integer_weights,
+    int8_kernel_objection,
     remove_dead_code,
     run_passes,
     save_graph,
@@ -15,6 +18,7 @@ from modelpress_plugins.mkldnn import FORMAT, MkldnnOptions
 from modelpress_plugins.mkldnn.fastrun import choose_algorithms
 from modelpress_plugins.mkldnn.passes import broadcasts
 from modelpress_plugins.mkldnn.passes.bf16 import place_roundings
+from modelpress_plugins.mkldnn.passes.chains import site_of
 from modelpress_plugins.mkldnn.passes.conversions import absorb_conversions, split_roundings
 from modelpress_plugins.mkldnn.passes.fusion import fuse_post_ops
 from modelpress_plugins.mkldnn.passes.gains import absorb_gains
@@ -37,6 +41,8 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
             f"an int8 mkldnn build needs a graph quantized with the scheme 'affine', and this one "
             f"{found}. Name such a quantize stage with `from`."
         )
+    if precision == "int8":
+        check_integer_weights(graph, "mkldnn", _objection)
     if shortcoming := onednn.shortcoming(precision):
         context.warn(shortcoming)
     sizes = Sizes(graph)
@@ -74,6 +80,12 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
     )
     save_graph(fused, context.folder)
     return Written("mkldnn", precision, graph, {"format": FORMAT})
+
+
+def _objection(node: Node) -> str | None:
+    if site_of(node, "int8") is None:
+        return "its int8 kernels need float32 data and a constant bias for each channel"
+    return int8_kernel_objection(node)
 
 
 def drop_calibration(graph: Graph) -> bool:

@@ -12,7 +12,10 @@ from modelpress.api import (
     UnsupportedOp,
     Value,
     Written,
+    check_integer_weights,
     dequantize_weights,
+    int8_kernel_objection,
+    lowering_rules,
     run_passes,
 )
 from modelpress_plugins.ncnn import NcnnOptions, fp16, int8
@@ -36,6 +39,7 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
             "and symmetric. Add a quantize stage with `scheme: ncnn`, or name a float graph in "
             "`from`."
         )
+    check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
     batch = separable_batch(graph)
     halve = options.precision == "fp16"
     passes = [int8.place_quantizers, add_zero_points, dequantize_weights] if graph.scheme else []
@@ -60,6 +64,11 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         simulation,
         {"format": details.format, **details.model_dump(exclude_defaults=True)},
     )
+
+
+def _objection(node: Node) -> str | None:
+    source = node["input"].producer
+    return int8_kernel_objection(node, calibrated=source is None or source.op != "fake_quantize")
 
 
 def _smallest(layers: Sequence[Layer], dims: Mapping[str, int]) -> dict[str, int]:

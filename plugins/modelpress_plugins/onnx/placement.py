@@ -4,6 +4,7 @@ Convolutions and linear layers read integers. Between two of them, ops that have
 keep the data in 8 bits, and anything else runs in float.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -15,9 +16,13 @@ from modelpress.api import (
     Node,
     StageError,
     Value,
+    check_integer_weights,
     insert_quantizer,
+    int8_kernel_objection,
     is_quantized,
+    lowering_rules,
 )
+from modelpress_plugins.onnx.rules.rounding import reads_integers
 
 SAME_GRID = frozenset(
     {"max_pool", "reshape", "permute", "squeeze", "unsqueeze", "slice", "split", "select"}
@@ -71,15 +76,31 @@ class Kernels:
 
 
 def precision_of(graph: Graph, target: str) -> Literal["fp32", "int8", "int4"]:
+    """Of the build. It refuses a scheme or integer weights that the target cannot use."""
     if graph.scheme not in (None, "affine", "dynamic", "weights"):
         raise StageError(
             f"{target} cannot use a graph quantized with the scheme '{graph.scheme}'. "
             "Use `from` to name a quantize stage with the default scheme, or a float graph."
         )
+    exempt = {*lowering_rules("onnx"), *lowering_rules(target)}
+    check_integer_weights(graph, target, functools.partial(_objection, graph.scheme), exempt)
     if graph.scheme is None:
         return "fp32"
     bits = {value.quantized.bits for value in graph.constants() if value.quantized}
     return "int4" if 4 in bits else "int8"
+
+
+def _objection(scheme: str | None, node: Node) -> str | None:
+    """A layer that computes in float widens integers of any form when it is loaded."""
+    if scheme == "affine" or reads_integers(node):
+        return int8_kernel_objection(node, calibrated=not reads_integers(node), per_tensor=True)
+    weight = node["weight"].quantized
+    if node.op == "linear" and scheme == "dynamic":
+        return int8_kernel_objection(node, calibrated=False, per_tensor=True)
+    if node.op == "linear" and weight.bits == 4 and weight.scale.ndim < 2:
+        by_row = weight.axis == 0 and weight.scale.shape == weight.integers.shape[:1]
+        return None if by_row else "4 bits need a scale for each row, or each group in a row"
+    return None
 
 
 def place_quantizers(graph: Graph, kernels: Kernels) -> bool:
