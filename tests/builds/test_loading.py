@@ -37,7 +37,7 @@ def test_float64_and_strided_inputs_are_converted(folder):
 def test_a_truncated_file_is_an_input_error(folder, name):
     os.truncate(folder / name, 40)
     with pytest.raises(modelpress.InputError, match=str(folder)):
-        modelpress.load(folder)
+        modelpress.load(folder, verify=False)
 
 
 def test_a_crash_in_a_worker_is_an_error_here():

@@ -35,7 +35,8 @@ class Build:
 
 class ServedBuild:
     def __init__(self, folder: Path, threads: int | None) -> None:
-        self._build = LoadedBuild(folder, threads)
+        # The files come straight from their stage, and validation names the layer of a fault.
+        self._build = LoadedBuild(folder, threads, verify=False)
         self._runtime = registry().find(Runtime, self._build.info.target)
         self._threads = threads
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
 
+from modelpress.builds.input_checks import InputChecks
 from modelpress.builds.summary import Layer
 from modelpress.host.documents import read_document
 from modelpress.sources.model_options import TensorSpec
@@ -19,6 +20,12 @@ class BuildInfo(BaseModel):
     format: int = FORMAT
     target: str
     precision: Precision
+    release: str | None = None
+    """The version of modelpress that wrote the build."""
+    source: str | None = None
+    """The hash of the source's weights, as in the manifest."""
+    checksums: dict[str, str] = {}
+    """The SHA-256 of each other file, by its path in the folder."""
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     dims: dict[str, int] = {}
@@ -27,6 +34,7 @@ class BuildInfo(BaseModel):
     labels: list[str] | None = None
     assumes: list[Literal["vnni"]] = []
     """What an x86 CPU must have for the build to be accurate."""
+    input_checks: InputChecks = InputChecks()
     details: dict[str, Any] = {}
     """Whatever else the target's runtime needs to know."""
     layers: list[Layer] = []

@@ -1,6 +1,7 @@
 """Opening a build folder in this process."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from modelpress.builds.checksums import verify_checksums
 from modelpress.builds.info import BuildInfo
 from modelpress.errors import InputError, describe
 from modelpress.host.declarations import Runtime
@@ -15,13 +17,22 @@ from modelpress.host.machine import int8_saturates
 from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import Array
 
+_BAD_INDEX = re.compile(
+    r"(?<!list )(?<!tuple )\bind(ex|ices)\b.*(out of (data )?(range|bounds)|not in the valid range)"
+    r"|out of range value in index",
+    re.IGNORECASE,
+)
+"""How runtimes word an index outside its table. They share no class for it."""
+
 
 class LoadedBuild:
     """A build in its runtime. Call it with NumPy arrays; it returns a list of them."""
 
-    def __init__(self, folder: Path, threads: int | None) -> None:
+    def __init__(self, folder: Path, threads: int | None, verify: bool = True) -> None:
         self.folder = folder
         self.info = BuildInfo.read(folder)
+        if verify:
+            verify_checksums(folder, self.info.checksums)
         if "vnni" in self.info.assumes and int8_saturates():
             warnings.warn(
                 f"{folder} was quantized with `portable: false` and assumes a CPU with VNNI. "
@@ -42,7 +53,19 @@ class LoadedBuild:
             ) from error
 
     def __call__(self, *inputs: Any) -> list[Array]:
-        return list(self._run(*self._checked(inputs)))
+        arrays = self._checked(inputs)
+        try:
+            return list(self._run(*arrays))
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            if isinstance(cause, InputError) or not _BAD_INDEX.search(str(cause)):
+                raise
+            raise InputError(
+                f"an input of {self.folder} leads to an index outside its table "
+                f"({describe(cause):.300}). Check the input's values and length."
+            ) from error
 
     def _checked(self, inputs: Sequence[Any]) -> list[Array]:
         """Refuse what the build was not made for: some runtimes would return numbers anyway."""
@@ -70,11 +93,18 @@ class LoadedBuild:
                     "Preprocess it as build.json says."
                 )
             arrays.append(np.asarray(array, dtype=spec.dtype, order="C"))
+        named = {spec.name: array for spec, array in zip(specs, arrays, strict=True)}
+        self.info.input_checks.check(self.folder, named, sizes)
         return arrays
 
 
-def load(build_folder: str | os.PathLike[str], threads: int | None = None) -> LoadedBuild:
-    """Open a build of any target, importing only that target's runtime."""
+def load(
+    build_folder: str | os.PathLike[str], threads: int | None = None, *, verify: bool = True
+) -> LoadedBuild:
+    """Open a build of any target, importing only that target's runtime.
+
+    With `verify`, each file must have the checksum that `build.json` records for it.
+    """
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}.")
-    return LoadedBuild(Path(build_folder), threads)
+    return LoadedBuild(Path(build_folder), threads, verify)

@@ -4,8 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from modelpress.builds.checksums import checksums_of
 from modelpress.builds.info import BuildInfo, Precision
+from modelpress.builds.input_analysis import input_checks_of
 from modelpress.builds.summary import summarize
+from modelpress.errors import InputError
+from modelpress.host.declarations import Runtime
+from modelpress.host.registry import installed_version, registry
 from modelpress.ir.graph import Graph, Value
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
@@ -36,19 +41,33 @@ def described_preprocess(model: Model) -> dict[str, Any] | str | None:
     return None if model.preprocess is None else model.preprocess.model_dump(mode="json")
 
 
-def write_info(folder: Path, written: Written, graph: Graph, model: Model) -> None:
+def write_info(
+    folder: Path, written: Written, graph: Graph, model: Model, source: str | None = None
+) -> None:
+    """Complete the folder with `build.json`. `source` is the hash of the model's weights."""
     BuildInfo(
         target=written.target,
         precision=written.precision,
+        release=installed_version("modelpress"),
+        source=source,
+        checksums=checksums_of(folder),
         inputs=[_spec(value.name, value) for value in graph.inputs],
         outputs=list(map(_spec, graph.output_names, graph.outputs)),
         dims=graph.dims,
         preprocess=described_preprocess(model),
         labels=None if model.labels is None else list(model.labels),
         assumes=[] if graph.portable else ["vnni"],
+        input_checks=input_checks_of(graph, _keeps_nan(written.target)),
         details=written.details,
         layers=summarize(graph),
     ).write(folder)
+
+
+def _keeps_nan(target: str) -> bool:
+    try:
+        return registry().find(Runtime, target).keeps_nan
+    except InputError:  # The runtime may be installed only where the build is to run.
+        return True
 
 
 def _spec(name: str, value: Value) -> TensorSpec:

@@ -86,3 +86,5 @@ class Runtime(Declaration):
     load: str
     probe: str | None = None
     profile: str | None = None
+    keeps_nan: bool = True
+    """Whether a model's own tests for NaN work. If not, such a model's builds refuse NaN too."""

@@ -15,6 +15,7 @@ from modelpress.host.calling import call_stage
 from modelpress.host.context import Context, Findings, Subplans
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.runner.cache import NOTES, Artifact, Cache
+from modelpress.runner.digests import weights_digest
 from modelpress.runner.plan import Plan, Step
 from modelpress.runner.progress import Reporter
 from modelpress.runner.splits import Drawn
@@ -47,6 +48,12 @@ class Workbench:
     splits: Mapping[str, Drawn]
     cache: Cache
     reporter: Reporter
+    weights: str = ""
+    """The hash of the source's weights, if the caller has it."""
+
+    def __post_init__(self) -> None:
+        # Now, since running a model may add tensors to it.
+        self.weights = self.weights or weights_digest(self.model)
 
     def perform(
         self,
@@ -79,7 +86,7 @@ class Workbench:
         if stage.gives == "graph":
             save_graph(result, folder / "graph")
         elif stage.gives == "build":
-            write_info(context.folder, result, result.origin or taken, self.model)
+            write_info(context.folder, result, result.origin or taken, self.model, self.weights)
             if result.origin is not None:
                 save_graph(result.origin, folder / "graph")
             if result.graph is not None:

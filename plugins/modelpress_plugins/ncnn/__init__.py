@@ -34,6 +34,7 @@ def modelpress_runtimes() -> list[Runtime]:
             load="modelpress_plugins.ncnn.runtime:load",
             probe="modelpress_plugins.ncnn.inspection:probe",
             profile="modelpress_plugins.ncnn.inspection:profile",
+            keeps_nan=False,
             packages=("ncnn",),
         )
     ]

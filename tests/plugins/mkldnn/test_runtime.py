@@ -106,7 +106,7 @@ def test_truncated_weights_are_refused(resnet):
     path = resnet().build.folder / "weights.safetensors"
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(modelpress.InputError, match="Build it again"):
-        modelpress.load(path.parent)
+        modelpress.load(path.parent, verify=False)
 
 
 def test_text_in_a_build_is_never_code(resnet, noise, tmp_path, monkeypatch):
@@ -119,7 +119,7 @@ def test_text_in_a_build_is_never_code(resnet, noise, tmp_path, monkeypatch):
 
     edit_graph(folder, plant)
     with pytest.raises(StageError, match=r"reshape \(layer 'head.1'\) failed"):
-        modelpress.load(folder)(noise(*SHAPE))
+        modelpress.load(folder, verify=False)(noise(*SHAPE))
     assert not witness.exists()
 
 

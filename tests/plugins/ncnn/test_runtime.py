@@ -59,7 +59,7 @@ def test_a_file_cut_anywhere_or_grown_is_refused(file, resnet):
     for damaged in [*(content[:length] for length in lengths), content + bytes(4)]:
         (resnet.folder / file).write_bytes(damaged)
         with pytest.raises(InputError, match=f"{file} is damaged"):
-            modelpress.load(resnet.folder)
+            modelpress.load(resnet.folder, verify=False)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_file_cut_anywhere_or_grown_is_refused(file, resnet):
 def test_a_param_that_ncnn_would_trust_is_refused(old, new, cause, resnet):
     replace_in(resnet.folder / PARAM, "same.3", old, new)
     with pytest.raises(InputError, match=cause):
-        modelpress.load(resnet.folder)
+        modelpress.load(resnet.folder, verify=False)
 
 
 def scale_in_bin(built, array, factor):

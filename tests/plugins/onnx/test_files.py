@@ -45,7 +45,7 @@ class TestModelFile:
         path = build("onnx", RESNET.graph(), tmp_path).folder / "model.onnx"
         path.write_bytes(path.read_bytes()[:2000])
         with pytest.raises(modelpress.InputError, match="Build it again"):
-            modelpress.load(path.parent)
+            modelpress.load(path.parent, verify=False)
 
 
 def test_a_graph_quantized_for_ncnn_is_refused(tmp_path):

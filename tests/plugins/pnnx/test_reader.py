@@ -75,7 +75,7 @@ def test_a_file_cut_anywhere_is_refused(file, tmp_path):
     for length in [*range(0, len(content), len(content) // 20), *line_ends[-3:], len(content) - 1]:
         (folder / file).write_bytes(content[:length])
         with pytest.raises(InputError, match=f"{file} is not a whole pnnx file"):
-            modelpress.load(folder)
+            modelpress.load(folder, verify=False)
 
 
 def one_operator(folder, line, entries=(), compression=zipfile.ZIP_STORED):

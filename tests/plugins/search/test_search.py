@@ -37,6 +37,9 @@ def test_the_best_build_within_the_limits_wins_and_its_recipe_makes_it_again(pro
     assert winner["metrics"]["kl"] != manifest["builds"]["best"]["metrics"]["kl"]
 
     folder = Path(manifest["directory"], "best")
+    info = modelpress.load(folder).info
+    assert set(info.checksums) == {"model.onnx", "recipe.yaml", "search.json"}
+    assert info.source == manifest["source"]["weights"]
     overrides = {"stages.benchmark": {"uses": "simplify", "id": "unused"}}
     again = modelpress.run(
         folder / "recipe.yaml", overrides=overrides, artifacts=tmp_path / "again"
