@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from modelpress.builds.checksums import verify_checksums
+from modelpress.builds.forking import protect_from_fork
 from modelpress.builds.info import BuildInfo
 from modelpress.errors import InputError, describe
 from modelpress.host.declarations import Runtime
@@ -51,6 +52,7 @@ class LoadedBuild:
             raise InputError(
                 f"{runtime.name} cannot load {folder} ({describe(error)}). Build it again."
             ) from error
+        protect_from_fork(self, runtime.name, self._run)
 
     def __call__(self, *inputs: Any) -> list[Array]:
         arrays = self._checked(inputs)

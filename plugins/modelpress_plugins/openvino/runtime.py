@@ -1,6 +1,8 @@
 """Running a build in OpenVINO."""
 
+import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,15 +33,26 @@ class Session:
             **properties,
         }
         self._lock = threading.Lock()
+        self._inherited: list[object] = []
         self._compile()
+        _sessions.add(self)
+
+    def after_fork(self) -> None:
+        """Freeing the compiled model would wait for the parent's threads, so it is kept."""
+        self._lock = threading.Lock()
+        self._inherited += [self.compiled, self._request]
+        self._stale = True
 
     def _compile(self) -> None:
         self.compiled = openvino.Core().compile_model(self._model, "CPU", self._config)
         self._request = self.compiled.create_infer_request()
         self._single_thread = self.compiled.get_property("INFERENCE_NUM_THREADS") == 1
+        self._stale = False
 
     def __call__(self, *inputs: Array) -> list[Array]:
         with self._lock:
+            if self._stale:
+                self._compile()
             try:
                 return self._infer(inputs)
             except RuntimeError:
@@ -58,6 +71,18 @@ class Session:
         request.start_async()
         request.wait()
         return [tensor.data.copy() for tensor in request.output_tensors]
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:
