@@ -158,6 +158,7 @@ MEANT = {
     "unequal_to_itself": lambda m, x, other: m.head(torch.where(x != x, 0, x)),
     "isfinite": lambda m, x, other: m.head(x.isfinite().float()),
     "masked": lambda m, x, other: m.head(x.masked_fill(other > 0, 0)),
+    "kept_if_positive": lambda m, x, other: m.head(torch.where(x > 0, x, 0)),
     "sliced_off": lambda m, x, other: x[:, :2].relu(),
 }
 
@@ -172,9 +173,11 @@ def test_a_model_that_handles_nan_takes_it(target, name, write):
 
 
 @pytest.mark.parametrize(
-    ("target", "name"), [("onnx", "sliced_off"), ("ncnn", "unequal_to_itself")]
+    ("target", "name"),
+    [("onnx", "sliced_off"), ("ncnn", "unequal_to_itself"), ("onnx", "threshold")],
 )
 def test_nan_that_the_build_would_not_handle_after_all_is_refused(target, name, write):
-    run = modelpress.load(write(target, imported(MEANT[name], "float32")[1]))
+    forward = MEANT.get(name, lambda m, x, other: m.head(nn.functional.threshold(x, 0.5, 0)))
+    run = modelpress.load(write(target, imported(forward, "float32")[1]))
     with pytest.raises(InputError, match="holds NaN"):
         run(np.float32([[1, NAN, 2]]), np.zeros((1, 3), np.int64))

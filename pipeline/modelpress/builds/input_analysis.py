@@ -17,6 +17,7 @@ _EXACT_ONLY_IN_INTEGERS = {"sum", "cumsum", "arange", "floor_divide", "remainder
 
 _PICKS = {"slice", "select", "split", "index_select"}
 _PRODUCTS = {"convolution", "linear", "matmul", "scaled_dot_product_attention", "lstm", "gru"}
+_FALSE_FOR_NAN = {"lt", "le", "gt", "ge", "logical_and"}
 _NAN_AWARE = ("isnan", "aten::isnan", "aten::isfinite", "aten::nan", "aten::fmax", "aten::fmin")
 
 
@@ -141,14 +142,21 @@ def _handles_nan(graph: Graph, value: Value, keeps_nan: bool) -> bool:
     reached = _reached(graph, value, set())
     if keeps_nan and any(_tests_for_nan(user) for each in reached for user in each.users):
         return True
+    early = _reached(graph, value, _PRODUCTS)
     return any(
-        user.op == "where"
-        and each is not user["condition"]
-        and not reached.issuperset([user["input"], user["other"]])
-        and (keeps_nan or user["condition"] not in reached)
-        for each in _reached(graph, value, _PRODUCTS)
+        user.op == "where" and each is not user["condition"] and _masks(user, reached, keeps_nan)
+        for each in early
         for user in each.users
     )
+
+
+def _masks(where: Node, reached: set[Value], keeps_nan: bool) -> bool:
+    """Whether it can put a number in the place of a NaN in one of the values `reached`."""
+    condition = where["condition"]
+    if condition not in reached:
+        return not reached.issuperset([where["input"], where["other"]])
+    fails_on_nan = condition.producer is not None and condition.producer.op in _FALSE_FOR_NAN
+    return keeps_nan and fails_on_nan and where["other"] not in reached
 
 
 def _reached(graph: Graph, start: Value, barriers: set[str]) -> set[Value]:

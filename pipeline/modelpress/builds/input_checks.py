@@ -5,6 +5,7 @@ graph's own executor needs torch.
 """
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -108,9 +109,14 @@ class InputChecks(BaseModel):
     formulas: dict[str, Formula] = {}
     """By the name of the value that each gives. They come after those that they read."""
 
+    @cached_property
+    def _constants(self) -> dict[str, Array]:
+        values = _Values({}, self.formulas)
+        return {name: values[name] for name, made in self.formulas.items() if made.op == "constant"}
+
     def check(self, folder: Path, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> None:
         try:
-            self._check(folder, _Values(inputs, self.formulas), sizes)
+            self._check(folder, _Values({**self._constants, **inputs}, self.formulas), sizes)
         except (ValueError, IndexError) as error:
             raise InputError(
                 f"the inputs of {folder} do not fit the model's first ops ({describe(error)}). "
