@@ -18,7 +18,7 @@ _EXACT_ONLY_IN_INTEGERS = {"sum", "cumsum", "arange", "floor_divide", "remainder
 _PICKS = {"slice", "select", "split", "index_select"}
 _PRODUCTS = {"convolution", "linear", "matmul", "scaled_dot_product_attention", "lstm", "gru"}
 _FALSE_FOR_NAN = {"lt", "le", "gt", "ge", "logical_and"}
-_NAN_AWARE = ("isnan", "aten::isnan", "aten::isfinite", "aten::nan", "aten::fmax", "aten::fmin")
+_NAN_AWARE = ("isnan", "isinf", "aten::isfinite", "aten::nan", "aten::fmax", "aten::fmin")
 
 
 def input_checks_of(graph: Graph, keeps_nan: bool) -> InputChecks:
