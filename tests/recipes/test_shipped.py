@@ -22,7 +22,9 @@ def run(project, *arguments):
 def assert_passes(project, *arguments):
     code, manifest = run(project, *arguments)
     verdicts = {build["verdict"] for build in manifest["builds"].values()}
-    assert (code, verdicts) == (0, {"passed"}), Path(manifest["directory"], "summary.md").read_text()
+    assert (code, verdicts) == (0, {"passed"}), Path(
+        manifest["directory"], "summary.md"
+    ).read_text()
     return manifest
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import modelpress
-from modelpress.runner.digests import folder_digests
+from modelpress.host.files import folder_digests
 from tests.projects import MODEL, ran
 
 STAGES = ["torchscript", "simplify", "onnx", "validate"]

@@ -17,7 +17,9 @@ from torch import nn
 def zeros_at_padding(model: nn.Module) -> Iterator[None]:
     with ExitStack() as hooks:
         for encoder in model.modules():
-            plain = type(encoder).forward is nn.TransformerEncoder.forward
+            plain = (
+                inspect.getattr_static(type(encoder), "forward") is nn.TransformerEncoder.forward
+            )
             if plain and encoder.use_nested_tensor and torch.backends.mha.get_fastpath_enabled():
                 _watch(encoder, hooks)
         yield

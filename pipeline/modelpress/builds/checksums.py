@@ -5,7 +5,7 @@ from pathlib import Path
 
 from modelpress.builds.info import FILE
 from modelpress.errors import InputError
-from modelpress.runner.digests import file_digest, files_in
+from modelpress.host.files import file_digest, files_in
 
 _WAY_OUT = (
     "Build it again, or copy the folder again. If the change is meant, open it with "

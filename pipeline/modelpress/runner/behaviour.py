@@ -15,7 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from modelpress.runner.digests import digest, file_digest, named_tensors, tensor_digest
+from modelpress.host.files import file_digest
+from modelpress.runner.digests import digest, named_tensors, tensor_digest
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.samples import arrays_digest
 

@@ -17,7 +17,8 @@ from pydantic import BaseModel
 
 from modelpress.errors import InputError
 from modelpress.host.documents import read_document
-from modelpress.runner.digests import digest, files_in, folder_digests
+from modelpress.host.files import files_in, folder_digests
+from modelpress.runner.digests import digest
 
 log = logging.getLogger(__name__)
 

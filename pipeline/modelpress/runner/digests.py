@@ -4,7 +4,6 @@ import functools
 import hashlib
 import importlib.util
 import json
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from modelpress.errors import InputError
+from modelpress.host.files import file_digest, folder_digests
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
 
@@ -19,22 +19,6 @@ from modelpress.sources.model import Model
 def digest(*parts: Any) -> str:
     """Hash plain data."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def folder_digests(folder: Path) -> dict[str, str]:
-    """Each file's hash, by its path within the folder."""
-    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files_in(folder)}
-
-
-def files_in(folder: Path) -> list[Path]:
-    walk = os.walk(folder, followlinks=True)
-    paths = (Path(parent, name) for parent, _, names in walk for name in names)
-    return sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
 
 
 def content_of(value: Any, files: bool = True) -> Any:

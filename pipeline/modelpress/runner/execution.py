@@ -12,8 +12,9 @@ from pathlib import Path
 
 from modelpress.errors import InputError, describe
 from modelpress.host.context import Findings, Subplans
+from modelpress.host.files import folder_digests
 from modelpress.runner.cache import Artifact, DamagedEntry
-from modelpress.runner.digests import digest, folder_digests
+from modelpress.runner.digests import digest
 from modelpress.runner.keys import Imported, Keys
 from modelpress.runner.manifest import StageRecord
 from modelpress.runner.plan import Step

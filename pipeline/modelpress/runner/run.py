@@ -78,7 +78,7 @@ def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[Workbench, Keys
         if str(error).startswith(str(plan.document.path)):
             raise
         raise plan.document.error((part,), describe(error)) from error
-    return Workbench(plan, model, splits, cache, reporter), keys
+    return Workbench(plan, model, splits, cache, reporter, keys.weights), keys
 
 
 def _manifest(

@@ -15,7 +15,6 @@ from modelpress.host.calling import call_stage
 from modelpress.host.context import Context, Findings, Subplans
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.runner.cache import NOTES, Artifact, Cache
-from modelpress.runner.digests import weights_digest
 from modelpress.runner.plan import Plan, Step
 from modelpress.runner.progress import Reporter
 from modelpress.runner.splits import Drawn
@@ -48,12 +47,8 @@ class Workbench:
     splits: Mapping[str, Drawn]
     cache: Cache
     reporter: Reporter
-    weights: str = ""
-    """The hash of the source's weights, if the caller has it."""
-
-    def __post_init__(self) -> None:
-        # Now, since running a model may add tensors to it.
-        self.weights = self.weights or weights_digest(self.model)
+    weights: str
+    """The hash of the source's weights."""
 
     def perform(
         self,

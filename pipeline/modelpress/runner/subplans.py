@@ -74,7 +74,7 @@ class SubplansOfStep:
         splits = {**splits, "evaluation": splits["tuning"]}
         self.keys = self.keys or Keys(plan, model, splits)
         self.keys.imported = self.imported
-        bench = Workbench(plan, model, splits, self.cache, SilentReporter())
+        bench = Workbench(plan, model, splits, self.cache, SilentReporter(), self.keys.weights)
         scratch = Path(tempfile.mkdtemp(dir=self.scratch))
         execution = Execution(bench, self.keys, scratch, use_cache=True)
         execution.done[self.graph_id] = self.graph

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from modelpress.builds.info import BuildInfo
-from modelpress.runner.digests import files_in
+from modelpress.host.files import files_in
 from modelpress.runner.execution import Execution
 from modelpress.runner.manifest import BuildRecord, GateRecord, StageRecord, Status
 

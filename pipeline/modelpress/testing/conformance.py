@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from modelpress.host.declarations import Stage
+from modelpress.host.files import files_in, folder_digests
 from modelpress.host.registry import registry
 from modelpress.ir.graph import Graph
 from modelpress.ir.storage import save_graph
-from modelpress.runner.digests import files_in, folder_digests, weights_digest
+from modelpress.runner.digests import weights_digest
 from modelpress.runner.plan import Step
 from modelpress.runner.steps import Notes
 from modelpress.sources.model import Model

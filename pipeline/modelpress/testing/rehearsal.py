@@ -13,6 +13,7 @@ from modelpress.errors import InputError, describe
 from modelpress.ops.trait import UnsupportedOp
 from modelpress.recipe.reading import Document
 from modelpress.runner.cache import Artifact, Cache
+from modelpress.runner.digests import weights_digest
 from modelpress.runner.execution import Execution
 from modelpress.runner.keys import Keys
 from modelpress.runner.plan import Step, plan_of
@@ -70,7 +71,7 @@ class Rehearsal:
             plan = dataclasses.replace(plan, data=None)
         reporter = SilentReporter()
         splits = draw_splits(plan, model, reporter.warn)
-        self.bench = _Watching(plan, model, splits, Cache(folder), reporter)
+        self.bench = _Watching(plan, model, splits, Cache(folder), reporter, weights_digest(model))
         self.steps = plan.steps
 
     def perform(self, step: Step, name: str) -> Notes:

@@ -7,13 +7,13 @@ import numpy as np
 from modelpress.builds.build import Build, ServedBuild
 from modelpress.errors import InputError, StageError
 from modelpress.host.declarations import Runtime
+from modelpress.host.files import folder_digests
 from modelpress.host.registry import registry
 from modelpress.ir.graph import Graph, Value
 from modelpress.ir.storage import load_graph
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.executor import execute
 from modelpress.passes.quantizers import simulated
-from modelpress.runner.digests import folder_digests
 from modelpress.runner.plan import Step
 from modelpress.runner.steps import Notes
 from modelpress.sources.model import Model

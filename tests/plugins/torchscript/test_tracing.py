@@ -192,3 +192,11 @@ def test_importing_twice_gives_the_same_bytes(tmp_path):
         for name in ("first", "second")
     )
     assert first and first == second
+
+
+def test_a_scripted_child_is_traced_with_its_parent():
+    with warnings.catch_warnings(action="ignore"):
+        mixed = nn.Sequential(torch.jit.script(nn.Linear(4, 4)), nn.ReLU())
+    model = model_of(mixed.eval(), [[2, 4]])
+    inputs = model.random_inputs(1)
+    assert max_error(execute(import_graph(model), inputs)[0], model.run(inputs)[0]) < 1e-5
