@@ -21,6 +21,7 @@ LOWER_IS_BETTER = {
     "macs",
 }
 TIMED = {"latency_ms", "latency_p95_ms", "speedup"}
+_SAME_FOR_ANY_SAMPLES = {*TIMED, "size_mb", "macs"}
 _PERCENTAGES = {"top1", "top5", "top1_drop", "agreement"}
 
 _HOW_TO_MEASURE = {
@@ -93,11 +94,15 @@ def undecided(gates: Sequence[Gate], builds: Mapping[str, BuildRecord], samples:
 
 
 def _margin(metric: str, build: BuildRecord, samples: int) -> float:
-    if samples == 1 and metric in _PERCENTAGES | {"kl"}:
+    from scipy.special import stdtrit  # Slow to import, and `deploy check` has no use for it.
+
+    if metric.partition("/")[0] in _SAME_FOR_ANY_SAMPLES:
+        return 0.0
+    if samples == 1:
         return math.inf
     # An event that n samples never showed may still have a rate of 3 / n: the rule of three.
     unseen = 300 / samples if metric in _PERCENTAGES else 0.0
-    return max(2 * build.standard_errors.get(metric, 0.0), unseen)
+    return max(stdtrit(samples - 1, 0.975) * build.standard_errors.get(metric, 0.0), unseen)
 
 
 def _unmeasured(gate: Gate, built: bool) -> Verdict:

@@ -32,9 +32,10 @@ def real_positions(
 def _as_mask(name: str, array: Array) -> Array | None:
     if array.ndim != 2 or not array.size or not np.isin(array, (0, 1)).all():
         return None
-    # As in torch.nn, a padding mask marks the padding. Any other marks the tokens.
-    marks_padding = "pad" in name.lower()
-    mask = array.astype(bool) ^ marks_padding
-    is_named = "mask" in name.lower()
-    ends_in_padding = re.fullmatch(r"input_\d+", name) and (mask[:, :-1] >= mask[:, 1:]).all()
-    return mask if (is_named or ends_in_padding) and mask.any(1).all() else None
+    ones, name = array.astype(bool), name.lower()
+    if "attention_mask" in name:  # Hugging Face's, which may pad on either side.
+        return ones
+    # Other masks may mark either, but a sequence starts with tokens and ends in its padding.
+    mask = ones == ones[0, 0]
+    is_mask = "mask" in name or "pad" in name or (re.fullmatch(r"input_\d+", name) and ones[0, 0])
+    return mask if is_mask and mask[:, 0].all() and (mask[:, :-1] >= mask[:, 1:]).all() else None

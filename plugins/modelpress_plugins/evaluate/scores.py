@@ -24,7 +24,9 @@ IGNORED_LABEL = -100
 
 _INSTEAD = "Gate on validate's spread_error, or add `metrics` of your own."
 _NAMES_OF_FEATURES = re.compile("embed|hidden|pooler|feature", re.IGNORECASE)
-_LOWEST_LOGIT = -1e30
+_ROWS_PER_BATCH = 64
+"""Enough to tell what kind of scores they are."""
+_LOWEST_LOGIT = np.float32(-1e30)
 
 
 class Rows(NamedTuple):
@@ -58,24 +60,27 @@ class ScoreOutput:
         self._value, self._axis, self._model = graph.outputs[position], class_axis, model
         batch, output = first[0]
         scores = [class_scores(array, class_axis) for _, array in first]
-        alike = [rows for rows in scores if rows is not None and scores[0] is not None]
-        alike = [rows for rows in alike if rows.shape[1] == alike[0].shape[1] and rows.size]
+        some = [rows[:_ROWS_PER_BATCH] for rows in scores if rows is not None and rows.size]
+        alike = [rows for rows in some if rows.shape[1] == some[0].shape[1]]
         self._kind = score_kind(self._value, np.concatenate(alike)) if alike else None
         self.classes = alike[0].shape[1] if alike else 0
         self.scope = self._scope(output, batch.labels)
 
     def rows(self, batch: Batch, output: Array) -> Rows | None:
         """Without the rows that only fill the batch or pad a sequence."""
-        real = real_positions(self._model.inputs, batch.inputs, self._value.shape, output)
-        real = np.broadcast_to(np.float32(True if real is None else real), output.shape)
-        scores, real = class_scores(output, self._axis), class_scores(real, self._axis)
-        if scores is None or real is None or not scores.size:
+        scores, size = class_scores(output, self._axis), len(batch.inputs[0])
+        if scores is None or not scores.size:
             return None
-        if self._kind == "logits":  # The classes may be the positions, as for an answer's start.
-            scores = np.where(real, scores.astype(np.float64), _LOWEST_LOGIT)
-        size = len(batch.inputs[0])
         samples = np.arange(len(scores)) * size // len(scores)
-        kept, labels = real.any(1) & (samples < size - batch.filler), batch.labels
+        kept, labels = samples < size - batch.filler, batch.labels
+        mask = real_positions(self._model.inputs, batch.inputs, self._value.shape, output)
+        if mask is not None and not mask.all():
+            real = class_scores(np.broadcast_to(mask.astype("f2"), output.shape), self._axis)
+            assert real is not None
+            kept &= real.any(1)
+            # The classes may be the positions, as for the start of an answer.
+            if self._kind == "logits" and not real[kept].all():
+                scores = np.where(real, scores, _LOWEST_LOGIT)
         if labels is not None and labels.dtype.kind in "iub" and labels.size == len(scores):
             kept &= labels.ravel() != IGNORED_LABEL
             labels = self._checked(labels.ravel()[kept], scores.shape[1])

@@ -37,13 +37,14 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
         return Findings()
     own = {name: OwnMetric(code, split.labelled) for name, code in options.metrics.items()}
     batches = context.track(split.batches(), "evaluating", split.batch_count())
-    turns = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in _turns(batches))
-    first = next(turns)
-    reader = _reader(builds[0], options, model, *first)
+    answered = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in _turns(batches))
+    turn, expected = next(answered)
+    reader = _reader(builds[0], options, model, turn, expected)
+    turns = itertools.chain(iter([(turn, expected)]), answered)
     source = _Record(reader, keep=bool(own))
     records = {build.id: _Record(reader, keep=bool(own)) for build in builds}
     with start_workers({build.id: build.start for build in builds}) as (workers, errors):
-        for turn, expected in itertools.chain([first], turns):
+        for turn, expected in turns:
             for batch, outputs in zip(turn, expected, strict=True):
                 source.add(batch, outputs, outputs)
             for id in [id for id in workers if id not in errors]:

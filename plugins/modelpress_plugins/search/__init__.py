@@ -45,6 +45,8 @@ class SearchOptions(Options):
     """The most trials. If the ranges allow no more, each combination is tried."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """For Optuna's sampler."""
+    validation: dict[str, Any] = Field(default_factory=dict, alias="validate")
+    """Options for each trial's `validate`."""
     evaluate: dict[str, Any] = Field(default_factory=dict)
     """Options for each trial's `evaluate`."""
     benchmark: dict[str, Any] = Field(default_factory=dict)
@@ -62,12 +64,17 @@ class SearchOptions(Options):
     def metrics(self) -> list[str]:
         return list(dict.fromkeys([self.goal, *(limit.metric for limit in self.subject_to)]))
 
+    @property
+    def measuring(self) -> dict[str, dict[str, Any]]:
+        """The options of each stage that measures a trial."""
+        return {"validate": self.validation, "evaluate": self.evaluate, "benchmark": self.benchmark}
+
     @model_validator(mode="after")
     def _every_trial_can_run(self, info: ValidationInfo) -> Self:
         if self.minimize and self.maximize:
             raise ValueError("give minimize or maximize, and put other metrics in subject_to")
-        known = ["size_mb", "macs", "max_error", "spread_error"]
-        for uses, options in (("evaluate", self.evaluate), ("benchmark", self.benchmark)):
+        known = ["size_mb", "macs"]
+        for uses, options in self.measuring.items():
             stage = check_stage_entry({"uses": uses, **options}, info)
             known += stage.metric_names(stage.options.model_validate(options, context=info.context))
         for metric in self.metrics:

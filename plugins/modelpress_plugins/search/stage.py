@@ -52,7 +52,7 @@ def run(graph: Graph, options: SearchOptions, context: Context) -> Written:
 def _try_all(
     proposals: Proposals, pool: Pool, subplans: Subplans, options: SearchOptions
 ) -> Iterator[Trial]:
-    checks = [{"uses": "validate"}, {"uses": "evaluate", **options.evaluate}]
+    checks = [{"uses": uses, **options.measuring[uses]} for uses in ("validate", "evaluate")]
     while trials := proposals.ask(pool.size):
         outcomes = pool.run([trial.entries() + checks for trial in trials])
         for trial, outcome in zip(trials, outcomes, strict=True):
@@ -111,11 +111,7 @@ def _deliver(
     build = winner.build
     assert build is not None
     shutil.copytree(build.folder, context.folder, dirs_exist_ok=True)
-    measuring = [
-        {"uses": "validate"},
-        {"uses": "evaluate", **options.evaluate},
-        {"uses": "benchmark", **options.benchmark},
-    ]
+    measuring = [{"uses": uses, **given} for uses, given in options.measuring.items()]
     recipe = subplans.recipe(winner.entries(id="winner") + measuring)
     (context.folder / "recipe.yaml").write_text(recipe, encoding="utf-8")
     front = [trial.number for trial in pareto_front(trials, options)]

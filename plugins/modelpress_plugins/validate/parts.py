@@ -31,15 +31,16 @@ def makers(graph: Graph, output: Value, inputs: Sequence[Array]) -> tuple[list[s
     sources = origins(output)
     made_by = {value: value.producer.op if value.producer else "" for value in sources}
     ops = sorted(set(made_by.values()))
-    if len(ops) == 1:
+    if len(ops) == 1 or not output.dtype.startswith("float"):
         return ops, None
-    tensors = {v: torch.full(v.data.shape, ops.index("")) for v in sources if v.data is not None}
+    codes = {value: float(ops.index(op)) for value, op in made_by.items()}
+    tensors = {v: torch.full(v.data.shape, codes[v]) for v in sources if v.data is not None}
 
     def keep(value: Value, array: Array) -> None:
-        if value in made_by:
-            tensors[value] = torch.full(array.shape, ops.index(made_by[value]))
-        elif not array.ndim and array.dtype.kind == "i":  # A size that a rearrangement may read.
+        if not array.ndim and array.dtype.kind == "i":  # A size that a rearrangement may read.
             tensors[value] = torch.tensor(array)
+        elif value in codes:
+            tensors[value] = torch.full(array.shape, codes[value])
 
     def rearranged(value: Value) -> None:
         if value not in tensors and value.data is None and (node := value.producer):

@@ -8,7 +8,7 @@ from scipy import stats
 from torch import nn
 from torch.nn import functional
 
-from modelpress.api import Context
+from modelpress.api import Context, TensorSpec, real_positions
 from modelpress.testing import build, import_graph, model_of, run_stage, split_of
 
 
@@ -171,6 +171,25 @@ def test_padding_is_not_counted_and_errors_are_between_samples(tmp_path):
         found, _ = evaluated(tmp_path / name, source, inputs, given, stand_in=other, class_axis=-1)
         assert found.metrics["agreement"] == pytest.approx(100 * rate.item())
         assert found.standard_errors["agreement"] == pytest.approx(100 * error.item())
+
+
+@pytest.mark.parametrize(
+    ("name", "mask", "real"),
+    [
+        ("attention_mask", [[0, 1, 1], [1, 1, 1]], 5),
+        ("mask", [[1, 0, 0], [1, 1, 0]], 3),
+        ("mask", [[0, 1, 1], [0, 0, 0]], 4),
+        ("src_key_padding_mask", [[0, 0, 1], [0, 1, 1]], 3),
+        ("input_1", [[1, 1, 0], [1, 0, 0]], 3),
+        ("input_1", [[0, 0, 1], [0, 1, 1]], None),
+        ("token_type_ids", [[1, 1, 0], [1, 0, 0]], None),
+    ],
+)
+def test_padding_is_known_from_a_mask_of_either_sense(name, mask, real):
+    specs = [TensorSpec(name=each, shape=["batch", "length"]) for each in ("ids", name)]
+    inputs = [np.full((2, 3), 7), np.array(mask)]
+    found = real_positions(specs, inputs, ["batch", 5, "length"], np.zeros((2, 5, 3)))
+    assert found is None if real is None else (found.shape, found.sum()) == ((2, 1, 3), real)
 
 
 def test_a_drop_has_the_standard_error_of_its_paired_differences(tmp_path):
