@@ -108,6 +108,13 @@ def trunc_divide(a: Tensor, b: Tensor) -> Tensor:
     return floor_divide(unary("abs", a), unary("abs", b)) * sign(a) * sign(b)
 
 
+def round_divide(a: Tensor, b: Tensor) -> Tensor:
+    """The rest tells if the quotient is under, at or over a half, which goes to the even side."""
+    quotient = floor_divide(a, b)
+    side = sign(2 * unary("abs", a - quotient * b) - unary("abs", b))
+    return unary("round", quotient + (side * 0.25 + 0.5))
+
+
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """ncnn's is exp(b log a), which gives 2e38 for a base that is not positive."""
     number = exponent.number

@@ -6,6 +6,7 @@ from typing import Any
 import openvino
 
 from modelpress_plugins.onnx.names import layer_of, made_name
+from modelpress_plugins.openvino.comparisons import replace_number_tests
 from modelpress_plugins.openvino.runtime import FILE, Session
 
 
@@ -15,6 +16,7 @@ def convert(source: Path, folder: Path, floats: str) -> dict[str, Any]:
     complaint = None
     try:
         model = core.read_model(source)
+        replace_number_tests(model)
         _name_by_layer(model)
         openvino.save_model(model, folder / FILE, compress_to_fp16=False)
         Session(folder / FILE, floats, threads=1)

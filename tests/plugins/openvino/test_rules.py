@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 from torch import nn
 
@@ -34,7 +35,16 @@ class AsManyHeadsAsTokens(nn.Module):
         return fused, ((query @ key.transpose(2, 3)).softmax(3) @ value).transpose(1, 2)
 
 
+class NumberTests(nn.Module):
+    def forward(self, x):
+        odd = torch.where(x > 1, torch.nan, x / x.relu().sign())  # Also -inf, wherever x < 0.
+        tests = (torch.isnan, torch.isinf, torch.isneginf, lambda y: ~y.isfinite())
+        kept = [torch.where(test(odd * k), 7.0, odd * k) for k, test in enumerate(tests, 2)]
+        return *(y.nan_to_num(3, 4, 5) for y in kept), (-odd).nan_to_num(3, 4, 5)
+
+
 TRAPS = [
+    Case("number_tests", "activation", NumberTests, [IMAGE]),
     Case("misfused", "padding", Misfused, [IMAGE]),
     Case("as_many_heads_as_tokens", "attention", AsManyHeadsAsTokens, [[2, 4, 3, 4, 8]]),
 ]

@@ -69,6 +69,7 @@ _QUOTIENTS: dict[str, Rule] = {
     "floor": each.floor_divide,
     "ceil": lambda a, b: 0 - each.floor_divide(0 - a, b),
     "trunc": each.trunc_divide,
+    "round": each.round_divide,
 }
 
 
@@ -126,10 +127,7 @@ def _differs(a: Tensor, b: Tensor) -> Tensor:
 
 
 RULES: dict[str, Any] = {
-    **{
-        op: _unary(op)
-        for op in ("abs", "exp", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "round")
-    },
+    **{op: _unary(op) for op in ("abs", "exp", "sqrt", "rsqrt", "reciprocal", "sin", "cos")},
     **{op: lambda net, input, op=op: _whole(net, op, input) for op in _QUOTIENTS},
     **{f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self) for op in _COMPOSED},
     "aten::atan2": lambda net, self, other: binary("atan2", self, other),
