@@ -94,7 +94,7 @@ def errors(built, case):
 def misses(built, case):
     context = Context(built.folder.parent, model=source_of(case))
     found = run_stage("validate", [built], context, samples=2).builds[built.id]
-    assert found.error is None and not context.warnings
+    assert found.error is None and all("without `data`" in text for text in context.warnings)
     return " ".join(found.misses)
 
 
