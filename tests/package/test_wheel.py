@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.projects import MODEL
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -26,7 +28,9 @@ def test_the_wheel_holds_all_that_init_and_run_need(tmp_path):
     run(deploy, "plugins", "new", "vendor")
     assert (tmp_path / "vendor/pyproject.toml").exists()
     run(deploy, "init")
-    fewer = ["data.crops=16", "data.calibration=10", "stages.benchmark.rounds=1"]
+    (tmp_path / "model.py").write_text(MODEL)
+    tiny = "{uses: python, factory: 'model.py:make', inputs: [[1, 3, 8, 8]], preprocess: {crop: 8}}"
+    fewer = [f"model={tiny}", "data.crops=40", "data.calibration=30", "stages.benchmark.rounds=1"]
     manifest = json.loads(
         run(deploy, "run", "recipe.yaml", "--json", *(f"--set={s}" for s in fewer))
     )
