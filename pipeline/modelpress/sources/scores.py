@@ -1,11 +1,12 @@
 """Reading a model's output as a score per class."""
 
+from collections.abc import Collection
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from modelpress.errors import InputError
-from modelpress.ir.graph import Value
+from modelpress.ir.graph import Node, Value
 from modelpress.ir.origins import origins
 from modelpress.ir.types import Array
 
@@ -13,15 +14,17 @@ SMALLEST_PROBABILITY = 1e-12
 """Stands in for a probability that a build rounded to zero, whose divergence would be infinite."""
 
 ScoreKind: TypeAlias = Literal[
-    "probabilities", "logits", "independent", "one_channel", "unit_vectors", "features"
+    "probabilities", "logits", "independent", "one_channel", "unit_vectors", "embedding", "features"
 ]
 
 _POOLING = {"avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool", "mean", "sum", "amax"}
 _PRODUCTS = {"convolution", "linear", "matmul"}
-_ENDS_OF_BACKBONES = {
+_SIGMOIDS = {"sigmoid", "hardsigmoid"}
+_ACTIVATIONS = {
     *("relu", "leaky_relu", "prelu", "clamp", "elu", "gelu", "silu", "mish", "hardswish", "tanh"),
-    *("layer_norm", "group_norm", "lstm", "gru", "embedding"),
+    "softplus",
 }
+_ENDS_OF_ENCODERS = {"layer_norm", "group_norm", "lstm", "gru"}
 
 
 def class_scores(output: Array, class_axis: int | None = None) -> Array | None:
@@ -39,25 +42,34 @@ def class_scores(output: Array, class_axis: int | None = None) -> Array | None:
 def score_kind(output: Value, scores: Array) -> ScoreKind:
     """What a graph's output holds, going by its last ops and by some rows of `class_scores`.
 
-    `independent` scores each lie between 0 and 1, as after a sigmoid. `logits` is what is left, and
-    may as well be a regression's result.
+    `independent` scores each lie between 0 and 1, as after a sigmoid, and `features` come from
+    another activation or a table. `logits` is what is left, and may be a regression's result.
     """
-    makers = [v.producer for v in origins(output, _POOLING | {"mul", "div"}) if v.producer]
-    ops = {node.op for node in makers}
-    behind = [v.producer for v in origins(output, {"sigmoid", "interpolate"}) if v.producer]
-    widths = {node["weight"].shape[0] for node in behind if node.op in ("convolution", "linear")}
-    if scores.shape[1] == 1 or (output.rank > 2 and widths == {1} and len(behind) == 1):
+    behind = _makers(output, {"interpolate", *_SIGMOIDS, *_ACTIVATIONS})
+    widths = [node["weight"].shape[0] for node in behind if node.op in ("convolution", "linear")]
+    if scores.shape[1] == 1 or output.rank < 2 or (output.rank > 2 and widths == [1]):
         return "one_channel"
-    if "log_softmax" in ops or ("sigmoid" not in ops and _sum_to_one(scores)):
+    last = {node.op for node in _makers(output, ())}
+    ops = {node.op for node in _makers(output, _POOLING | {"mul", "div", "sub"})}
+    is_bounded = scores.min() >= 0 and scores.max() <= 1
+    if "log_softmax" in ops or (_sum_to_one(scores) and not last <= _SIGMOIDS):
         return "probabilities"
+    if is_bounded and ops & {*_SIGMOIDS, "reciprocal"}:
+        return "independent"
     if np.allclose(np.linalg.norm(scores.astype(np.float64), axis=1), 1, atol=1e-3):
         return "unit_vectors"
-    if ops & _PRODUCTS:
+    is_soft_capped = ops == {"tanh"} and np.abs(scores).max() > 1
+    if (ops & _PRODUCTS and not last & _SIGMOIDS) or is_soft_capped:
         return "logits"
-    is_bounded = scores.min() >= 0 and scores.max() <= 1
-    if ops & {"sigmoid", "hardsigmoid"} or (is_bounded and ops & {"clamp", "reciprocal", "exp"}):
+    if ops & _ENDS_OF_ENCODERS:
+        return "embedding"
+    if is_bounded and last == {"clamp"}:
         return "independent"
-    return "features" if ops & _ENDS_OF_BACKBONES else "logits"
+    return "features" if ops & {*_ACTIVATIONS, *_SIGMOIDS, "embedding"} else "logits"
+
+
+def _makers(output: Value, through: Collection[str]) -> list[Node]:
+    return [value.producer for value in origins(output, through) if value.producer]
 
 
 def _sum_to_one(scores: Array) -> bool:

@@ -58,13 +58,12 @@ class ScoreOutput:
     ) -> None:
         self.position, self._name = position, graph.output_names[position]
         self._value, self._axis, self._model = graph.outputs[position], class_axis, model
-        batch, output = first[0]
         scores = [class_scores(array, class_axis) for _, array in first]
         some = [rows[:_ROWS_PER_BATCH] for rows in scores if rows is not None and rows.size]
         alike = [rows for rows in some if rows.shape[1] == some[0].shape[1]]
         self._kind = score_kind(self._value, np.concatenate(alike)) if alike else None
         self.classes = alike[0].shape[1] if alike else 0
-        self.scope = self._scope(output, batch.labels)
+        self.scope = self._scope(first)
 
     def rows(self, batch: Batch, output: Array) -> Rows | None:
         """Without the rows that only fill the batch or pad a sequence."""
@@ -98,13 +97,17 @@ class ScoreOutput:
             f"{classes - 1}. Correct the labels."
         )
 
-    def _scope(self, output: Array, labels: Array | None) -> Scope:
+    def _scope(self, first: Sequence[tuple[Batch, Array]]) -> Scope:
+        output = first[0][1]
+        labelled = [(batch.labels, array) for batch, array in first if batch.labels is not None]
         kind, name = self._kind, f"'{self._name}'"
         is_float = output.dtype.kind == "f"
         if kind == "one_channel" or (kind is None and is_float and _has_one_channel(output)):
             return self._none(f"{name} has one channel, so there are no classes to choose among")
         if kind is None:
-            axis = ", give its `class_axis`" if is_float else ""
+            rows = class_scores(output[:1], -1) if output.size else None
+            last = None if rows is None else score_kind(self._value, rows[:_ROWS_PER_BATCH])
+            axis = "" if last is None or self._is_embedding(last) else ", give its `class_axis`"
             return Scope(
                 (),
                 f"{name} is not a score per class, so there is no accuracy to measure. Choose "
@@ -117,19 +120,20 @@ class ScoreOutput:
                 f"sigmoid, and are not one distribution. {_INSTEAD}",
             )
         names = self._model.labels
-        if kind == "probabilities" or self._axis is not None or len(names or ()) == self.classes:
+        if kind == "probabilities" or len(names or ()) == self.classes:
             return Scope(METRICS)
         if kind == "unit_vectors":
             return self._none(f"{name} is an embedding of unit length, not a score per class")
-        if labels is not None and _are_quantities(labels, output):
+        if any(_are_quantities(labels, array) for labels, array in labelled):
             return self._none(f"the labels are quantities, so {name} is a regression's result")
-        if (kind == "features" and not self._from_a_classifier()) or (
-            _NAMES_OF_FEATURES.search(self._name)
+        is_stated = self._axis is not None
+        if self._is_embedding(kind) or (
+            kind == "features" and not (is_stated or self._from_a_classifier())
         ):
             cause = f"{name} looks like an embedding or a regression's result, not class scores"
-            note = f"{self._none(cause).note} If it does hold class scores, give `class_axis`."
+            note = f"{self._none(cause).note} If it does score classes, name them in model.labels."
             return Scope((), note, unless_it_classifies=True)
-        if labels is None and names is None:
+        if not labelled and names is None and not is_stated:
             return Scope(
                 METRICS,
                 f"{name} is taken for the scores of {self.classes} classes. If so, name them in "
@@ -137,6 +141,9 @@ class ScoreOutput:
                 "mean nothing: give evaluate `output: null`.",
             )
         return Scope(METRICS)
+
+    def _is_embedding(self, kind: str) -> bool:
+        return kind in ("embedding", "unit_vectors") or bool(_NAMES_OF_FEATURES.search(self._name))
 
     def _from_a_classifier(self) -> bool:
         """A fully convolutional classifier ends as a backbone does, in a ReLU and pooling."""

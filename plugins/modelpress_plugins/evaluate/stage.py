@@ -162,6 +162,12 @@ def _applying(
         return set(METRICS)  # More than half way from chance to perfect.
     if scope.note:
         context.warn(scope.note)
+    if scope.metrics and top1 is not None and top1 <= 100 / reader.classes + 2:
+        context.warn(
+            f"the source's top-1 is {top1:.3g}%, no better than chance, so top1_drop shows "
+            "nothing. Check the labels and the preprocessing. For an embedding, give "
+            "`output: null`."
+        )
     if scope.metrics and top1 is None and not has_own:
         cause = "are not one class index per row of scores" if labelled else "are missing"
         context.warn(f"top-1 needs labelled samples, and the labels {cause}.")

@@ -10,7 +10,7 @@ from modelpress_plugins.validate.blame import most_pruned, worst_rounded
 from modelpress_plugins.validate.distances import Outputs, defect
 from modelpress_plugins.validate.ranges import clipped_layer, misfit_inputs
 from modelpress_plugins.validate.spread import Spread
-from modelpress_plugins.validate.trials import Trial, further_trials
+from modelpress_plugins.validate.trials import BATCH, Trial, further_trials
 
 BLAME_SAMPLES = 8
 """Layers are compared on about this many samples: those that the build gets most wrong."""
@@ -80,10 +80,10 @@ class Fidelity:
         explained: bool,
     ) -> list[str]:
         spread = self._spread(graph)
-        count = max(1, BLAME_SAMPLES // (self._context.splits["evaluation"].fixed_batch or 4))
+        count = max(1, BLAME_SAMPLES // (self._context.splits["evaluation"].fixed_batch or BATCH))
         numbers = sorted(results, key=lambda n: -spread.error({n: results[n]}).ratio)[:count]
         # The worst samples err more than the average one, so errors on them are scaled back.
-        scale = ratio / spread.error({n: results[n] for n in numbers}).ratio
+        scale = ratio / (spread.error({n: results[n] for n in numbers}).ratio or ratio)
 
         def harm(candidate: Graph) -> float:
             outputs = {n: execute(candidate, self._trials[n].inputs) for n in numbers}
@@ -113,7 +113,7 @@ def _way_out(graph: Graph, layers: Sequence[str]) -> str:
     if graph.scheme is None:
         return "Build it at a higher precision."
     # Code in the root module has no path, and is excluded by its op.
-    exclude = f"`exclude: [{', '.join(layer.strip('()') for layer in layers)}]`"
+    exclude = f"`exclude: {[layer.strip('()') for layer in layers]}`"
     if graph.scheme == "weights":
         return f"Give quantize {exclude} to keep them in float, or more bits or smaller groups."
     return (

@@ -11,8 +11,11 @@ from modelpress.api import Array, Graph, Value, execute, origins, run_node
 GAP = 4
 """Channels belong together unless their spreads are this many times apart, with none between."""
 
+BAND = 16
+"""Even without a gap, the channels of a product's part are at most this many times apart."""
+
 FEWEST = 1 / 32
-"""A smaller share of an axis's channels is taken for dead units, not for a part."""
+"""After an activation or a normalization, a smaller share of the channels is taken for dead."""
 
 CONSTANT = 1e-4
 """What varies by less than this share of its size is constant but for float32's rounding."""
@@ -27,13 +30,14 @@ class Part:
 
 
 def makers(graph: Graph, output: Value, inputs: Sequence[Array]) -> tuple[list[str], Array | None]:
-    """The ops that computed an output and, if there are several, each element's index in them."""
+    """The op of each kind of maker of an output and, if there are several, each element's kind."""
     sources = origins(output)
-    made_by = {value: value.producer.op if value.producer else "" for value in sources}
-    ops = sorted(set(made_by.values()))
+    made_by = {value: _kind_of_maker(value) for value in sources}
+    kinds = sorted(set(made_by.values()))
+    ops = [op for op, _ in kinds]
     if len(ops) == 1 or not output.dtype.startswith("float"):
         return ops, None
-    codes = {value: float(ops.index(op)) for value, op in made_by.items()}
+    codes = {value: float(kinds.index(kind)) for value, kind in made_by.items()}
     tensors = {v: torch.full(v.data.shape, codes[v]) for v in sources if v.data is not None}
 
     def keep(value: Value, array: Array) -> None:
@@ -53,6 +57,15 @@ def makers(graph: Graph, output: Value, inputs: Sequence[Array]) -> tuple[list[s
     return ops, tensors[output].numpy()
 
 
+def _kind_of_maker(value: Value) -> tuple[str, tuple[int, ...]]:
+    """Its op, and the widths of the layers behind that, in which a detector's levels are alike."""
+    if value.producer is None:
+        return "", ()
+    layers = [each.producer for each in origins(value, {"sigmoid"}) if each.producer]
+    widths = {node["weight"].shape[0] for node in layers if node.op in ("convolution", "linear")}
+    return value.producer.op, tuple(sorted(width for width in widths if isinstance(width, int)))
+
+
 def find_parts(
     rows: Array, axes: Sequence[int], ops: Sequence[str], codes: Array | None
 ) -> list[Part]:
@@ -62,7 +75,7 @@ def find_parts(
     """
     parts = []
     variance = rows.var(0, dtype=np.float64)
-    for code, op in enumerate(ops):
+    for code, op in enumerate(ops[:1] if codes is None else ops):
         elements = np.full(variance.shape, True) if codes is None else codes == code
         if not elements.any():
             continue
@@ -81,13 +94,18 @@ def _by_scale(rows: Array, variance: Array, elements: Array, op: str) -> Iterato
             np.sum(array, others, where=elements) / counts.clip(1) for array in statistics
         )
         spread, live = np.sqrt(varied), (varied > CONSTANT**2 * size) & (counts > 0)
-        if op not in ("convolution", "linear", "matmul"):
+        is_product = op in ("convolution", "linear", "matmul")
+        if not is_product:
             # After an activation a quiet channel is one that is off, on the scale of the others.
             live &= zeros < 0.5
             spread[beyond == 0] = spread.max(initial=0, where=beyond == 0)
         order = np.flatnonzero(live)[np.argsort(-spread[live], kind="stable")]
-        gaps = np.flatnonzero(spread[order[:-1]] > GAP * spread[order[1:]]) + 1
-        quiet = [g for g in np.split(order, gaps)[1:] if len(g) >= FEWEST * (counts > 0).sum()]
+        falling = spread[order]
+        ends = falling[:-1] > GAP * falling[1:]
+        if is_product:
+            ends |= np.diff(np.log(falling[:1] / falling) // np.log(BAND)) > 0
+        fewest = 1 if is_product else FEWEST * (counts > 0).sum()
+        quiet = [g for g in np.split(order, np.flatnonzero(ends) + 1)[1:] if len(g) >= fewest]
         groups = [np.isin(np.arange(len(counts)), group) for group in quiet]
         for group in [~np.any(groups, axis=0), *groups] if groups else ():
             yield np.expand_dims(group, others)

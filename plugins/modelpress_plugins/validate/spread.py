@@ -9,16 +9,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelpress.api import Array, Graph, Model, real_positions
+from modelpress.api import Array, Graph, Model
 from modelpress_plugins.validate.distances import Outputs
-from modelpress_plugins.validate.parts import CONSTANT, find_parts, makers
+from modelpress_plugins.validate.parts import CONSTANT, Part, find_parts, makers
+from modelpress_plugins.validate.rows import RowLayout
 from modelpress_plugins.validate.trials import Trial
 
-FLOAT_NOISE = 1e-5
+FLOAT_NOISE = 1e-6
 """No part is judged more finely than this share of its output's largest value."""
 
-_ORDERINGS = {"topk", "nonzero"}
-"""Their indices change places at the slightest error, so the values beside them are judged."""
+MASKED = -9000
+"""Scores below this, and far below all others, only rule a choice out."""
+
+PEAK = 5
+"""Elements this many spreads from their mean are what a detector is for, however few they are."""
+
+BACKGROUND = 3
+"""Their error is judged against their lead over the rest, which reaches this many spreads."""
+
+FEWEST_PEAKS = 4
+"""In fewer rows than this, peaks are too few to judge."""
+
+_CHOOSING = {"argmax", "argmin", "index_select", "gather", "embedding"}
+"""Their integers name something, and are no quantities."""
 
 
 class Excess(NamedTuple):
@@ -41,84 +54,92 @@ class Spread:
 
 
 class _Output:
-    """One output as rows: each sample is one, or each position where samples differ in size."""
-
     def __init__(self, graph: Graph, index: int, model: Model, trials: Sequence[Trial]) -> None:
         value, self._index, self._name = graph.outputs[index], index, graph.output_names[index]
         self._source = [trial.source[index] for trial in trials]
-        self._masks = [
-            real_positions(model.inputs, trial.inputs, value.shape, array)
-            for trial, array in zip(trials, self._source, strict=True)
-        ]
-        self._row_axes = self._find_row_axes(trials)
-        rows = self._rows(dict(enumerate(self._source)))
+        self._layout = RowLayout(value, index, model, trials)
+        rows = self._layout.rows(dict(enumerate(self._source)))
         self.varies = bool((rows != rows[:1]).any())
         ops, codes = makers(graph, value, trials[0].inputs)
         is_whole = rows.dtype.kind != "f"
-        self._chooses = rows.dtype == bool or (is_whole and bool({"argmax", "argmin"} & set(ops)))
-        self._parts, self._spreads = [], []
-        if rows.size and not (is_whole and _ORDERINGS & set(ops)):
-            axes = [axis for axis in range(value.rank) if axis not in self._row_axes]
-            first = None if codes is None else self._rows({0: codes})[:1]
-            if first is None or first.shape[1:] != rows.shape[1:] or not len(first):
-                self._parts = find_parts(rows, axes, ops[:1], None)
-            else:
-                self._parts = find_parts(rows, axes, ops, first[0])
-            self._spreads = list(self._spread_of_parts(rows.astype(np.float64)))
+        self._ranks = is_whole and any(op in ("topk", "nonzero") or "sort" in op for op in ops)
+        self._chooses = rows.dtype == bool or (is_whole and bool(_CHOOSING.intersection(ops)))
+        # Indices change places at the slightest error, so the values beside them are judged.
+        has_floats = any(output.dtype.startswith("float") for output in graph.outputs)
+        self._is_judged = bool(rows.size) and not (self._ranks and has_floats)
+        if self._is_judged and not (self._ranks or self._chooses):
+            first = None if codes is None else self._layout.rows({0: codes})[:1]
+            fits = first is not None and first.shape == rows[:1].shape
+            self._numbers = _Numbers(rows, self._layout.axes, ops, first if fits else None)
 
     def errors(self, results: Mapping[int, Outputs]) -> Iterator[Excess]:
         arrays = {number: outputs[self._index] for number, outputs in results.items()}
+        name = f"'{self._name}'"
         if any(array.shape != self._source[number].shape for number, array in arrays.items()):
-            yield Excess(math.inf, f"'{self._name}'")
+            yield Excess(math.inf, name)
             return
-        actual, expected = self._rows(arrays), self._rows({n: self._source[n] for n in arrays})
-        if not self._parts or not len(actual):
+        actual = self._layout.rows(arrays)
+        expected = self._layout.rows({number: self._source[number] for number in arrays})
+        if not self._is_judged or not actual.size:
             return
-        if self._chooses:
-            yield Excess(_disagreement(actual, expected), f"'{self._name}'")
-            return
-        with np.errstate(all="ignore"):
-            squares = np.square(np.subtract(actual, expected, dtype=np.float64)).mean(0)
-        for part, spread in zip(self._parts, self._spreads, strict=True):
-            ratio = math.sqrt(np.mean(squares, where=part.elements)) / spread
-            subject = f"{part.where} of '{self._name}'" if part.where else f"'{self._name}'"
-            yield Excess(ratio if math.isfinite(ratio) else math.inf, subject)
+        if self._ranks and actual.ndim > 1:
+            yield Excess(_disagreement(actual[..., 0], expected[..., 0]), f"the first of {name}")
+        elif self._ranks or self._chooses:
+            yield Excess(_disagreement(actual, expected), name)
+        else:
+            for ratio, places in self._numbers.errors(actual, expected):
+                subject = " of ".join(filter(None, [*places, name]))
+                yield Excess(ratio if math.isfinite(ratio) else math.inf, subject)
 
-    def _find_row_axes(self, trials: Sequence[Trial]) -> list[int]:
-        shapes = [array.shape for array in self._source]
-        axes = {a for a, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1}
-        if shapes[0] and all(
-            t.inputs[0].shape[:1] == s[:1] for t, s in zip(trials, shapes, strict=True)
-        ):
-            axes.add(0)
-        for mask in (mask for mask in self._masks if mask is not None):
-            axes.update(axis for axis, size in enumerate(mask.shape) if size > 1)
-        return sorted(axes)
 
-    def _rows(self, arrays: Mapping[int, Array]) -> Array:
-        rows, front = [], range(len(self._row_axes))
-        for number, array in arrays.items():
-            moved, mask = np.moveaxis(array, self._row_axes, front), self._masks[number]
-            sizes = moved.shape[: len(front)]
-            flat = moved.reshape(math.prod(sizes), *moved.shape[len(front) :])
-            if mask is not None:
-                real = np.moveaxis(mask, self._row_axes, front)
-                flat = flat[np.broadcast_to(real.reshape(real.shape[: len(front)]), sizes).ravel()]
-            rows.append(flat)
-        return np.concatenate(rows)
+class _Numbers:
+    """The statistics of rows of quantities."""
 
-    def _spread_of_parts(self, rows: Array) -> Iterator[float]:
+    def __init__(
+        self, rows: Array, axes: Sequence[int], ops: Sequence[str], codes: Array | None
+    ) -> None:
+        low = rows < MASKED
+        is_apart = low.any() and -10 * np.abs(rows[~low]).max(initial=0) > rows[low].max()
+        self._masks = bool(is_apart and not low.all())
+        kept = ~low if self._masks else np.full(rows.shape, True)
+        self._mean = np.asarray(rows.sum(0, np.float64, where=kept) / kept.sum(0).clip(1))
+        rows = np.where(kept, rows, self._mean)
+        self._parts = find_parts(rows, axes, ops, None if codes is None else codes[0])
         variance, squares = rows.var(0, ddof=min(1, len(rows) - 1)), np.square(rows).mean(0)
         least = FLOAT_NOISE * np.abs(rows).max()
+        self._spreads = []
         for part in self._parts:
-            spread, size = (math.sqrt(np.mean(a, where=part.elements)) for a in (variance, squares))
+            spread, size = _rms_of(variance, part), _rms_of(squares, part)
             # What does not vary can only be judged against its size.
-            yield max(spread if spread > CONSTANT * size else size, least) or 1.0
+            self._spreads.append(max(spread if spread > CONSTANT * size else size, least) or 1.0)
+
+    def errors(self, actual: Array, expected: Array) -> Iterator[tuple[float, list[str]]]:
+        if self._masks:
+            masked = expected < MASKED
+            actual = np.where(masked & (actual < MASKED / 2), self._mean, actual)
+            expected = np.where(masked, self._mean, expected)
+        with np.errstate(all="ignore"):
+            squares = np.square(np.subtract(actual, expected, dtype=np.float64))
+        for part, spread in zip(self._parts, self._spreads, strict=True):
+            errors, values = squares[:, part.elements], expected[:, part.elements]
+            yield math.sqrt(errors.mean()) / spread, [part.where]
+            means = self._mean[part.elements]
+            for centre in (means, means.mean()):  # The second, for what always lies in one place.
+                heights = np.abs(values - centre) / spread
+                if (peaks := heights > PEAK).any(1).sum() >= FEWEST_PEAKS:
+                    lead = spread * np.linalg.norm(heights[peaks] - BACKGROUND)
+                    yield math.sqrt(errors[peaks].sum()) / float(lead), ["the peaks", part.where]
+
+
+def _rms_of(squares: Array, part: Part) -> float:
+    return math.sqrt(np.mean(squares, where=part.elements))
 
 
 def _disagreement(actual: Array, expected: Array) -> float:
     """How often two choices differ, over how often they would between different samples."""
-    differ = float((actual != expected).mean())
+    if len(actual) == 1:  # Then between different positions.
+        actual, expected = actual.ravel(), expected.ravel()
     shifts = np.unique(np.linspace(1, len(actual) - 1, 8, dtype=int))
-    by_chance = np.mean([(actual != np.roll(expected, shift, 0)).mean() for shift in shifts])
-    return differ and differ / max(float(by_chance), differ)
+    by_chance = np.mean([(actual != np.roll(expected, shift, 0)).sum() for shift in shifts])
+    # Three more, so that a flip or two of a choice that seldom varies decide nothing.
+    return float((actual != expected).sum() / (by_chance + 3))

@@ -112,6 +112,13 @@ NO_CLASSES = {
         {"labels": np.arange(20) % 3},
         "looks like an embedding",
     ),
+    "token embeddings": (
+        [nn.Linear(4, 8), nn.LayerNorm(8)],
+        (3, 4),
+        {"class_axis": -1},
+        "looks like an embedding",
+    ),
+    "counts": ([nn.Linear(4, 2)], (4,), {"labels": np.arange(40).reshape(20, 2)}, "regression's"),
     "a regression": ([nn.Linear(4, 3)], (4,), {"labels": noise(20, 3)}, "regression's result"),
 }
 
@@ -122,7 +129,7 @@ def test_what_is_no_score_per_class_gets_no_class_metric_and_a_reason(tmp_path, 
     inputs = {"x": noise(20, *shape)}
     found, warnings = evaluated(tmp_path, nn.Sequential(*layers), inputs, **options)
     assert found.metrics == {} and reason in warnings
-    assert "class_axis" not in warnings or reason == "looks like an embedding"
+    assert "class_axis" not in warnings
 
 
 @pytest.mark.parametrize("evidence", ["labels", "names", "class_axis"])
@@ -142,9 +149,11 @@ def test_an_unlabelled_output_is_taken_for_classes_aloud_unless_told_otherwise(t
     assert (found.metrics, warnings) == ({}, "")
 
 
-def test_sigmoid_scores_have_a_top_class_and_no_kl(tmp_path):
-    net = nn.Sequential(nn.Linear(4, 5), nn.Sigmoid())
-    found, warnings = evaluated(tmp_path, net, {"x": noise(20, 4)}, np.arange(20) % 5, "abcde")
+@pytest.mark.parametrize("confidence", [0.1, 30])
+def test_sigmoid_scores_have_a_top_class_and_no_kl(tmp_path, confidence):
+    net, labels = nn.Sequential(nn.Linear(5, 5, bias=False), nn.Sigmoid()), np.arange(20) % 5
+    net[0].weight.data = confidence * (2 * torch.eye(5) - 1)
+    found, warnings = evaluated(tmp_path, net, {"x": np.eye(5, dtype="f4")[labels]}, labels)
     assert set(found.metrics) == {"top1", "top5", "top1_drop", "agreement"}
     assert "kl is not measured" in warnings
 

@@ -1,8 +1,11 @@
 """Builds that match their simulation, and have lost the model's job all the same."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
+from ruamel.yaml import YAML
 from torch import nn
 
 import modelpress
@@ -122,12 +125,59 @@ def test_scores_are_judged_apart_from_the_boxes_beside_them(tmp_path, pixels, la
     assert Run(net, frames(30, 1, True), evaluation, tmp_path / "sound").miss == ""
 
 
-def test_a_quiet_channel_of_one_layer_is_judged_on_its_own_scale(tmp_path):
+class Heads(nn.Module):
+    """Scores that are far from zero only for an object, beside boxes that vary everywhere."""
+
+    def __init__(self, last):
+        super().__init__()
+        self.box, self.score, self.last = nn.Conv2d(2, 4, 1), nn.Conv2d(1, 3, 1), last
+        nn.init.constant_(self.score.weight, 1.5), nn.init.constant_(self.score.bias, -9)
+
+    def forward(self, x):
+        return torch.cat([self.last(8 * self.box(x[:, :2])), self.last(self.score(x[:, 2:]))], 1)
+
+
+@pytest.mark.parametrize("last", [nn.Sigmoid(), nn.Identity()], ids=["fractions", "logits"])
+@pytest.mark.parametrize("moving", [False, True])
+def test_a_few_lost_detections_are_not_drowned_by_the_background(tmp_path, last, moving):
+    def scenes(seed, brightness):
+        images = noise(16, 3, 16, 16, seed=seed) / 2
+        images[np.arange(16), 2, np.arange(16) * moving, 3] += brightness
+        return [images]
+
     torch.manual_seed(0)
-    net = nn.Sequential(nn.Conv1d(4, 3, 1)).requires_grad_(False)
-    net[0].weight[:2] *= 3000
+    net = Heads(last)
+    assert "[4:7] of axis 1" in Run(net, scenes(1, 0), scenes(2, 8), tmp_path / "blind").miss
+    assert Run(net, scenes(1, 8), scenes(2, 8), tmp_path / "sound").miss == ""
+
+
+class RuleOut(nn.Module):
+    def forward(self, x):
+        return x.masked_fill(torch.arange(5) == 4, -1e9)
+
+
+class Best(nn.Module):
+    def forward(self, x):
+        return x.topk(3).indices
+
+
+@pytest.mark.parametrize("last", [RuleOut(), Best()], ids=["masked", "topk"])
+def test_masked_scores_and_bare_indices_hide_no_ruin(tmp_path, last):
+    run = Run(classifier(last), [clusters(50, 1) * 255], [clusters(40, 2)], tmp_path)
+    assert run.error > 0.8
+
+
+@pytest.mark.parametrize(
+    "scales", [[1] + [3000] * 39, [3**k for k in range(8)]], ids=["one in forty", "no gap"]
+)
+def test_a_quiet_channel_of_one_layer_is_judged_on_its_own_scale(tmp_path, scales):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv1d(4, len(scales), 1, bias=False)).requires_grad_(False)
+    net[0].weight.copy_(
+        nn.functional.normalize(net[0].weight) * torch.tensor(scales)[:, None, None]
+    )
     run = Run(net, [noise(30, 4, 5)], [noise(20, 4, 5, seed=1)], tmp_path)
-    assert run.found.metrics["max_error"] < 0.2 and "[2] of axis 1" in run.miss
+    assert run.found.metrics["max_error"] < 0.3 and re.search(r"\[0(:\d)?\] of axis 1", run.miss)
 
 
 def test_a_large_offset_hides_no_error(tmp_path):
@@ -187,7 +237,7 @@ def test_the_advice_names_the_layer_and_mends_the_build(tmp_path, net, samples, 
     given = net(), samples(30, 1), samples(20, 2)
     options = {"target": target, "scheme": "ncnn" if target == "ncnn" else "affine"}
     run = Run(*given, tmp_path / "ruined", **options)
-    advised = run.miss.partition("`exclude: [")[2].partition("]")[0].split(", ")
+    advised = YAML(typ="safe").load(re.search("`(exclude: .*?)`", run.miss)[1])["exclude"]
     assert culprit in advised and "no longer follows" in run.miss
     assert Run(*given, tmp_path / "mended", exclude=advised, **options).error < 0.1
 
