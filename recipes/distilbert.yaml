@@ -3,7 +3,11 @@
 version: 1
 name: distilbert
 model: {uses: transformers, name: distilbert/distilbert-base-uncased-finetuned-sst-2-english}
-data: {uses: python, factory: reviews.py:sentences, calibration: 100}
+data:
+  uses: python
+  factory: reviews.py:sentences
+  args: {count: 1100}
+  calibration: 500  # Short sentences hold few tokens, and rounding is fitted to 3,072 inputs.
 stages:
   - uses: torchscript
   - {uses: simplify, id: fp32}
