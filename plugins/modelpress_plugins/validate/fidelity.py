@@ -45,13 +45,15 @@ class Fidelity:
                 found.misses.append(f"it differs from the source on {trial.name}: {flaw}.")
                 return
         spread, bound = self._spread(graph), self._options.max_spread_error
-        ratio, subject = spread.error(results)
+        ratio, subject, of_peaks = spread.error(results)
         found.metrics["spread_error"] = ratio
         misfits = misfit_inputs(graph, self._trials) if graph.scheme in _CALIBRATED else []
         for note in misfits:
             self._context.warn(note[0].lower() + note[1:])
         if bound is not None and ratio > bound and not found.misses:
             measure = "its spread between samples" if spread.varies else "its size"
+            measure = "their lead over the rest" if of_peaks else measure
+            subject = f"the peaks of {subject}" if of_peaks else subject
             sentences = [
                 f"it no longer follows the source: the error of {subject} is {ratio:.3g} times "
                 f"{measure}, and max_spread_error allows {bound:g}.",

@@ -38,6 +38,7 @@ class Excess(NamedTuple):
     ratio: float
     subject: str = ""
     """Such as `[4:84] of axis 1 of 'output'`."""
+    of_peaks: bool = False
 
 
 class Spread:
@@ -87,9 +88,9 @@ class _Output:
         elif self._ranks or self._chooses:
             yield Excess(_disagreement(actual, expected), name)
         else:
-            for ratio, places in self._numbers.errors(actual, expected):
-                subject = " of ".join(filter(None, [*places, name]))
-                yield Excess(ratio if math.isfinite(ratio) else math.inf, subject)
+            for ratio, where, of_peaks in self._numbers.errors(actual, expected):
+                subject = f"{where} of {name}" if where else name
+                yield Excess(ratio if math.isfinite(ratio) else math.inf, subject, of_peaks)
 
 
 class _Numbers:
@@ -113,7 +114,7 @@ class _Numbers:
             # What does not vary can only be judged against its size.
             self._spreads.append(max(spread if spread > CONSTANT * size else size, least) or 1.0)
 
-    def errors(self, actual: Array, expected: Array) -> Iterator[tuple[float, list[str]]]:
+    def errors(self, actual: Array, expected: Array) -> Iterator[Excess]:
         if self._masks:
             masked = expected < MASKED
             actual = np.where(masked & (actual < MASKED / 2), self._mean, actual)
@@ -122,13 +123,13 @@ class _Numbers:
             squares = np.square(np.subtract(actual, expected, dtype=np.float64))
         for part, spread in zip(self._parts, self._spreads, strict=True):
             errors, values = squares[:, part.elements], expected[:, part.elements]
-            yield math.sqrt(errors.mean()) / spread, [part.where]
+            yield Excess(math.sqrt(errors.mean()) / spread, part.where)
             means = self._mean[part.elements]
             for centre in (means, means.mean()):  # The second, for what always lies in one place.
                 heights = np.abs(values - centre) / spread
                 if (peaks := heights > PEAK).any(1).sum() >= FEWEST_PEAKS:
                     lead = spread * np.linalg.norm(heights[peaks] - BACKGROUND)
-                    yield math.sqrt(errors[peaks].sum()) / float(lead), ["the peaks", part.where]
+                    yield Excess(math.sqrt(errors[peaks].sum()) / float(lead), part.where, True)
 
 
 def _rms_of(squares: Array, part: Part) -> float:
