@@ -5,7 +5,7 @@ from pathlib import Path
 
 from modelpress.builds.info import FILE
 from modelpress.errors import InputError
-from modelpress.host.files import file_digest, files_in
+from modelpress.host.files import file_digest, folder_digests
 
 _WAY_OUT = (
     "Build it again, or copy the folder again. If the change is meant, open it with "
@@ -15,8 +15,7 @@ _WAY_OUT = (
 
 def checksums_of(folder: Path) -> dict[str, str]:
     """Without `build.json`, which a stage may have copied here along with another build."""
-    paths = [path for path in files_in(folder) if path != folder / FILE]
-    return {path.relative_to(folder).as_posix(): file_digest(path) for path in paths}
+    return {name: digest for name, digest in folder_digests(folder).items() if name != FILE}
 
 
 def verify_checksums(folder: Path, checksums: Mapping[str, str]) -> None:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from modelpress.api import Build, BuildFindings, Context, Graph, Worker, execute, load_graph
+from modelpress.api import Build, BuildFindings, Context, Graph, execute, load_graph
 from modelpress_plugins.validate import ValidateOptions
 from modelpress_plugins.validate.blame import most_pruned, worst_rounded
 from modelpress_plugins.validate.distances import Outputs, defect
 from modelpress_plugins.validate.ranges import clipped_layer, misfit_inputs
 from modelpress_plugins.validate.spread import Spread
-from modelpress_plugins.validate.trials import BATCH, Trial, further_trials
+from modelpress_plugins.validate.trials import BATCH, Answer, Trial, further_trials
 
 BLAME_SAMPLES = 8
 """Layers are compared on about this many samples: those that the build gets most wrong."""
@@ -29,7 +29,7 @@ class Fidelity:
     def _trials(self) -> list[Trial]:
         return self._first + further_trials(self._context, self._first, self._options.samples)
 
-    def judge(self, build: Build, worker: Worker, graph: Graph, found: BuildFindings) -> None:
+    def judge(self, build: Build, answer: Answer, graph: Graph, found: BuildFindings) -> None:
         """Add `spread_error` to the findings and, if it is past the bound, a miss."""
         if "evaluation" not in self._context.splits:
             if graph.lossy or build.info.precision != "fp32":
@@ -39,7 +39,7 @@ class Fidelity:
             return
         if not math.isfinite(found.metrics["max_error"]):
             return  # Its results cannot be compared with the source's, which is a miss already.
-        results = {n: worker.call("run", trial.inputs) for n, trial in enumerate(self._trials)}
+        results = dict(enumerate(map(answer, self._trials)))
         for trial, outputs in zip(self._trials, results.values(), strict=True):
             if flaw := defect(outputs, trial.source, graph.output_names):
                 found.misses.append(f"it differs from the source on {trial.name}: {flaw}.")

@@ -29,7 +29,7 @@ from modelpress_plugins.validate.distances import (
 from modelpress_plugins.validate.fidelity import Fidelity
 from modelpress_plugins.validate.layers import locate, rank
 from modelpress_plugins.validate.modules import locate_in_source
-from modelpress_plugins.validate.trials import Trial, make_trials
+from modelpress_plugins.validate.trials import Answer, Trial, make_trials
 
 ALLOWANCES = (("RMS error", rms_error, 2.0), ("largest error", max_error, 2.5))
 """How many times its simulation's error a low-precision build may have. A maximum is noisier."""
@@ -49,11 +49,24 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
         assert reference is not None
         try:
             with build.start() as worker:
-                found = findings.builds[build.id] = reference.judge(build, worker)
-                fidelity.judge(build, worker, reference.graph, found)
+                answer = _answering_once(worker)
+                found = findings.builds[build.id] = reference.judge(build, worker, answer)
+                fidelity.judge(build, answer, reference.graph, found)
         except StageError as error:
             findings.builds[build.id] = BuildFindings(error=str(error))
     return findings
+
+
+def _answering_once(worker: Worker) -> Answer:
+    """The checks share their first trials, which the build need not run again."""
+    answers: dict[str, Outputs] = {}
+
+    def answer(trial: Trial) -> Outputs:
+        if trial.name not in answers:
+            answers[trial.name] = worker.call("run", trial.inputs)
+        return answers[trial.name]
+
+    return answer
 
 
 class _Reference:
@@ -99,10 +112,10 @@ class _Reference:
         flaw = defect(actual, expected, self.graph.output_names)
         return flaw or (above if error > self.tolerance else None)
 
-    def judge(self, build: Build, worker: Worker) -> BuildFindings:
+    def judge(self, build: Build, worker: Worker, answer: Answer) -> BuildFindings:
         exact = build.info.precision == "fp32"
         results = [(trial, outputs) for trial, outputs in self.results if exact or trial.typical]
-        actual = [worker.call("run", trial.inputs) for trial, _ in results]
+        actual = [answer(trial) for trial, _ in results]
         errors = [
             worst_error(a, trial.source) for a, (trial, _) in zip(actual, results, strict=True)
         ]

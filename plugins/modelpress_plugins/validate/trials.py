@@ -1,8 +1,9 @@
 """The inputs to compare on, each with the source's answer."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,10 +22,15 @@ PROBES = ((0.0, 1.0), (1.0, 0.5), (-1.0, 2.0))
 @dataclass(frozen=True)
 class Trial:
     name: str
+    """No two trials have the same."""
     inputs: list[Array]
     source: list[Array]
     typical: bool
     """Whether it is like the data. Int8 ranges fit no other input."""
+
+
+Answer: TypeAlias = Callable[[Trial], Sequence[Array]]
+"""Gives a build's outputs for a trial."""
 
 
 def make_trials(context: Context, count: int) -> list[Trial]:
