@@ -15,8 +15,8 @@ import modelpress
 from benchmarks.peers import nncf_openvino
 from benchmarks.speed.models import MODELS
 from modelpress.api import Context, cpu_name, kl_divergence
-from modelpress.runner.plan import make_plan
-from modelpress.runner.splits import draw_splits
+from modelpress.runner.planning.plan import make_plan
+from modelpress.runner.planning.splits import draw_splits
 from modelpress.sources.opening import open_model
 from modelpress.testing import build, import_graph, run_stage
 

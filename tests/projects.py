@@ -93,7 +93,7 @@ def forget_plugins():
     import importlib
 
     from modelpress.host.registry import installed_version, registry
-    from modelpress.runner.digests import package_digest
+    from modelpress.runner.caching.digests import package_digest
 
     importlib.invalidate_caches()
     for cached in (registry, installed_version, package_digest):

@@ -47,8 +47,9 @@ def stamp(name):
     route = ROUTES[name]
     if not isinstance(route, Ours):
         return _digest(f"benchmarks.peers.{getattr(route, 'module', 'pytorch')}")
-    used = ["torchscript", "simplify", route.target, *_BUILT_ON.get(route.target, [])]
-    return _plugins(*used, *["quantize"] * bool(route.scheme))
+    targets = [f"targets.{name}" for name in (route.target, *_BUILT_ON.get(route.target, []))]
+    used = ["importers.torchscript", "compression.simplify", *targets]
+    return _plugins(*used, *["compression.quantize"] * bool(route.scheme))
 
 
 def folder_of(root, name):

@@ -3,19 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from modelpress.builds.build import Build
-from modelpress.builds.info import BuildInfo
-from modelpress.builds.starting import start_workers
 from modelpress.builds.timing import interleave
 from modelpress.builds.worker import Worker, run_isolated
+from modelpress.builds.worker_pool import start_workers
 from modelpress.builds.writing import Written
+from modelpress.cpu import cpu_name, usable_cores
 from modelpress.errors import InputError, StageError, describe
-from modelpress.host.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
-from modelpress.host.machine import cpu_name, usable_cores
-from modelpress.host.options import Options, RecipePath, one_or_many
 from modelpress.host.registry import lowering_rules, suggest
-from modelpress.host.single import write_build
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
 from modelpress.ir.origins import origins
 from modelpress.ir.storage import load_graph, save_graph
@@ -25,6 +21,7 @@ from modelpress.ops.executor import execute, run_node
 from modelpress.ops.macs import macs_by_node
 from modelpress.ops.registry import trait
 from modelpress.ops.trait import Trait, UnsupportedOp
+from modelpress.options import Options, RecipePath, one_or_many
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
 from modelpress.passes.integer_weights import check_integer_weights, int8_kernel_objection
@@ -37,13 +34,16 @@ from modelpress.passes.quantizers import (
     simulated,
 )
 from modelpress.recipe.checking import check_stage_entry
+from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
+from modelpress.runner.stages.standalone import write_build
+from modelpress.serving.build_info import BuildInfo
+from modelpress.serving.image_transform import ImageTransform
+from modelpress.sources.class_scores import class_scores, kl_divergence, score_kind
 from modelpress.sources.code import Code
-from modelpress.sources.image_transform import ImageTransform
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
 from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Samples, Split
-from modelpress.sources.scores import class_scores, kl_divergence, score_kind
 
 if TYPE_CHECKING:
     from modelpress.aten.capture import Capture

@@ -1,7 +1,7 @@
 import pytest
 
 from modelpress.testing import build
-from tests.plugins.onnx.checks import in_this_process  # noqa: F401
+from tests.plugins.targets.onnx.checks import in_this_process  # noqa: F401
 
 
 @pytest.fixture(params=["onnx", "openvino", "ncnn", "mkldnn", "pnnx"])

@@ -9,11 +9,11 @@ from torch import nn
 
 import modelpress
 from modelpress.api import Context, QuantizedWeight, UnsupportedOp, Written, execute, simulated
-from modelpress.host.calling import call_stage
 from modelpress.host.declarations import Stage
-from modelpress.host.options import Options
+from modelpress.options import Options
+from modelpress.runner.stages.calling import call_stage
 from modelpress.testing import import_graph, model_of
-from tests.plugins.pnnx.builds import plugin_rules
+from tests.plugins.targets.pnnx.builds import plugin_rules
 
 STATIC = {"onnx": "affine", "openvino": "affine", "mkldnn": "affine", "ncnn": "ncnn"}
 

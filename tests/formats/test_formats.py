@@ -8,9 +8,9 @@ import pytest
 
 import modelpress
 from modelpress.api import execute, load_graph
-from modelpress.runner.manifest import Manifest
-from modelpress.runner.plan import make_plan
-from modelpress.tracking.reports import write_reports
+from modelpress.reports.writing import write_reports
+from modelpress.results.manifest import Manifest
+from modelpress.runner.planning.plan import make_plan
 
 EXAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/recipe.yaml"))
 BUILDS = sorted(path.parent for example in EXAMPLES for path in example.glob("*/build.json"))

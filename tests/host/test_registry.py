@@ -3,7 +3,7 @@ import json
 import pytest
 
 from modelpress import InputError
-from modelpress.runner.plan import make_plan
+from modelpress.runner.planning.plan import make_plan
 
 STAGE = """
 from modelpress.api import Stage, hookimpl

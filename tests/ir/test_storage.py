@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from modelpress import InputError
 from modelpress.api import execute, load_graph, save_graph
-from modelpress.host.files import folder_digests
+from modelpress.files.hashes import folder_digests
 from tests.zoo import CASES, assert_matches
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from modelpress import InputError
-from modelpress.runner.plan import make_plan
+from modelpress.runner.planning.plan import make_plan
 
 LONG = "x-long: &long " + "a" * 200_000 + "\n"
 

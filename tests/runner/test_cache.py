@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from modelpress import InputError
-from modelpress.host.files import folder_digests
-from modelpress.runner.cache import Cache
+from modelpress.files.hashes import folder_digests
+from modelpress.runner.caching.cache import Cache
 from tests.projects import INT8, MODEL, forget_plugins, ran
 
 BUILD = ["torchscript", "simplify", "quantize", "onnx"]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import modelpress
-from modelpress.host.files import folder_digests
+from modelpress.files.hashes import folder_digests
 from tests.projects import MODEL, ran
 
 STAGES = ["torchscript", "simplify", "onnx", "validate"]
@@ -48,7 +48,7 @@ def run_until(recipe, artifacts, environment, event, ending, full_disk=False):
 def processes():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["torch", "modelpress.runner.run", "modelpress_plugins.onnx.stage"]
+        ["torch", "modelpress.runner.run", "modelpress_plugins.targets.onnx.stage"]
     )
     return context
 

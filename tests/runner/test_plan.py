@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from modelpress import InputError
-from modelpress.runner.plan import make_plan
+from modelpress.runner.planning.plan import make_plan
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from modelpress import InputError
-from modelpress.runner.plan import make_plan
-from modelpress.runner.splits import draw_splits
+from modelpress.runner.planning.plan import make_plan
+from modelpress.runner.planning.splits import draw_splits
 from modelpress.sources.opening import open_model
 from tests.projects import INT8
 

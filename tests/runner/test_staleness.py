@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import modelpress
-from modelpress.runner.behaviour import behaviour_of
+from modelpress.runner.caching.call_recording import behaviour_of
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import TensorSpec
 from tests.projects import Project, ran

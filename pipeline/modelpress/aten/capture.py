@@ -10,17 +10,18 @@ from typing import Any
 
 import torch
 
-from modelpress.aten import checks, containers, control, schemas
-from modelpress.aten.complex_numbers import Complex, ComplexCalls, involves_complex
-from modelpress.aten.dispatch import Dispatcher, unboxed
-from modelpress.aten.emitter import Emitter
+from modelpress.aten import capture_checks, schemas
+from modelpress.aten.calls.complex_numbers import Complex, ComplexCalls, involves_complex
+from modelpress.aten.calls.dispatch import Dispatcher, unboxed
+from modelpress.aten.control_flow import blocks, containers
+from modelpress.aten.control_flow.block_outputs import UNSET
+from modelpress.aten.dynamic_splits import Pieces
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.emitting.scalars import Scalar
+from modelpress.aten.errors import Inexpressible, NoRule, Raised
 from modelpress.aten.fx import run_program
-from modelpress.aten.joining import UNSET
-from modelpress.aten.memory import Box, Tensor
+from modelpress.aten.mutation.memory import Box, Tensor
 from modelpress.aten.padded_encoders import zeros_at_padding
-from modelpress.aten.pieces import Pieces
-from modelpress.aten.refusals import Inexpressible, NoRule, Raised
-from modelpress.aten.scalars import Scalar
 from modelpress.aten.weights import Weights
 from modelpress.errors import InputError, StageError, describe
 from modelpress.ir.graph import Graph, Value
@@ -45,7 +46,7 @@ class Capture:
 
     UNSET = UNSET
     """Stands for a variable that has no value on this path."""
-    ENDLESS = control.ENDLESS
+    ENDLESS = blocks.ENDLESS
     """The count of a loop that only its condition ends."""
 
     def __init__(
@@ -160,12 +161,12 @@ class Capture:
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """Capture what each side returns, or only one side if the condition is known."""
         with self.blame("a branch"):
-            return control.branch(self._calls, condition, then, otherwise)
+            return blocks.branch(self._calls, condition, then, otherwise)
 
-    def loop(self, count: Any, condition: Any, carried: Sequence[Any], body: control.Body) -> Any:
+    def loop(self, count: Any, condition: Any, carried: Sequence[Any], body: blocks.Body) -> Any:
         """`body(index, carried)` returns (condition, carried), and may be called many times."""
         with self.blame("a loop"):
-            return control.loop(self._calls, count, condition, list(carried), body)
+            return blocks.loop(self._calls, count, condition, list(carried), body)
 
     def fail(self, message: str) -> Exception:
         """What to raise where the program raises. `branch` then keeps the other side alone."""
@@ -174,11 +175,11 @@ class Capture:
     def dependence(self, item: Any) -> str | None:
         """Whether a tensor depends on the inputs' `data`, only on their `sizes`, or on neither."""
         value = item.value if isinstance(item, Tensor | Scalar) else None
-        return None if value is None else checks.dependence(value)
+        return None if value is None else capture_checks.dependence(value)
 
     def borders(self, item: Any) -> list[tuple[str, int]]:
         """The sizes, for `check_dynamic_sizes`, at which a run-time number may differ."""
-        return checks.borders_of(item.value, self._graph.dims)
+        return capture_checks.borders_of(item.value, self._graph.dims)
 
     def finish(self, program: Callable[[], Any], names: Sequence[str] | None = None) -> Graph:
         """Run `program`, and make what it returns the outputs, under `names` if it is flat."""
@@ -206,8 +207,8 @@ class Capture:
 
     capturable = staticmethod(zeros_at_padding)
     """A context in which to trace or export a Python module."""
-    check_repeatable = staticmethod(checks.check_repeatable)
-    check_dynamic_sizes = staticmethod(checks.check_dynamic_sizes)
+    check_repeatable = staticmethod(capture_checks.check_repeatable)
+    check_dynamic_sizes = staticmethod(capture_checks.check_dynamic_sizes)
 
 
 def _is_leaf(item: Any) -> bool:

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from modelpress.aten.pieces import Pieces
-from modelpress.aten.refusals import Inexpressible
-from modelpress.aten.scalars import compute, convert
+from modelpress.aten.dynamic_splits import Pieces
+from modelpress.aten.emitting.scalars import compute, convert
+from modelpress.aten.errors import Inexpressible
 
 _ARITHMETIC: dict[Any, str] = {
     **{getattr(operator, name): name for name in ("add", "sub", "mul", "pow", "neg", "abs")},

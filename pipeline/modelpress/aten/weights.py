@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from modelpress.aten.dispatch import Dispatcher
-from modelpress.aten.lowering import check_dtype
-from modelpress.aten.memory import Tensor
-from modelpress.aten.refusals import Inexpressible
+from modelpress.aten.calls.dispatch import Dispatcher
+from modelpress.aten.calls.lowering import check_dtype
+from modelpress.aten.errors import Inexpressible
+from modelpress.aten.mutation.memory import Tensor
 from modelpress.ir.graph import Value
 from modelpress.ops.tensors import dtype_name
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from modelpress.builds.info import BuildInfo
-from modelpress.builds.loading import LoadedBuild
 from modelpress.builds.timing import time_calls
 from modelpress.builds.worker import Worker
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import Array
+from modelpress.serving.build_info import BuildInfo
+from modelpress.serving.loading import LoadedBuild
 
 
 @dataclass(frozen=True)

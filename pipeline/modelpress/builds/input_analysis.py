@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.builds.input_checks import OPS, Formula, InputChecks, Lookup
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values
+from modelpress.serving.input_checks import OPS, Formula, InputChecks, Lookup
 
 _LARGEST_CONSTANT = 4096
 """In elements, since `build.json` holds them as text."""

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from modelpress.builds.checksums import checksums_of
-from modelpress.builds.info import BuildInfo, Precision
 from modelpress.builds.input_analysis import input_checks_of
-from modelpress.builds.summary import summarize
+from modelpress.builds.layer_summary import summarize
 from modelpress.errors import InputError
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import installed_version, registry
 from modelpress.ir.graph import Graph, Value
+from modelpress.serving.build_info import BuildInfo, Precision
+from modelpress.serving.checksums import checksums_of
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import TensorSpec

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from modelpress.cli.running import Artifacts
-from modelpress.runner.cache import Cache
+from modelpress.cli.run import Artifacts
+from modelpress.runner.caching.cache import Cache
 from modelpress.terminal import out, say, show_table
 
 

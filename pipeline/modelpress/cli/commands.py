@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from modelpress.cli import cache, history, inspecting, plugins, running, starting
+from modelpress.cli import cache, history, init, inspect, plugins, run
 from modelpress.errors import InputError, StageError
 from modelpress.terminal import err, out, say
 
@@ -18,15 +18,15 @@ app = typer.Typer(
     rich_markup_mode="rich" if out.is_terminal else None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(starting.init)
-app.command()(running.run)
-app.command()(running.check)
-app.command()(inspecting.inspect)
+app.command()(init.init)
+app.command()(run.run)
+app.command()(run.check)
+app.command()(inspect.inspect)
 app.command()(history.compare)
 app.command()(history.sync)
 app.command()(history.ui)
 app.command()(cache.cache)
-app.command()(starting.schema)
+app.command()(init.schema)
 app.add_typer(plugins.app, name="plugins")
 
 

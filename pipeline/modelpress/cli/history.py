@@ -15,15 +15,15 @@ Run = Annotated[
 
 def compare(first: Run, second: Run, artifacts: Artifacts = Path("artifacts")) -> None:
     """Show two runs' metrics, and what differed: recipe, data, weights, libraries, CPU."""
-    from modelpress.tracking.comparison import comparison
-    from modelpress.tracking.lookup import find_run
+    from modelpress.reports.comparison import comparison
+    from modelpress.results.lookup import find_run
 
     out.print(comparison(find_run(first, artifacts), find_run(second, artifacts)), crop=False)
 
 
 def sync(artifacts: Artifacts = Path("artifacts")) -> None:
     """Log the runs that finished while MLflow was out of reach. Exits with 3 if any is left."""
-    from modelpress.tracking import sync as syncing
+    from modelpress_plugins.mlflow import sync as syncing
 
     results = []
     for result in syncing.sync(artifacts):
@@ -41,8 +41,8 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 5000,
 ) -> None:
     """Serve MLflow's web interface for the logged runs, on localhost."""
-    from modelpress.tracking.store import Store
-    from modelpress.tracking.ui import HOST, check, serve
+    from modelpress_plugins.mlflow.store import Store
+    from modelpress_plugins.mlflow.ui import HOST, check, serve
 
     store = Store.find(artifacts)
     if store.is_server:

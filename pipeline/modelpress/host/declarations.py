@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from modelpress.host.options import Options
+from modelpress.options import Options
 
 SplitName: TypeAlias = Literal["calibration", "tuning", "train", "evaluation"]
 

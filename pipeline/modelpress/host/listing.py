@@ -8,8 +8,8 @@ from pydantic_core import to_jsonable_python
 
 from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource, Declaration, ModelSource, Stage
-from modelpress.host.options import Options
 from modelpress.host.registry import KINDS, registry
+from modelpress.options import Options
 
 CONFIGURABLE: tuple[type[Stage | ModelSource | DataSource], ...] = (Stage, ModelSource, DataSource)
 

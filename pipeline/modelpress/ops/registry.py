@@ -64,7 +64,7 @@ def infer(op: str, args: Mapping[str, Any]) -> Inferred:
     found = trait(op)
     try:
         if found.infer is None:
-            from modelpress.ops.probing import probe_types
+            from modelpress.ops.type_probing import probe_types
 
             result: Any = probe_types(found.kernel, args)
         else:

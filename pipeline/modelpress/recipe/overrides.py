@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from modelpress.errors import InputError
-from modelpress.host.options import CommandLineText
 from modelpress.host.registry import suggest
+from modelpress.options import CommandLineText
 from modelpress.recipe.checking import check_length
 from modelpress.recipe.limits import MAX_ENTRIES, OverLimit, Size
 from modelpress.recipe.reading import Document, Key, parse

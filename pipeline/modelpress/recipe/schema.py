@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from modelpress.host.options import Options, one_or_many
+from modelpress.options import Options, one_or_many
 
 VERSION = 1
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from modelpress.errors import InputError, StageError
-from modelpress.runner.manifest import Manifest
-from modelpress.runner.plan import Plan, make_plan
+from modelpress.results.manifest import Manifest
+from modelpress.runner.planning.plan import Plan, make_plan
 from modelpress.runner.run import run_plan
 
 Result: TypeAlias = Manifest | InputError | StageError
@@ -22,7 +22,7 @@ def run_recipes(
     """Each recipe's manifest, or the error that left it without one, in the order given."""
     plans = _plans(recipes, settings)
     if ray_address is not None:
-        from modelpress.runner.cluster import run_on_ray
+        from modelpress.runner.ray_cluster import run_on_ray
 
         yield from run_on_ray(ray_address, recipes, settings, artifacts, use_cache)
         return

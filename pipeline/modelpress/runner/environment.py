@@ -2,11 +2,11 @@
 
 import platform
 
-from modelpress.host.machine import cpu_name, usable_cores
+from modelpress.cpu import cpu_name, usable_cores
 from modelpress.host.registry import installed_version, registry
-from modelpress.runner.keys import HOST_PACKAGES
-from modelpress.runner.manifest import Environment
-from modelpress.runner.plan import Plan
+from modelpress.results.manifest import Environment
+from modelpress.runner.caching.keys import HOST_PACKAGES
+from modelpress.runner.planning.plan import Plan
 
 
 def environment_of(plan: Plan) -> Environment:

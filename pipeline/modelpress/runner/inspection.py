@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelpress.builds.info import FILE, BuildInfo
-from modelpress.builds.summary import Layer, summarize
+from modelpress.builds.layer_summary import Layer, summarize
 from modelpress.errors import InputError
-from modelpress.host.calling import call_stage
-from modelpress.host.context import Context
 from modelpress.host.registry import implementation
 from modelpress.ir.types import TensorType
 from modelpress.recipe.reading import Document
-from modelpress.runner.plan import Plan, make_plan, plan_of
+from modelpress.runner.planning.plan import Plan, make_plan, plan_of
+from modelpress.runner.stages.calling import call_stage
+from modelpress.runner.stages.context import Context
+from modelpress.serving.build_info import FILE, BuildInfo
 from modelpress.sources.opening import open_model
 
 

@@ -17,7 +17,7 @@ from rich.progress import (
 )
 
 from modelpress.host.registry import registry
-from modelpress.runner.manifest import StageRecord
+from modelpress.results.manifest import StageRecord
 from modelpress.terminal import err, say
 
 log = logging.getLogger(__name__)

@@ -9,22 +9,22 @@ from typing import Any
 
 from modelpress.errors import describe
 from modelpress.recipe.overrides import Overrides
-from modelpress.runner.cache import Cache
+from modelpress.reports.writing import append_step_summary
+from modelpress.results.gates import judge, undecided
+from modelpress.results.manifest import Manifest, SourceRecord, SplitRecord, StageRecord
+from modelpress.results.run_folders import move_latest, new_run_id, write_run_folder
+from modelpress.results.verdicts import build_records, conclude
+from modelpress.runner.caching.cache import Cache
+from modelpress.runner.caching.keys import Keys
 from modelpress.runner.environment import environment_of
-from modelpress.runner.execution import Execution
-from modelpress.runner.folders import move_latest, new_run_id, write_run_folder
-from modelpress.runner.gates import judge, undecided
-from modelpress.runner.keys import Keys
-from modelpress.runner.manifest import Manifest, SourceRecord, SplitRecord, StageRecord
-from modelpress.runner.plan import Plan, make_plan
+from modelpress.runner.planning.plan import Plan, make_plan
+from modelpress.runner.planning.splits import draw_splits
 from modelpress.runner.progress import Reporter
-from modelpress.runner.splits import draw_splits
-from modelpress.runner.steps import Workbench
-from modelpress.runner.subplans import SubplansOfStep
-from modelpress.runner.verdicts import build_records, conclude
+from modelpress.runner.stages.execution import Execution
+from modelpress.runner.stages.steps import Workbench
+from modelpress.runner.stages.subplans import SubplansOfStep
 from modelpress.sources.opening import open_model
-from modelpress.tracking.reports import append_step_summary
-from modelpress.tracking.tracker import Tracker
+from modelpress_plugins.mlflow.tracker import Tracker
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,5 @@
 """A new plugin's folder, for `deploy plugins new`."""
 
-from modelpress.scaffold.creating import create_plugin
+from modelpress.scaffold.new_plugin import create_plugin
 
 __all__ = ["create_plugin"]

@@ -16,8 +16,8 @@ from pydantic import BaseModel, ValidationInfo
 from pydantic_core import core_schema
 
 from modelpress.errors import InputError, describe
-from modelpress.host.options import resolve_path
-from modelpress.sources.imports import forget_stale_modules, noting_imports
+from modelpress.options import resolve_path
+from modelpress.sources.module_reloading import forget_stale_modules, noting_imports
 
 
 @dataclass(frozen=True)

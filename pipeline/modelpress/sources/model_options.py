@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from modelpress.errors import describe
-from modelpress.host.options import Options, resolve_path
+from modelpress.options import Options, resolve_path
 from modelpress.sources.code import Code
 
 

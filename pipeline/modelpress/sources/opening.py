@@ -5,8 +5,8 @@ from typing import Any
 
 from modelpress.errors import InputError, describe
 from modelpress.host.declarations import ModelSource
-from modelpress.host.options import Options
 from modelpress.host.registry import implementation, registry
+from modelpress.options import Options
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions, Preprocess
 

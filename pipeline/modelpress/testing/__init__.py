@@ -1,7 +1,7 @@
 """The kit for plugin authors: small models, single stages, and the conformance checks."""
 
-from modelpress.host.single import run_stage
-from modelpress.host.single import write_build as build
+from modelpress.runner.stages.standalone import run_stage
+from modelpress.runner.stages.standalone import write_build as build
 from modelpress.testing.conformance import assert_stage_conforms
 from modelpress.testing.models import SMALL_MODELS, small_model
 from modelpress.testing.stages import import_graph, model_of, split_of

@@ -7,20 +7,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from modelpress.files.hashes import files_in, folder_digests
 from modelpress.host.declarations import Stage
-from modelpress.host.files import files_in, folder_digests
 from modelpress.host.registry import registry
 from modelpress.ir.graph import Graph
 from modelpress.ir.storage import save_graph
-from modelpress.runner.digests import weights_digest
-from modelpress.runner.plan import Step
-from modelpress.runner.steps import Notes
+from modelpress.runner.caching.digests import weights_digest
+from modelpress.runner.planning.plan import Step
+from modelpress.runner.stages.steps import Notes
 from modelpress.sources.model import Model
 from modelpress.testing import results
-from modelpress.testing.comparing import require
 from modelpress.testing.declarations import check_declaration
+from modelpress.testing.differences import require
+from modelpress.testing.dry_run import Entry, Rehearsal
 from modelpress.testing.models import small_model
-from modelpress.testing.rehearsal import Entry, Rehearsal
 
 _BEFORE: dict[str, list[Entry]] = {
     "model": [],

@@ -7,11 +7,11 @@ from pydantic import PydanticUserError
 
 from modelpress.builds.worker import run_isolated
 from modelpress.host.declarations import Stage
-from modelpress.host.options import Options
 from modelpress.host.registry import implementation, registry
+from modelpress.options import Options
 from modelpress.recipe.schema import StageEntry
-from modelpress.runner.plan import RESERVED
-from modelpress.testing.comparing import require
+from modelpress.runner.planning.plan import RESERVED
+from modelpress.testing.differences import require
 
 HOST_KEYS = {*RESERVED, *(field.alias or name for name, field in StageEntry.model_fields.items())}
 

@@ -6,19 +6,19 @@ import numpy as np
 
 from modelpress.builds.build import Build, ServedBuild
 from modelpress.errors import InputError, StageError
+from modelpress.files.hashes import folder_digests
 from modelpress.host.declarations import Runtime
-from modelpress.host.files import folder_digests
 from modelpress.host.registry import registry
 from modelpress.ir.graph import Graph, Value
 from modelpress.ir.storage import load_graph
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.executor import execute
 from modelpress.passes.quantizers import simulated
-from modelpress.runner.plan import Step
-from modelpress.runner.steps import Notes
+from modelpress.runner.planning.plan import Step
+from modelpress.runner.stages.steps import Notes
 from modelpress.sources.model import Model
-from modelpress.testing.comparing import describes, difference, require
-from modelpress.testing.rehearsal import Rehearsal
+from modelpress.testing.differences import describes, difference, require
+from modelpress.testing.dry_run import Rehearsal
 
 EXACT = 1e-3
 """What `validate` allows a float graph that is not lossy."""

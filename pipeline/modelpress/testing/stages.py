@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.host.single import run_stage
 from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
+from modelpress.runner.stages.standalone import run_stage
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.opening import complete

@@ -16,7 +16,7 @@ from modelpress.ops.builder import Builder
 from modelpress.ops.executor import execute
 from modelpress.ops.macs import count_macs
 from modelpress.ops.registry import trait
-from modelpress.testing.comparing import describes, difference, require
+from modelpress.testing.differences import describes, difference, require
 
 _DIMS: dict[str, Callable[[int], Dim]] = {
     "fixed": lambda size: size,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from modelpress.aten.emitter import Emitter, axis
-from modelpress.aten.refusals import NoRule, random_op
+from modelpress.aten.emitting.emitter import Emitter, axis
+from modelpress.aten.errors import NoRule, random_op
 from modelpress.aten.rules.arithmetic import clamp
 from modelpress.aten.rules.table import rule
 from modelpress.ir.graph import Value

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from modelpress.aten.emitter import Emitter, Operand, is_float, promoted
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.emitting.emitter import Emitter, Operand, is_float, promoted
+from modelpress.aten.emitting.scalars import OPERATORS, compute, dtype_of
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import OPERATORS, compute, dtype_of
 from modelpress.ir.graph import Value
 
 _ALIASES = {

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from modelpress.aten.emitter import Emitter
-from modelpress.aten.refusals import random_op
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.emitting.scalars import Scalar, compute
+from modelpress.aten.errors import random_op
 from modelpress.aten.rules.normalization import layer_norm
 from modelpress.aten.rules.products import linear, matmul
 from modelpress.aten.rules.reduction import reduce
@@ -16,7 +17,6 @@ from modelpress.aten.rules.shape import (
     unflatten,
 )
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import Scalar, compute
 from modelpress.ir.graph import Value
 
 _PADDING_MASK = 1

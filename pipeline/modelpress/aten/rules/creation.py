@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.aten.emitter import Emitter, Operand, is_float
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.emitting.emitter import Emitter, Operand, is_float
+from modelpress.aten.emitting.scalars import Number, Scalar, dtype_of
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.shape import stack
 from modelpress.aten.rules.table import boxed, rule
-from modelpress.aten.scalars import Number, Scalar, dtype_of
 from modelpress.ir.graph import Value
 
 

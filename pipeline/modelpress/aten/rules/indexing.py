@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from modelpress.aten.emitter import Emitter, Operand, axis
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.emitting.emitter import Emitter, Operand, axis
+from modelpress.aten.emitting.scalars import Scalar, compute
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.shape import broadcast_sizes, broadcast_tensors, flatten, movedim
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import Scalar, compute
 from modelpress.ir.graph import Value
 
 _ENDLESS = 2**62

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.aten.emitter import Emitter
-from modelpress.aten.refusals import Inexpressible, NoRule
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.errors import Inexpressible, NoRule
 from modelpress.aten.rules.reduction import reduce
 from modelpress.aten.rules.table import rule
 from modelpress.ir.graph import Value

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from modelpress.aten.emitter import Emitter, Operand, is_float
+from modelpress.aten.emitting.emitter import Emitter, Operand, is_float
+from modelpress.aten.emitting.scalars import Number, compute, convert
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import Number, compute, convert
 from modelpress.aten.schemas import SCALAR_TYPES
 from modelpress.ir.graph import Value
 from modelpress.ops.tensors import torch_dtype

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from modelpress.aten.emitter import Emitter
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.emitting.scalars import compute
 from modelpress.aten.rules.indexing import index
 from modelpress.aten.rules.reduction import reduce
 from modelpress.aten.rules.shape import transpose
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import compute
 from modelpress.ir.graph import Value
 
 

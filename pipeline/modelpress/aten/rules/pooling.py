@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from modelpress.aten.emitter import Emitter
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.emitting.scalars import Scalar
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.convolution import per_axis
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import Scalar
 from modelpress.ir.graph import Value
 from modelpress.ops.dims import dim_of
 

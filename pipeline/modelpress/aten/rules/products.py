@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from modelpress.aten.emitter import Emitter
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.reduction import reduce
 from modelpress.aten.rules.table import rule
 from modelpress.ir.graph import Value

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from modelpress.aten.emitter import Emitter
-from modelpress.aten.refusals import NoRule, random_op
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.errors import NoRule, random_op
 from modelpress.aten.rules.indexing import index
 from modelpress.aten.rules.packing import unpacked
 from modelpress.aten.rules.products import linear

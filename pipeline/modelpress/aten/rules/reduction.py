@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from modelpress.aten.emitter import Emitter, axis, is_float
+from modelpress.aten.emitting.emitter import Emitter, axis, is_float
+from modelpress.aten.emitting.scalars import compute
 from modelpress.aten.rules.arithmetic import logical_not
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import compute
 from modelpress.ir.graph import Value
 
 

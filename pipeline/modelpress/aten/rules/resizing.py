@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from modelpress.aten.emitter import Emitter, is_float
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.emitting.emitter import Emitter, is_float
+from modelpress.aten.emitting.scalars import Scalar, compute
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import Scalar, compute
 from modelpress.ir.graph import Value
 
 _MODES = {

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from modelpress.aten.emitter import Emitter, Operand, axis
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.emitting.emitter import Emitter, Operand, axis
+from modelpress.aten.emitting.scalars import Scalar
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import Scalar
 from modelpress.ir.graph import Value
 from modelpress.ops.tensors import dtype_name, torch_dtype
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from modelpress.aten.emitter import Emitter, axis
-from modelpress.aten.pieces import Pieces
-from modelpress.aten.refusals import NoRule
+from modelpress.aten.dynamic_splits import Pieces
+from modelpress.aten.emitting.emitter import Emitter, axis
+from modelpress.aten.emitting.scalars import compute
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.indexing import nonzero
 from modelpress.aten.rules.table import rule
-from modelpress.aten.scalars import compute
 from modelpress.ir.graph import Value
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from modelpress.aten.emitter import Emitter
-from modelpress.aten.refusals import NoRule
-from modelpress.aten.scalars import Number, Scalar
+from modelpress.aten.emitting.emitter import Emitter
+from modelpress.aten.emitting.scalars import Number, Scalar
+from modelpress.aten.errors import NoRule
 from modelpress.aten.schemas import base_name, kind_of, parameters
 from modelpress.ir.graph import Value
 

@@ -1,0 +1,1 @@
+"""One ATen call: by its rule, by torch's decomposition, or as it is."""

@@ -1,0 +1,121 @@
+"""Torch's own decompositions, taken where they end in a few canonical ops."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from modelpress.aten import rules, schemas
+from modelpress.aten.emitting.emitter import has_scalar
+from modelpress.aten.errors import Inexpressible, NoRule
+from modelpress.aten.fx import run_program
+from modelpress.aten.mutation.memory import Tensor
+from modelpress.ir.graph import Block, Value, map_values, values_in
+from modelpress.ops.tensors import torch_dtype
+from modelpress.ops.type_probing import quiet
+
+if TYPE_CHECKING:
+    from modelpress.aten.calls.dispatch import Dispatcher
+
+_MOST_NODES = 60
+_BETTER_WHOLE = ("grid_sampler", "upsample", "_upsample", "max_pool", "adaptive_", "max_unpool")
+"""Runtimes have kernels for these, which beat the gathers that they decompose into."""
+
+
+def decompose(calls: Dispatcher, op: Any, args: dict[str, Any]) -> Any:
+    """Emit the decomposition and return its values, or emit nothing and raise `NoRule`."""
+    g, operands = calls.g, list(dict.fromkeys(values_in(args)))
+    if not operands or any(value.type.sequence for value in operands):
+        raise NoRule("there is nothing to trace it on")
+    program = _trace(op, args, operands)
+
+    def call(inner: Any, positional: Any, named: Any) -> Any:
+        if inner is op:
+            raise NoRule("it decomposes into itself")
+        return calls.call(inner, schemas.bind(inner, positional, named))
+
+    def constant(tensor: torch.Tensor) -> Tensor:
+        return calls.tensor(g.graph.constant(tensor.numpy(force=True)))
+
+    with g.inside(Block(g.graph)) as trial:
+        try:
+            result = run_program(program, list(map(calls.tensor, operands)), call, constant)
+            result = _values(result)
+            if len(trial.nodes) > _MOST_NODES or any("::" in node.op for node in trial.nodes):
+                raise NoRule("its decomposition is no simpler")
+        except (NoRule, Inexpressible, ValueError) as error:
+            for node in list(trial.nodes):
+                node.remove()
+            raise NoRule(str(error)) from error
+    g.splice(trial)
+    is_list = [str(declared.type) for declared in op._schema.returns] == ["List[Tensor]"]
+    return tuple(result) if isinstance(result, list) and not is_list else result
+
+
+def _values(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return [_values(part) for part in result]
+    return result.value if isinstance(result, Tensor) else result
+
+
+@functools.cache
+def _table() -> dict[Any, Any]:
+    from torch._decomp import _core_aten_decompositions_post_autograd
+
+    table = _core_aten_decompositions_post_autograd()
+    return {op: function for op, function in table.items() if rules.find(op) is None}
+
+
+def _trace(op: Any, args: dict[str, Any], operands: list[Value]) -> torch.fx.GraphModule:
+    """Dynamic sizes have no example here, so a decomposition that depends on one fails."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    if schemas.base_name(op).startswith(_BETTER_WHOLE) or any(map(has_scalar, args.values())):
+        raise NoRule("it is kept whole")
+    function = _table().get(op)
+    if function is None and not torch._C._dispatch_has_kernel(op.name()):
+        raise NoRule("it is TorchScript's alone")
+    if function is None and not op._can_decompose():
+        raise NoRule("torch has no decomposition")
+
+    def run(*tensors: torch.Tensor) -> Any:
+        given = map_values(args, dict(zip(operands, tensors, strict=True)).__getitem__)
+        positional, named = [], {}
+        for name, parameter in schemas.parameters(op).items():
+            item = given[name]
+            if isinstance(item, str) and schemas.kind_of(parameter) == "ScalarTypeType":
+                item = torch_dtype(item)
+            if not parameter.kwarg_only:
+                positional.append(item)
+            elif item is not None:
+                named[name] = item
+        return (function or op)(*positional, **named)
+
+    environment = ShapeEnv()
+    symbols: dict[Any, torch.SymInt] = {}
+
+    def size(value: Value, dim: int) -> Any:
+        known = value.shape[dim]
+        key = known or (value, dim)
+        if not isinstance(known, int) and key not in symbols:
+            symbols[key] = environment.create_unbacked_symint()
+            torch._check(symbols[key] >= 0)
+        return known if isinstance(known, int) else symbols[key]
+
+    try:
+        with torch.no_grad(), quiet(), FakeTensorMode(shape_env=environment):
+            examples = [
+                torch.empty([size(v, dim) for dim in range(v.rank)], dtype=torch_dtype(v.dtype))
+                for v in operands
+            ]
+            program = make_fx(run, decomposition_table=_table())(*examples)
+    except Exception as error:  # Torch raises many kinds when it needs a size or data.
+        raise NoRule("its decomposition depends on a dynamic size or on data") from error
+    if any(symbol.node._expr != symbol.node.expr for symbol in symbols.values()):
+        raise NoRule("its decomposition takes a dynamic size to equal another size")
+    program.graph.eliminate_dead_code()
+    return program

@@ -1,0 +1,102 @@
+"""Fourier transforms as products with the DFT matrix, which every runtime can compute."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from modelpress.aten.emitting.emitter import Emitter, axis
+from modelpress.aten.emitting.scalars import compute
+from modelpress.aten.errors import Inexpressible
+from modelpress.aten.rules.indexing import unfold
+from modelpress.aten.rules.products import matmul
+from modelpress.aten.rules.resizing import pad
+from modelpress.aten.rules.shape import transpose
+from modelpress.ir.graph import Value
+
+Parts = tuple[Value, Value | None]
+"""The real part, and the imaginary one unless it is zero."""
+
+_LONGEST = 4096
+"""The matrix grows with the square of the length."""
+
+
+def _along(g: Emitter, signal: Parts, dim: int, n: Any, norm: Any, kind: str) -> Parts:
+    """One axis of `fft`, `ifft`, `rfft` or `irfft`. Missing samples are zeros."""
+    real, size, inverse = signal[0], g.size(signal[0], dim), kind.startswith("i")
+    if n is None or n == -1:
+        n = 2 * (size - 1) if kind == "irfft" else size
+    if isinstance(n, int) and n > _LONGEST:
+        raise Inexpressible(
+            f"it transforms {n} points, and a graph takes at most {_LONGEST}. Compute it in the "
+            "preprocessing"
+        )
+    taken = n // 2 + 1 if kind == "irfft" else n
+    taken = size if taken is size else compute("minimum", size, taken)
+    rows, columns = (
+        g.unsqueeze(g.arange(0, taken), 1),
+        g.arange(0, n // 2 + 1 if kind == "rfft" else n),
+    )
+    # Whole turns are dropped while the product is exact, so that float32 angles stay accurate.
+    turns = g.cast(g.binary("remainder", g.mul(rows, columns), n), real.dtype)
+    angles = g.mul(turns, (2 if inverse else -2) * math.pi / n)
+    scale: Any = {"ortho": 1 / compute("sqrt", n), "backward" if inverse else "forward": 1 / n}.get(
+        norm or "backward", 1
+    )
+    if kind == "irfft":  # Each frequency stands for its mirror image too, unless it is its own.
+        own = g.binary("eq", g.binary("remainder", g.mul(rows, 2), n), 0)
+        scale = g.mul(g.where(own, g.tensor(1, real.dtype), 2), scale)
+    cos, sin = (g.mul(g.op(op, input=angles), scale) for op in ("cos", "sin"))
+
+    def times(part: Value, matrix: Value) -> Value:
+        part = part if taken is size else g.slice(part, dim, 0, taken)
+        return transpose(g, matmul(g, transpose(g, part, dim, -1), matrix), dim, -1)
+
+    if signal[1] is None:
+        return times(real, cos), None if kind == "irfft" else times(real, sin)
+    first = g.sub(times(real, cos), times(signal[1], sin))
+    return first, None if kind == "irfft" else g.add(times(real, sin), times(signal[1], cos))
+
+
+def _transform(kind: str) -> Callable[..., Parts]:
+    def lower(g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
+        rank, sizes, dims = signal[0].rank, args.get("s"), args["dim"]
+        if isinstance(dims, int):
+            sizes, dims = [args["n"]], [dims]
+        dims = [axis(dim, rank) for dim in dims or range(-len(sizes or range(rank)), 0)]
+        steps = [
+            (d, n, kind.replace("r", ""))
+            for d, n in zip(dims, sizes or [None] * rank, strict=False)
+        ]
+        # The last axis is the one that is halved, and so the one that is real.
+        steps[-1] = (*steps[-1][:2], kind)
+        signal = (g.real(signal[0]), signal[1])
+        for dim, n, step in reversed(steps) if kind == "rfft" else steps:
+            signal = _along(g, signal, dim, n, args["norm"], step)
+        return signal
+
+    return lower
+
+
+def _stft(g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
+    (samples, imaginary), n = signal, args["n_fft"]
+    if imaginary is not None or args.get("center") or args.get("align_to_window"):
+        raise Inexpressible("only a real signal with plain frames has a graph. Use torch.stft so")
+    length = args["win_length"] or n
+    window = args["window"] or g.full([length], 1, samples.dtype)
+    window = pad(g, window, [(n - length) // 2, (n - length + 1) // 2])
+    frames = g.mul(unfold(g, samples, -1, n, args["hop_length"] or n // 4), window)
+    kind = "fft" if args["onesided"] is False else "rfft"
+    real, imaginary = _along(
+        g, (frames, None), -1, n, "ortho" if args["normalized"] else None, kind
+    )
+    return transpose(g, real, -1, -2), imaginary and transpose(g, imaginary, -1, -2)
+
+
+TRANSFORMS: dict[str, Callable[..., Parts]] = {
+    **{
+        f"fft_{kind}{axes}": _transform(kind)
+        for kind in ("fft", "ifft", "rfft", "irfft")
+        for axes in ("", "2", "n")
+    },
+    "stft": _stft,
+}

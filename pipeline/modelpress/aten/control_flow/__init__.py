@@ -1,0 +1,1 @@
+"""Branches, loops, and the lists and dictionaries that they carry."""

@@ -1,0 +1,1 @@
+"""Writing canonical ops, with ATen's rules for dtypes and sizes."""

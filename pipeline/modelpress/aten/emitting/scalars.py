@@ -1,0 +1,110 @@
+"""Python numbers that are known only at run time, and arithmetic that mixes them with literals."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from modelpress.aten.errors import NoRule
+from modelpress.ir.graph import Value
+
+if TYPE_CHECKING:
+    from modelpress.aten.emitting.emitter import Emitter
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "pow": operator.pow,
+    "maximum": max,
+    "minimum": min,
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_xor": operator.xor,
+    "logical_not": operator.not_,
+    "neg": operator.neg,
+    "abs": abs,
+    "round": round,
+    **{name: getattr(math, name) for name in ("floor", "ceil", "trunc", "sqrt", "exp", "log")},
+}
+KINDS = {"bool": bool, "int64": int, "float64": float}
+_REAL = {"div", "sqrt", "exp", "log"}
+_ROUNDING = {"floor", "ceil", "trunc", "round"}
+_RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floor_divide": 1}
+_WITH_ITSELF = {"eq": True, "le": True, "ge": True, "ne": False, "lt": False, "gt": False, "sub": 0}
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[[Scalar, Any], Any]:
+    def method(self: Scalar, other: Any) -> Any:
+        return compute(op, other, self) if reflected else compute(op, self, other)
+
+    return method
+
+
+class Scalar:
+    """A bool, int or float held by a value of rank 0. Unlike a tensor, it never widens a dtype."""
+
+    def __init__(self, emitter: Emitter, value: Value) -> None:
+        self.emitter, self.value = emitter, value
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+
+    def __neg__(self) -> Any:
+        return compute("neg", self)
+
+    def __bool__(self) -> bool:
+        raise NoRule("it needs a number that is known only at run time")
+
+
+Number: TypeAlias = bool | int | float | Scalar
+
+
+def dtype_of(number: Number) -> str:
+    if isinstance(number, Scalar):
+        return number.value.dtype
+    return next(dtype for dtype, kind in KINDS.items() if isinstance(number, kind))
+
+
+def convert(number: Number, dtype: str) -> Any:
+    """`bool()`, `int()` or `float()`."""
+    if isinstance(number, Scalar):
+        return Scalar(number.emitter, number.emitter.cast(number.value, dtype))
+    return KINDS[dtype](number)
+
+
+def compute(op: str, *operands: Any) -> Any:
+    """Apply one of `OPERATORS` with Python's meaning, now if every operand is known."""
+    dynamic = [operand for operand in operands if isinstance(operand, Scalar)]
+    if not dynamic:
+        return OPERATORS[op](*operands)
+    g = dynamic[0].emitter
+    if op in ("add", "mul") and not isinstance(operands[0], Scalar):
+        operands = operands[::-1]
+    dtype = max(map(dtype_of, operands), key=list(KINDS).index)
+    if op in _REAL:
+        dtype = "float64"
+    elif op == "logical_not":
+        dtype = "bool"
+    elif op.startswith("logical") and dtype != "bool":
+        raise NoRule("bitwise arithmetic on run-time integers has no canonical form")
+    elif dtype == "bool" and not op.startswith("logical"):
+        dtype = "int64"
+    if dtype == "int64":
+        if op in _ROUNDING or (op in _RIGHT_IDENTITY and operands[1] == _RIGHT_IDENTITY[op]):
+            return convert(operands[0], dtype)
+        if op in _WITH_ITSELF and len(dynamic) == 2 and dynamic[0].value is dynamic[1].value:
+            return _WITH_ITSELF[op]
+    values = [g.tensor(operand, dtype) for operand in operands]
+    result = g.op(op, **dict(zip(("input", "other"), values, strict=False)))
+    return Scalar(g, g.cast(result, "int64") if op in _ROUNDING else result)

@@ -1,0 +1,1 @@
+"""Views and in-place writes, turned into new values."""

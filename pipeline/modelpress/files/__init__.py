@@ -1,0 +1,1 @@
+"""Hashing files, writing them atomically, and reading versioned JSON."""

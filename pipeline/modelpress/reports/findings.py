@@ -1,0 +1,114 @@
+"""What every report says about a run, before it is put into any markup."""
+
+from dataclasses import dataclass
+
+from modelpress.reports.metric_formats import Trend, change, figure, in_order, metric, number
+from modelpress.results.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Note:
+    subject: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Change:
+    before: str
+    after: str
+    difference: str = ""
+    trend: Trend = ""
+
+
+def headline(manifest: Manifest) -> str:
+    """Such as `7 builds; 1 gate missed`."""
+    gates = [gate.outcome for gate in manifest.gates]
+    counts = (
+        (sum(stage.error is not None for stage in manifest.stages), "stage", "failed"),
+        (sum(bool(x.misses) for x in manifest.builds.values()), "build", "missed validation"),
+        (gates.count("missed"), "gate", "missed"),
+        (gates.count("passed"), "gate", "passed"),
+        (gates.count("skipped"), "gate", "skipped"),
+    )
+    parts = [f"{_counted(count, noun)} {verb}" for count, noun, verb in counts if count]
+    return "; ".join([_counted(len(manifest.builds), "build"), *parts])
+
+
+def problems(manifest: Manifest) -> list[Note]:
+    notes = [Note(f"Stage {x.id}", x.error) for x in manifest.stages if x.error is not None]
+    for build_id, build in manifest.builds.items():
+        notes += [Note(f"Build {build_id}", miss) for miss in build.misses]
+    for gate in manifest.gates:
+        if gate.outcome == "missed":
+            where = f" on {gate.build}" if gate.build else ""
+            notes.append(Note(f"Gate {gate.metric}{where}", gate.reason))
+    return notes
+
+
+def warnings(manifest: Manifest) -> list[Note]:
+    of_stages = [Note(f"Stage {x.id}", text) for x in manifest.stages for text in x.warnings]
+    return [Note("Run", text) for text in manifest.warnings] + of_stages
+
+
+def facts(manifest: Manifest) -> list[Note]:
+    """What stages found out or decided, where that can be said in a line."""
+    notes = []
+    for stage in manifest.stages:
+        for name, fact in stage.facts.items():
+            items = fact if isinstance(fact, list) else [fact]
+            if not any(isinstance(item, list | dict) for item in items):
+                words = (number(x) if isinstance(x, float) else str(x) for x in items)
+                notes.append(
+                    Note(f"{stage.id}: {name.replace('_', ' ')}", ", ".join(words) or "none")
+                )
+    return notes
+
+
+def metric_changes(
+    before: dict[str, float], after: dict[str, float], like_cpus: bool
+) -> dict[str, Change]:
+    """Latency drifts between runs, so only speed-up is judged, and only between like CPUs."""
+    changes = {}
+    for name in in_order({*before, *after}):
+        figures = figure(name, before.get(name)), figure(name, after.get(name))
+        if name not in before or name not in after or (metric(name).timed and not like_cpus):
+            changes[name] = Change(*figures)
+            continue
+        difference, trend = change(name, before[name], after[name])
+        changes[name] = Change(*figures, difference, trend if _judged(name) else "")
+    return changes
+
+
+def baseline_changes(manifest: Manifest) -> tuple[list[str], dict[str, dict[str, Change]]]:
+    """The metrics that can be set against the baseline's, and their changes by build."""
+    if manifest.baseline is None:
+        return [], {}
+    like_cpus = manifest.baseline.cpu == manifest.environment.cpu
+    builds = {
+        build_id: metric_changes(manifest.baseline.builds[build_id], build.metrics, like_cpus)
+        for build_id, build in manifest.builds.items()
+        if build_id in manifest.baseline.builds
+    }
+    names = {name for changes in builds.values() for name, x in changes.items() if x.difference}
+    return in_order(set(filter(_judged, names))), builds
+
+
+def baseline_caveats(manifest: Manifest) -> list[str]:
+    if (baseline := manifest.baseline) is None:
+        return []
+    caveats = []
+    if baseline.cpu != manifest.environment.cpu:
+        caveats.append(f"Speed is not compared: the baseline ran on another CPU, {baseline.cpu}.")
+    if new := [build_id for build_id in manifest.builds if build_id not in baseline.builds]:
+        caveats.append(f"New in this run: {', '.join(new)}.")
+    if gone := [build_id for build_id in baseline.builds if build_id not in manifest.builds]:
+        caveats.append(f"Only in the baseline: {', '.join(gone)}.")
+    return caveats
+
+
+def _judged(name: str) -> bool:
+    return name.startswith("speedup") or not metric(name).timed
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

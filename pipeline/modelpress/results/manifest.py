@@ -1,0 +1,121 @@
+"""`manifest.json`: the record of one run."""
+
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel
+
+from modelpress.files.atomic_writes import write_atomically
+from modelpress.files.versioned_json import read_document
+
+FORMAT = 1
+FILE = "manifest.json"
+
+Status: TypeAlias = Literal["passed", "missed", "failed"]
+
+
+class SourceRecord(BaseModel):
+    metrics: dict[str, float] = {}
+    weights: str = ""
+    """A hash of the parameters and buffers."""
+
+
+class SplitRecord(BaseModel):
+    samples: int
+    digest: str
+
+
+class BuildRecord(BaseModel):
+    target: str
+    precision: str
+    files: list[str]
+    """Relative to the manifest's directory."""
+    metrics: dict[str, float] = {}
+    """Finite numbers only: a metric that came out as NaN or infinity is a miss instead."""
+    standard_errors: dict[str, float] = {}
+    """Of the metrics that are means over the evaluation samples."""
+    layers: dict[str, dict[str, float]] = {}
+    """`error` and `time_ms`, each by module path."""
+    misses: list[str] = []
+    """What validation found wrong."""
+    verdict: Literal["passed", "missed", "failed", "unchecked"] = "unchecked"
+
+
+class StageRecord(BaseModel):
+    id: str
+    uses: str
+    cached: bool = False
+    seconds: float = 0.0
+    error: str | None = None
+    warnings: list[str] = []
+    facts: dict[str, Any] = {}
+    """What the stage decided, such as the layers that it kept in float."""
+    curves: dict[str, list[tuple[int, float]]] = {}
+    """Steps and values, by name."""
+
+
+class GateRecord(BaseModel):
+    metric: str
+    build: str | None
+    """None when no build was made that the gate could judge."""
+    value: float | None
+    outcome: Literal["passed", "missed", "skipped"]
+    reason: str = ""
+    """The outcome in words: `0.31 is above the maximum 0.1`."""
+
+
+class Environment(BaseModel):
+    python: str
+    platform: str
+    cpu: str
+    """The model, and the instruction sets that decide speed. Equal for like CPUs."""
+    cores: int
+    packages: dict[str, str]
+
+
+class Baseline(BaseModel):
+    """The last passing run of the same name."""
+
+    run_id: str
+    cpu: str
+    builds: dict[str, dict[str, float]]
+    """Metrics by build id."""
+
+
+class MlflowRecord(BaseModel):
+    tracking_uri: str | None = None
+    """Without credentials."""
+    run_id: str | None = None
+    """None until the whole run is logged: `deploy sync` looks for such manifests."""
+    registered: str | None = None
+    """The registered model version, such as `models:/resnet50/3`."""
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    status: Status
+    directory: str
+    name: str
+    run_id: str
+    started: str
+    """ISO 8601, in UTC."""
+    seconds: float
+    recipe: dict[str, Any]
+    """As it was read, with the overrides applied."""
+    source: SourceRecord
+    data: dict[str, SplitRecord] = {}
+    builds: dict[str, BuildRecord]
+    stages: list[StageRecord]
+    gates: list[GateRecord]
+    warnings: list[str] = []
+    """Those that belong to no stage."""
+    environment: Environment
+    baseline: Baseline | None = None
+    mlflow: MlflowRecord = MlflowRecord()
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / FILE, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        return read_document(cls, folder / FILE, FORMAT, "Give the folder of a finished run.")

@@ -1,0 +1,194 @@
+"""Stages' results on disk, by key. Each is checked against its hashes before it is used."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel
+
+from modelpress.errors import InputError
+from modelpress.files.hashes import files_in, folder_digests
+from modelpress.files.versioned_json import read_document
+from modelpress.runner.caching.digests import digest
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+ENTRY = "entry.json"
+NOTES = "notes.json"
+"""What a result holds for the user and not for later stages, which it therefore cannot change."""
+
+
+class Entry(BaseModel):
+    format: int = FORMAT
+    key: str
+    uses: str
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A stage's result, known by the hash of its content."""
+
+    folder: Path
+    digest: str
+
+    @classmethod
+    def of(cls, folder: Path, entry: Entry) -> Artifact:
+        return cls(folder, digest([item for item in entry.files.items() if item[0] != NOTES]))
+
+
+@dataclass(frozen=True)
+class Stored:
+    folder: Path
+    uses: str
+    bytes: int
+    last_used: float
+
+
+class DamagedEntry(Exception):
+    """An entry failed its check, and has been removed."""
+
+
+class Cache:
+    def __init__(self, artifacts: Path) -> None:
+        self.artifacts = artifacts
+        self.root = artifacts / ".cache"
+        self._stages = self.root / "stages"
+        self._scratch = self.root / "scratch"
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[Path]:
+        """Keep the cache from being trimmed, and give a scratch folder on its file system."""
+        with self._lock() as lock:
+            if _try_exclusive(lock):
+                self._sweep()
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            scratch = self._scratch / secrets.token_hex(8)
+            scratch.mkdir(parents=True)
+            try:
+                yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def fetch(self, key: str) -> Artifact | None:
+        folder = self._stages / key
+        if not folder.exists():
+            return None
+        try:
+            entry = read_document(Entry, folder / ENTRY, FORMAT, "")
+            found = folder_digests(folder)
+            del found[ENTRY]
+            if (entry.key, entry.files) == (key, found):
+                (folder / ENTRY).touch()
+                return Artifact.of(folder, entry)
+        except (InputError, OSError) as error:
+            log.debug("cannot check %s: %s", folder, error)
+        self._remove(folder)
+        raise DamagedEntry
+
+    def store(self, folder: Path, key: str, uses: str, keep: bool) -> Artifact:
+        """Hash a finished result and, if `keep`, move it into the cache in one step."""
+        entry = Entry(key=key, uses=uses, files=folder_digests(folder))
+        if keep:
+            (folder / ENTRY).write_text(entry.model_dump_json(indent=1), encoding="utf-8")
+            self._stages.mkdir(parents=True, exist_ok=True)
+            # If another run was first, its entry stays and this run goes on with its own copy.
+            with contextlib.suppress(OSError):
+                folder = folder.rename(self._stages / key)
+        return Artifact.of(folder, entry)
+
+    def store_of(self, uses: str) -> Path:
+        """The folder that a stage keeps from run to run."""
+        folder = self.root / "kept" / uses
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @contextlib.contextmanager
+    def checkpoints(self, key: str) -> Iterator[Path | None]:
+        """A folder that stays until the work ends well. None while another run is at that work."""
+        folder = self.root / "checkpoints" / key
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            ours = _try_exclusive(descriptor)
+            yield folder if ours else None
+            if ours:
+                shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            os.close(descriptor)
+
+    def entries(self) -> list[Stored]:
+        """Least recently used first."""
+        found = []
+        for folder in self._stages.glob("*/"):
+            try:
+                uses = read_document(Entry, folder / ENTRY, FORMAT, "").uses
+                last_used = (folder / ENTRY).stat().st_mtime
+            except InputError:
+                uses, last_used = "(damaged)", 0.0
+            size = sum(file.stat().st_size for file in files_in(folder))
+            found.append(Stored(folder, uses, size, last_used))
+        return sorted(found, key=lambda stored: stored.last_used)
+
+    def trim(self, max_bytes: float) -> list[Stored]:
+        """Remove the least recently used entries until the rest fit, and return them."""
+        if not self.root.exists():
+            return []
+        with self._lock() as lock:
+            if not _try_exclusive(lock):
+                raise InputError(f"a run is using {self.root}. Trim it when that run has ended.")
+            entries, removed = self.entries(), []
+            while entries and sum(stored.bytes for stored in entries) > max_bytes:
+                removed.append(entries.pop(0))
+                self._remove(removed[-1].folder)
+            if not max_bytes:
+                for name in ("kept", "checkpoints"):
+                    shutil.rmtree(self.root / name, ignore_errors=True)
+            self._sweep()
+        return removed
+
+    def _lock(self) -> IO[str]:
+        try:
+            self._scratch.mkdir(parents=True, exist_ok=True)
+            return (self.root / "lock").open("a")
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self.artifacts}: {error.strerror}. "
+                "Choose another folder with --artifacts."
+            ) from error
+
+    def _remove(self, folder: Path) -> None:
+        # By way of a rename, so that no run ever sees half an entry.
+        with contextlib.suppress(FileNotFoundError):
+            _delete(folder.rename(self._scratch / secrets.token_hex(8)))
+
+    def _sweep(self) -> None:
+        """Clear up after killed runs. Only safe while no other run holds the lock."""
+        for leftover in [*self._scratch.iterdir(), *self.artifacts.glob("*/.*.partial")]:
+            with contextlib.suppress(OSError):
+                _delete(leftover)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def _try_exclusive(lock: IO[str] | int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,161 @@
+"""What a stage's cache key covers: all that could change its result, and no name or date."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from modelpress.builds.writing import described_preprocess
+from modelpress.cpu import cpu_name
+from modelpress.host.declarations import DataSource, Declaration, ModelSource, Runtime, Stage
+from modelpress.host.registry import Plugin, installed_version, registry
+from modelpress.runner.caching.cache import Artifact
+from modelpress.runner.caching.digests import content_of, digest, package_digest, weights_digest
+from modelpress.runner.planning.plan import Plan, Step
+from modelpress.runner.planning.splits import Drawn
+from modelpress.serving.build_info import BuildInfo
+from modelpress.sources.code import Code, holds_code
+from modelpress.sources.model import Model
+from modelpress.sources.samples import Samples, arrays_digest
+
+if TYPE_CHECKING:
+    from modelpress.runner.caching.call_recording import Behaviour
+
+HOST = "modelpress"
+HOST_PACKAGES = ("numpy", "safetensors", "scipy", "torch")
+"""Every stage reaches these through the host, whether it declares them or not."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an importer made of a model that one run does not show whole."""
+
+    digest: str
+    doubtful: bool
+    """The importer warned, as of a branch that it froze: its graph may not be the whole model."""
+
+
+class Keys:
+    def __init__(self, plan: Plan, model: Model, splits: Mapping[str, Drawn]) -> None:
+        self._plan, self._model, self._drawn = plan, model, splits
+        self.weights = weights_digest(model)
+        self.samples = {name: _samples_digest(drawn) for name, drawn in splits.items()}
+        self.imported: list[Imported] = []
+        """The runner adds to it for each step that `must_import`."""
+        self._splits = {name: self._split(name, drawn) for name, drawn in splits.items()}
+        self._prepared: dict[str, str] = {}
+        self._outputs: dict[str, str] = {}
+
+    def must_import(self, step: Step) -> bool:
+        """Whether this is an importer whose key is not known until it has run."""
+        return step.stage.takes == "model" and self._is_users_code() and self._behaviour.may_branch
+
+    def _is_users_code(self) -> bool:
+        """Otherwise a built-in source makes the model, from files and libraries in the key."""
+        source = self._plan.model
+        options = [value for name, value in source.options if name != "preprocess"]
+        return holds_code(options) or registry().owner(source.declaration).distribution != HOST
+
+    def of(self, step: Step, inputs: Mapping[str, Artifact]) -> str:
+        stage = step.stage
+        splits = [name for name in stage.splits if name in self._splits]
+        parts: list[Any] = [
+            _shared_code(),
+            _code_of(stage),
+            content_of(step.options),
+            [artifact.digest for artifact in inputs.values()],
+            [[name, self._splits[name], self._prepared_digest(name)] for name in splits],
+        ]
+        if stage.reads_model:
+            parts += [self._source, [imported.digest for imported in self.imported]]
+            if any(imported.doubtful for imported in self.imported):
+                parts += map(self._outputs_digest, splits)
+        if stage.gives == "build":  # build.json holds these.
+            parts += [described_preprocess(self._model), content_of(self._model.labels)]
+            parts += [self.weights, installed_version(HOST)]
+        if stage.takes == "builds":
+            targets = [BuildInfo.read(item.folder / "build").target for item in inputs.values()]
+            runtimes = [_code_of(registry().find(Runtime, target)) for target in targets]
+            # A build that is right on one CPU can be wrong on the next.
+            parts += [list(inputs), runtimes, cpu_name()]
+        return digest(*parts)
+
+    @cached_property
+    def _source(self) -> str:
+        model, configured = self._model, self._plan.model
+        return digest(
+            _code_of(configured.declaration),
+            content_of(configured.options),
+            content_of([model.inputs, model.dims, model.integer_limits]),
+            self.weights,
+            self._behaviour.digest,
+        )
+
+    @cached_property
+    def _behaviour(self) -> "Behaviour":
+        from modelpress.runner.caching.call_recording import behaviour_of  # It imports torch.
+
+        return behaviour_of(self._model)
+
+    def _prepared_digest(self, name: str) -> str | None:
+        """What the user's `preprocess` makes of a split whose samples are known by their files."""
+        split = self._drawn[name].split
+        by_content = type(split.samples).digest is Samples.digest
+        if by_content or not isinstance(self._model.preprocess, Code):
+            return None
+        if name not in self._prepared:
+            self._prepared[name] = digest([arrays_digest(b.inputs) for b in split.batches(1)])
+        return self._prepared[name]
+
+    def _outputs_digest(self, name: str) -> str:
+        if name not in self._outputs:
+            batches = self._drawn[name].split.batches()
+            self._outputs[name] = digest(
+                [arrays_digest(self._model.run(b.inputs)) for b in batches]
+            )
+        return self._outputs[name]
+
+    def _split(self, name: str, drawn: Drawn) -> str:
+        return digest(
+            _code_of(drawn.source.declaration),
+            # Not the files: one split must not change with another's samples.
+            content_of(drawn.source.options, files=False),
+            content_of([self._model.preprocess, self._model.inputs]),
+            self.samples[name],
+            arrays_digest(next(drawn.split.batches(1)).inputs),
+        )
+
+
+def _samples_digest(drawn: Drawn) -> str:
+    return digest([drawn.split.samples.digest(index) for index in drawn.split.indices])
+
+
+def _code_of(declaration: Stage | ModelSource | DataSource | Runtime) -> list[Any]:
+    reference = declaration.run if isinstance(declaration, Stage) else declaration.load
+    return [
+        declaration.name,
+        reference,
+        package_digest(_top_level(reference)),
+        _plugin_code(registry().owner(declaration)),
+        _versions(declaration.packages),
+    ]
+
+
+def _shared_code() -> list[Any]:
+    """The host, and each plugin that adds ops or rules to other plugins' stages."""
+    extending = registry().extending_graphs()
+    declarations: list[Declaration] = [d for plugin in extending for d in plugin.declarations]
+    packages = [*HOST_PACKAGES, *(name for d in declarations for name in d.packages)]
+    return [package_digest(HOST), list(map(_plugin_code, extending)), _versions(packages)]
+
+
+def _plugin_code(plugin: Plugin) -> list[str]:
+    return [plugin.version, package_digest(_top_level(plugin.module))]
+
+
+def _top_level(reference: str) -> str:
+    return reference.partition(":")[0].partition(".")[0]
+
+
+def _versions(packages: Sequence[str]) -> list[Any]:
+    return [[name, installed_version(name)] for name in packages]

@@ -1,0 +1,111 @@
+"""Dividing the samples, so that none serves two purposes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelpress.errors import InputError
+from modelpress.host.declarations import DataSource
+from modelpress.host.registry import implementation
+from modelpress.runner.planning.plan import DRAWN_SPLITS, Configured, Draw, Plan
+from modelpress.sources.model import Model
+from modelpress.sources.samples import Samples, Split
+
+SEED = 0
+DEFAULT_CALIBRATION = 100
+DEFAULT_TUNING = 200
+
+
+@dataclass(frozen=True)
+class Drawn:
+    split: Split
+    source: Configured[DataSource]
+
+
+def draw_splits(plan: Plan, model: Model, warn: Callable[[str], None]) -> dict[str, Drawn]:
+    """The splits that have samples, by name. `evaluation` is what the others leave."""
+    if plan.data is None:
+        return {}
+    batch = next(iter(model.inputs[0].shape), 1)
+    fixed_batch = None if isinstance(batch, str) else batch or 1
+    main = _open(plan.data, model, warn)
+    draws = dict(plan.draws)
+    if "calibration" not in draws and any("calibration" in s.stage.splits for s in plan.steps):
+        draws["calibration"] = Draw(max(1, min(DEFAULT_CALIBRATION, len(main) // 2)))
+    has_tuning = "tuning" in draws and draws["tuning"].count != 0
+    if not has_tuning and any(step.stage.runs_stages for step in plan.steps):
+        drawn_before = sum(draw.count or 0 for draw in draws.values() if draw.separate is None)
+        draws["tuning"] = Draw(max(1, min(DEFAULT_TUNING, (len(main) - drawn_before) // 2)))
+
+    drawn: dict[str, Drawn] = {}
+    taken: set[str] = set()
+    for name, draw in _in_order(draws):
+        if draw.separate is not None:
+            samples = _open(draw.separate, model, warn)
+            free = _without(taken, samples)
+            if len(free) < (draw.count or 1):
+                raise plan.document.error(
+                    ("data", name),
+                    f"data.{name} has {len(free)} samples that no other split holds, and needs "
+                    f"{draw.count or 1}. Give it samples of its own, or lower its count.",
+                )
+            indices = free[: draw.count]
+            taken |= {samples.identity(index) for index in indices}
+            drawn[name] = Drawn(Split(samples, indices, fixed_batch), draw.separate)
+
+    left = _without(taken, main)
+    if shared := len(main) - len(left):
+        warn(f"{shared} samples are also in a separate split's source, and are not evaluated on.")
+    for name, draw in _in_order(draws):
+        if draw.separate is None and draw.count:
+            drawn[name] = Drawn(Split(main, left[: draw.count], fixed_batch), plan.data)
+            left = left[draw.count :]
+    if not left:
+        counts = ", ".join(f"data.{name} ({draw.count or 'all'})" for name, draw in draws.items())
+        raise plan.document.error(
+            ("data", *list(draws)[:1]),
+            f"the data has {len(main)} samples, and {counts} leaves none for evaluation. "
+            "Lower the count, as with --set data.calibration=N, or add samples.",
+        )
+    drawn["evaluation"] = Drawn(Split(main, sorted(left), fixed_batch), plan.data)
+    _warn_of_duplicates(drawn, main, warn)
+    return drawn
+
+
+def _warn_of_duplicates(
+    drawn: Mapping[str, Drawn], main: Samples, warn: Callable[[str], None]
+) -> None:
+    """They stay where they fell, so that a recipe keeps its splits."""
+    others = {n: d.split for n, d in drawn.items() if d.split.samples is main and n != "evaluation"}
+    if not others:
+        return
+    evaluated = [main.identity(index) for index in drawn["evaluation"].split.indices]
+    for name, split in others.items():
+        held = {main.identity(index) for index in split.indices}
+        if count := sum(identity in held for identity in evaluated):
+            warn(
+                f"{count} of the {len(evaluated)} evaluation samples are duplicates of {name} "
+                "samples, which flatters the builds. Remove the duplicates from the data."
+            )
+
+
+def _in_order(draws: Mapping[str, Draw]) -> Iterator[tuple[str, Draw]]:
+    """Calibration first, so that no other count changes which samples it gets."""
+    return ((name, draws[name]) for name in DRAWN_SPLITS if name in draws)
+
+
+def _open(source: Configured[DataSource], model: Model, warn: Callable[[str], None]) -> Samples:
+    samples: Samples = implementation(source.declaration.load)(source.options, model)
+    if not len(samples):
+        raise InputError(f"the data source '{source.declaration.name}' has no samples. Add some.")
+    for note in samples.notes:
+        warn(note)
+    return samples
+
+
+def _without(taken: set[str], samples: Samples) -> list[int]:
+    """The indices of the samples not taken yet, shuffled."""
+    # NumPy promises that this generator, unlike its newer ones, never changes.
+    order = np.random.RandomState(SEED).permutation(len(samples)).tolist()
+    return [index for index in order if not taken or samples.identity(index) not in taken]

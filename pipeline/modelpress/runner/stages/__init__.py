@@ -1,0 +1,1 @@
+"""Calling stages: alone, or as the steps of a plan."""

@@ -1,0 +1,41 @@
+"""Calling a stage's implementation, and holding it to its declaration."""
+
+from typing import Any
+
+from modelpress.builds.writing import Written
+from modelpress.errors import StageError
+from modelpress.host.declarations import Stage
+from modelpress.host.registry import implementation
+from modelpress.ir.graph import Graph
+from modelpress.ir.verify import verify
+from modelpress.options import Options
+from modelpress.passes.integer_weights import check_integer_weights
+from modelpress.runner.stages.context import Context, Findings
+
+_RESULTS = {"graph": Graph, "build": Written, "metrics": Findings}
+
+
+def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> Any:
+    result = implementation(stage.run)(
+        taken.copy() if isinstance(taken, Graph) else taken, options, context
+    )
+    expected = _RESULTS[stage.gives]
+    if not isinstance(result, expected):
+        raise StageError(f"{stage.run} must return a {expected.__name__}, not {result!r:.80}")
+    if isinstance(result, Graph):
+        verify(result)
+    if isinstance(result, Written) and "precision" not in options.model_fields_set:
+        _account_for_integers(result.origin or taken, result, context)
+    return result
+
+
+def _account_for_integers(graph: Graph, written: Written, context: Context) -> None:
+    """A target without int8 may build a quantized graph's float weights, but not silently."""
+    if written.precision.startswith("int") or not any(v.quantized for v in graph.constants()):
+        return
+    check_integer_weights(graph, written.target)
+    if not context.warnings:
+        context.warn(
+            f"this {written.target} build is {written.precision}, so it has the quantized graph's "
+            "float weights. Name a float graph in `from`, or use a target that has int8."
+        )

@@ -1,0 +1,122 @@
+"""Taking a plan's steps in order, from the cache where possible."""
+
+import contextlib
+import ctypes
+import gc
+import logging
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from modelpress.errors import InputError, describe
+from modelpress.files.hashes import folder_digests
+from modelpress.results.manifest import StageRecord
+from modelpress.runner.caching.cache import Artifact, DamagedEntry
+from modelpress.runner.caching.digests import digest
+from modelpress.runner.caching.keys import Imported, Keys
+from modelpress.runner.planning.plan import Step
+from modelpress.runner.stages.context import Findings, Subplans
+from modelpress.runner.stages.steps import Notes, Workbench
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Execution:
+    bench: Workbench
+    keys: Keys
+    scratch: Path
+    use_cache: bool
+    quieten: Callable[[], None] = lambda: None
+    """Waits for the host's background work, which would disturb a stage that measures time."""
+    subplans_of: Callable[[Step, "Execution"], Subplans | None] = lambda *_: None
+    records: list[StageRecord] = field(default_factory=list)
+    done: dict[str, Artifact] = field(default_factory=dict)
+    """The results of the steps that did not fail."""
+    findings: dict[str, Findings] = field(default_factory=dict)
+
+    def run(self, steps: Sequence[Step]) -> None:
+        """Run every step that can be. Only bad input or an interruption stops the others."""
+        reporter = self.bench.reporter
+        for step in steps:
+            record = StageRecord(id=step.id, uses=step.stage.name)
+            started = time.perf_counter()
+            with reporter.working(step.id):
+                self._attempt(step, record)
+            record.seconds = round(time.perf_counter() - started, 3)
+            if record.seconds > 1:  # Quicker stages leave too little to be worth the search.
+                _release_memory()
+            self.records.append(record)
+            reporter.finished(record)
+
+    def _attempt(self, step: Step, record: StageRecord) -> None:
+        inputs = {id: self.done[id] for id in step.inputs if id in self.done}
+        if step.inputs and not inputs:
+            record.error = f"not run, because '{step.inputs[0]}' failed."
+            return
+        folder = self.scratch / step.id
+        try:
+            notes = self._fetch_or_perform(step, inputs, folder, record)
+        except InputError as error:
+            raise InputError(
+                f"{self.bench.plan.document.path}: stage '{step.id}': {error}"
+            ) from error
+        except (Exception, SystemExit) as error:
+            log.debug("stage '%s' failed", step.id, exc_info=True)
+            record.error = describe(error)
+            shutil.rmtree(folder, ignore_errors=True)
+        else:
+            record.warnings += notes.warnings
+            record.facts, record.curves = notes.facts, notes.curves
+            record.error = "\n".join(notes.errors) or None
+            self.findings[step.id] = notes.findings
+
+    def _fetch_or_perform(
+        self, step: Step, inputs: dict[str, Artifact], folder: Path, record: StageRecord
+    ) -> Notes:
+        if self.keys.must_import(step):
+            return self._import_and_compare(step, folder, record)
+        cache, caching = self.bench.cache, self.use_cache and step.cache
+        key = self.keys.of(step, inputs) if caching else ""
+        if caching and self._fetch(step, key, record):
+            return Notes.read(self.done[step.id])
+        if not step.stage.cacheable:
+            self.quieten()
+        subplans = self.subplans_of(step, self) if step.stage.runs_stages else None
+        with cache.checkpoints(key) if caching else contextlib.nullcontext() as checkpoints:
+            notes = self.bench.perform(step, self.done, folder, checkpoints, subplans)
+        keep = caching and not notes.errors  # A crash may not happen again.
+        self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
+        return notes
+
+    def _import_and_compare(self, step: Step, folder: Path, record: StageRecord) -> Notes:
+        """Key an importer, and later readers of the model, by the graph that it captures now."""
+        notes = self.bench.perform(step, self.done, folder, None, None)
+        graph = digest(folder_digests(folder / "graph"))
+        self.keys.imported.append(Imported(graph, doubtful=bool(notes.warnings)))
+        key, caching = self.keys.of(step, {}), self.use_cache and step.cache
+        if caching and self._fetch(step, key, record):
+            shutil.rmtree(folder)
+        else:
+            self.done[step.id] = self.bench.cache.store(folder, key, step.stage.name, caching)
+        return notes
+
+    def _fetch(self, step: Step, key: str, record: StageRecord) -> bool:
+        try:
+            found = self.bench.cache.fetch(key)
+        except DamagedEntry:
+            record.warnings.append("its cache entry was damaged, and is rebuilt.")
+            return False
+        if found is not None:
+            record.cached, self.done[step.id] = True, found
+        return record.cached
+
+
+def _release_memory() -> None:
+    """Graphs hold cycles, and glibc keeps freed memory, which the workers to come will need."""
+    gc.collect()
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim is not None:
+        trim(0)

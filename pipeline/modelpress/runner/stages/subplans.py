@@ -1,0 +1,107 @@
+"""Letting a stage run stages of its own, as `search` does."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelpress.recipe.reading import Document
+from modelpress.results.verdicts import build_records
+from modelpress.runner.caching.cache import Artifact, Cache
+from modelpress.runner.caching.keys import Imported, Keys
+from modelpress.runner.planning.plan import Plan, Step, plan_of
+from modelpress.runner.planning.plan_to_recipe import restate
+from modelpress.runner.planning.splits import Drawn, draw_splits
+from modelpress.runner.progress import SilentReporter
+from modelpress.runner.stages.context import Outcome
+from modelpress.runner.stages.execution import Execution
+from modelpress.runner.stages.steps import Workbench
+from modelpress.sources.model import Model
+from modelpress.sources.opening import open_model
+
+
+@dataclass
+class SubplansOfStep:
+    """The host's `Subplans`. Unpickled in another process, it opens the model and data again."""
+
+    document: Document
+    lineage: list[int]
+    """The positions of the stages that lead to the step's graph."""
+    graph_id: str
+    graph: Artifact
+    imported: list[Imported]
+    cache: Cache
+    scratch: Path
+    working_directory: Path
+    opened: tuple[Model, Mapping[str, Drawn]] | None
+    keys: Keys | None = None
+
+    @classmethod
+    def of(cls, step: Step, execution: Execution) -> SubplansOfStep:
+        bench = execution.bench
+        positions = {other.id: position for position, other in enumerate(bench.plan.steps)}
+        lineage: list[int] = []
+        ancestor = step
+        while ancestor.inputs:
+            lineage.insert(0, positions[ancestor.inputs[0]])
+            ancestor = bench.plan.steps[lineage[0]]
+        # Even in a run without the cache, trials share what they have in common.
+        cache = bench.cache if execution.use_cache else Cache(execution.scratch)
+        graph, opened = execution.done[step.inputs[0]], (bench.model, bench.splits)
+        return cls(
+            bench.plan.document,
+            lineage,
+            step.inputs[0],
+            graph,
+            execution.keys.imported,
+            cache,
+            execution.scratch,
+            Path.cwd(),
+            opened,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"opened": None, "keys": None}
+
+    def run(self, stages: Sequence[Mapping[str, Any]]) -> Outcome:
+        model, splits = self._open()
+        plan = self._plan(stages)
+        splits = {**splits, "evaluation": splits["tuning"]}
+        self.keys = self.keys or Keys(plan, model, splits)
+        self.keys.imported = self.imported
+        bench = Workbench(plan, model, splits, self.cache, SilentReporter(), self.keys.weights)
+        scratch = Path(tempfile.mkdtemp(dir=self.scratch))
+        execution = Execution(bench, self.keys, scratch, use_cache=True)
+        execution.done[self.graph_id] = self.graph
+        execution.run(plan.steps[len(self.lineage) :])
+        records = build_records(execution, bench.reporter.warn)
+        return Outcome(
+            builds={id: bench.build(id, execution.done) for id in records},
+            metrics={id: record.metrics for id, record in records.items()},
+            problems=[f"{r.id}: {r.error}" for r in execution.records if r.error]
+            + [f"{id}: {miss}" for id, record in records.items() for miss in record.misses],
+            cached=[record.id for record in execution.records if record.cached],
+        )
+
+    def recipe(self, stages: Sequence[Mapping[str, Any]]) -> str:
+        _, splits = self._open()
+        return restate(self._plan(stages), splits)
+
+    def _plan(self, stages: Sequence[Mapping[str, Any]]) -> Plan:
+        recipe = self.document.data
+        data = {key: recipe[key] for key in ("name", "model", "data")}
+        data["stages"] = [*(recipe["stages"][position] for position in self.lineage), *stages]
+        return plan_of(dataclasses.replace(self.document, data=data, lines={}, overridden={}))
+
+    def _open(self) -> tuple[Model, Mapping[str, Drawn]]:
+        if self.opened is None:
+            os.chdir(self.working_directory)
+            plan = plan_of(self.document)
+            model = open_model(plan.model.declaration.name, plan.model.options)
+            self.opened = model, draw_splits(plan, model, SilentReporter().warn)
+        return self.opened

@@ -1,0 +1,1 @@
+"""Opening a build and running it. Nothing here imports torch."""

@@ -1,0 +1,49 @@
+"""`build.json`: all that a build folder needs in order to stand alone."""
+
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel
+
+from modelpress.builds.layer_summary import Layer
+from modelpress.files.versioned_json import read_document
+from modelpress.serving.input_checks import InputChecks
+from modelpress.sources.model_options import TensorSpec
+
+FORMAT = 1
+FILE = "build.json"
+
+Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8", "int4"]
+
+
+class BuildInfo(BaseModel):
+    format: int = FORMAT
+    target: str
+    precision: Precision
+    release: str | None = None
+    """The version of modelpress that wrote the build."""
+    source: str | None = None
+    """The hash of the source's weights, as in the manifest."""
+    checksums: dict[str, str] = {}
+    """The SHA-256 of each other file, by its path in the folder."""
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    dims: dict[str, int] = {}
+    """The size at which each dynamic dimension was captured."""
+    preprocess: dict[str, Any] | str | None = None
+    labels: list[str] | None = None
+    assumes: list[Literal["vnni"]] = []
+    """What an x86 CPU must have for the build to be accurate."""
+    input_checks: InputChecks = InputChecks()
+    details: dict[str, Any] = {}
+    """Whatever else the target's runtime needs to know."""
+    layers: list[Layer] = []
+    """Of the graph that the build was written from."""
+
+    def write(self, folder: Path) -> None:
+        (folder / FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "BuildInfo":
+        way_out = "Give a whole build folder, such as artifacts/resnet50/latest/onnx-int8."
+        return read_document(cls, folder / FILE, FORMAT, way_out)

@@ -1,0 +1,112 @@
+"""Opening a build folder in this process."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelpress.cpu import int8_saturates
+from modelpress.errors import InputError, describe
+from modelpress.host.declarations import Runtime
+from modelpress.host.registry import implementation, registry
+from modelpress.ir.types import Array
+from modelpress.serving.build_info import BuildInfo
+from modelpress.serving.checksums import verify_checksums
+from modelpress.serving.forking import protect_from_fork
+
+_BAD_INDEX = re.compile(
+    r"(?<!list )(?<!tuple )\bind(ex|ices)\b.*(out of (data )?(range|bounds)|not in the valid range)"
+    r"|out of range value in index",
+    re.IGNORECASE,
+)
+"""How runtimes word an index outside its table. They share no class for it."""
+
+
+class LoadedBuild:
+    """A build in its runtime. Call it with NumPy arrays; it returns a list of them."""
+
+    def __init__(self, folder: Path, threads: int | None, verify: bool = True) -> None:
+        self.folder = folder
+        self.info = BuildInfo.read(folder)
+        if verify:
+            verify_checksums(folder, self.info.checksums)
+        if "vnni" in self.info.assumes and int8_saturates():
+            warnings.warn(
+                f"{folder} was quantized with `portable: false` and assumes a CPU with VNNI. "
+                "Without it, sums saturate and accuracy drops. Build it with `portable: true`.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        runtime = registry().find(Runtime, self.info.target)
+        try:
+            self._run: Callable[..., Sequence[Array]] = implementation(runtime.load)(
+                folder, self.info, threads
+            )
+        except InputError:
+            raise
+        except Exception as error:  # Runtimes share no base class for a damaged file.
+            raise InputError(
+                f"{runtime.name} cannot load {folder} ({describe(error)}). Build it again."
+            ) from error
+        protect_from_fork(self, runtime.name, self._run)
+
+    def __call__(self, *inputs: Any) -> list[Array]:
+        arrays = self._checked(inputs)
+        try:
+            return list(self._run(*arrays))
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            if isinstance(cause, InputError) or not _BAD_INDEX.search(str(cause)):
+                raise
+            raise InputError(
+                f"an input of {self.folder} leads to an index outside its table "
+                f"({describe(cause):.300}). Check the input's values and length."
+            ) from error
+
+    def _checked(self, inputs: Sequence[Any]) -> list[Array]:
+        """Refuse what the build was not made for: some runtimes would return numbers anyway."""
+        specs = self.info.inputs
+        if len(inputs) != len(specs):
+            names = ", ".join(spec.name for spec in specs)
+            raise InputError(
+                f"{self.folder} takes {len(specs)} inputs ({names}), not {len(inputs)}."
+            )
+        arrays = []
+        sizes: dict[Any, int] = {}
+        for spec, array in zip(specs, map(np.asarray, inputs), strict=True):
+            if array.ndim != len(spec.shape) or any(
+                size != (dim if isinstance(dim, int) else sizes.setdefault(dim, size))
+                for dim, size in zip(spec.shape, array.shape, strict=True)
+            ):
+                raise InputError(
+                    f"the input '{spec.name}' of {self.folder} has the shape {list(spec.shape)}, "
+                    f"not {list(array.shape)}. For other sizes, name a dynamic dimension in the "
+                    "recipe's model.inputs."
+                )
+            if array.dtype.kind != np.dtype(spec.dtype).kind:
+                raise InputError(
+                    f"the input '{spec.name}' of {self.folder} is {spec.dtype}, not {array.dtype}. "
+                    "Preprocess it as build.json says."
+                )
+            arrays.append(np.asarray(array, dtype=spec.dtype, order="C"))
+        named = {spec.name: array for spec, array in zip(specs, arrays, strict=True)}
+        self.info.input_checks.check(self.folder, named, sizes)
+        return arrays
+
+
+def load(
+    build_folder: str | os.PathLike[str], threads: int | None = None, *, verify: bool = True
+) -> LoadedBuild:
+    """Open a build of any target, importing only that target's runtime.
+
+    With `verify`, each file must have the checksum that `build.json` records for it.
+    """
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}.")
+    return LoadedBuild(Path(build_folder), threads, verify)

@@ -1,0 +1,1 @@
+"""Stages that make a graph smaller or faster."""

@@ -1,0 +1,39 @@
+"""The `distill` stage."""
+
+import contextlib
+
+import torch
+
+from modelpress.api import Context, Graph
+from modelpress_plugins.compression.distill.devices import open_device
+from modelpress_plugins.compression.distill.objective import Course
+from modelpress_plugins.compression.distill.training import Training
+from modelpress_plugins.compression.prune import DistillOptions
+
+FLOAT_RATE, QUANTIZED_RATE = 0.01, 0.0005
+
+
+def run(graph: Graph, options: DistillOptions, context: Context) -> Graph:
+    device = open_device(options.device)
+    rate = options.learning_rate or (FLOAT_RATE if graph.scheme is None else QUANTIZED_RATE)
+    # Kernels that make tensors, such as `arange`, make them on the default device.
+    with torch.enable_grad(), contextlib.nullcontext() if device.type == "cpu" else device:
+        course = Course(graph, options, device, context)
+        training = Training(course, options, rate, context)
+        training.run()
+    errors, epoch = training.errors, training.progress.best_epoch
+    labels = "with" if course.loss.label_weight else "without"
+    context.facts |= {
+        "training": f"{course.loss.kind}, {labels} labels, in {'bf16' if course.bf16 else 'fp32'}",
+        "held_out_loss": f"{errors[0]:.4g} to {errors[epoch]:.4g}",
+        "best_epoch": epoch,
+    }
+    if epoch == 0:
+        context.warn(
+            f"no epoch lowered the held-out loss of {errors[0]:.4g}, so the weights are unchanged. "
+            "Lower the learning_rate, or add samples or `augment`."
+        )
+        return graph
+    course.student.store(graph)
+    graph.lossy = True
+    return graph

@@ -1,0 +1,76 @@
+"""A graph as a differentiable module."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from modelpress.api import Graph, Node, Value, is_quantized, simulated
+from modelpress_plugins.compression.distill.weights import FloatWeight, IntegerWeight
+from modelpress_plugins.compression.prune.running import Program, Tensors
+
+SATURATING_SCHEMES = ("affine", "dynamic")
+
+
+class Student(nn.Module):
+    """Weights and biases train. On a quantized graph, layers read rounded inputs and weights."""
+
+    def __init__(self, graph: Graph, device: torch.device) -> None:
+        super().__init__()
+        graph = simulated(graph)
+        self._program = Program(graph)
+        pair_safe = graph.portable and graph.scheme in SATURATING_SCHEMES
+        self._trained = [value for value in graph.constants() if _is_trainable(value)]
+        self.weights = nn.ModuleList(
+            IntegerWeight(value, pair_safe)
+            if value.quantized
+            else FloatWeight(torch.tensor(value.data))
+            for value in self._trained
+        ).to(device)
+        self._fixed = {
+            value: torch.tensor(value.data, device=device)
+            for value in graph.constants()
+            if not _is_trainable(value)
+        }
+
+    def constants(self) -> Tensors:
+        pairs = zip(self._trained, self.weights, strict=True)
+        return self._fixed | {value: channels_last(weight()) for value, weight in pairs}
+
+    def forward(self, inputs: Sequence[torch.Tensor], constants: Tensors) -> list[torch.Tensor]:
+        dynamic = self._program.graph.scheme == "dynamic"
+        return self._program(inputs, constants, _round_dynamically if dynamic else None)
+
+    def constrain(self) -> None:
+        for weight in self.weights:
+            assert isinstance(weight, FloatWeight)
+            weight.constrain()
+
+    def store(self, graph: Graph) -> None:
+        """Put the weights into the graph that this was made from."""
+        constants = {value.name: value for value in graph.constants()}
+        for value, weight in zip(self._trained, self.weights, strict=True):
+            assert isinstance(weight, FloatWeight)
+            weight.store(constants[value.name])
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def _is_trainable(value: Value) -> bool:
+    assert value.data is not None
+    return (value.dtype == "float32" and value.data.size > 0) and any(
+        argument is value and name.startswith(("weight", "bias"))
+        for user in value.users
+        for name, argument in user.args.items()
+    )
+
+
+def _round_dynamically(node: Node, live: Tensors) -> Tensors:
+    if not is_quantized(node):
+        return {}
+    x = live[node["input"]]
+    exact = x.detach()
+    step = ((exact.max().clamp(min=0) - exact.min().clamp(max=0)) / 255).clamp(min=1e-20)
+    return {node["input"]: x + ((exact / step).round() * step - exact)}

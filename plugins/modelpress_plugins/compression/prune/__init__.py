@@ -1,0 +1,101 @@
+"""Structured pruning, and the distillation that wins back what it or quantization lost."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from modelpress.api import Options, Stage, hookimpl, one_or_many
+
+Count = Annotated[int, Field(strict=True, ge=0)]
+PositiveCount = Annotated[int, Field(strict=True, gt=0)]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Patterns = Annotated[tuple[str, ...], one_or_many(str)]
+Augmentation = Literal["flip", "shift", "crop", "mix"]
+
+
+class PruneOptions(Options):
+    macs: Positive | None = None
+    """The most multiply-accumulates to keep: a share of the graph's up to 1, above that a count."""
+    latency_ms: Positive | None = None
+    """The latency to reach, measured on this machine in `runtime`."""
+    speedup: Annotated[FiniteFloat, Field(gt=1)] | None = None
+    """How many times faster than the unpruned graph to become, measured in the same way."""
+    runtime: str = "onnx"
+    """The target stage whose builds are timed for `latency_ms` and `speedup`."""
+    threads: PositiveCount | None = None
+    """The threads to time with. Default: the machine's cores, up to four."""
+    blocks: Count | Patterns = 0
+    """Residual blocks to remove first: how many of the least useful, or their module paths."""
+    channels: bool = True
+    """Whether channels are removed. If not, the goal is reached by removing blocks alone."""
+    multiple: PositiveCount = 16
+    """A layer that loses channels keeps a multiple of this many, as vector kernels want."""
+    min_share: Share = 0.125
+    """The share of its channels that every layer keeps at least."""
+    exclude: Patterns = ()
+    """Layers that keep their output channels: module paths, patterns (`layer4.*`) or ops."""
+    refit: bool = True
+    """Whether to refit the weights by least squares on the calibration samples."""
+
+    @model_validator(mode="after")
+    def _has_one_goal(self) -> Self:
+        goals = [name for name in ("macs", "latency_ms", "speedup") if getattr(self, name)]
+        if len(goals) > 1:
+            raise ValueError(f"it has {' and '.join(goals)}. Give only one goal")
+        if not goals and not self.blocks:
+            raise ValueError(
+                "it has no goal. Give macs (such as 0.5), latency_ms, speedup or blocks"
+            )
+        return self
+
+
+class DistillOptions(Options):
+    epochs: PositiveCount = 5
+    """Passes over the `train` samples."""
+    batch_size: PositiveCount = 32
+    """Samples per step, also for a model with a fixed batch."""
+    learning_rate: Positive | None = None
+    """Adam's peak step, relative to the weights' size. Default: 0.01; if quantized, 0.0005."""
+    loss: Literal["auto", "kl", "mse"] = "auto"
+    """`auto` is `kl` for the class scores of a model or data with labels, and otherwise `mse`."""
+    temperature: Positive = 2.0
+    """Softens both sides' class probabilities for `kl`."""
+    label_weight: Share = 0.25
+    """The share of the loss that comes from class labels, if the samples have them."""
+    augment: Annotated[tuple[Augmentation, ...], one_or_many(Augmentation)] = ()
+    """Random changes to image inputs. The source then runs on every step, not once per sample."""
+    device: str = "cpu"
+    """Where to train, in torch's words: `cpu`, `cuda`, `cuda:1`, `mps`."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` computes in bf16 where the device has it, unless the graph is quantized."""
+    seed: Count = 0
+    """Decides the order of the batches and the augmentation."""
+
+
+@hookimpl
+def modelpress_stages() -> list[Stage]:
+    return [
+        Stage(
+            name="prune",
+            summary="Remove channels and residual blocks, down to a MAC or latency goal.",
+            takes="graph",
+            gives="graph",
+            run="modelpress_plugins.compression.prune.stage:run",
+            options=PruneOptions,
+            splits=("calibration",),
+            packages=("torch",),
+        ),
+        Stage(
+            name="distill",
+            summary="Fine-tune a pruned or quantized graph against its source.",
+            takes="graph",
+            gives="graph",
+            run="modelpress_plugins.compression.distill.stage:run",
+            options=DistillOptions,
+            splits=("train", "tuning"),
+            needs_data=True,
+            needs_model=True,
+            packages=("torch",),
+        ),
+    ]

@@ -1,0 +1,119 @@
+"""How much harm the loss of each unit would do, in terms that compare across layers."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+
+from modelpress.api import Array, Batch, Graph, Node, execute
+from modelpress_plugins.compression.prune.channel_groups import key
+from modelpress_plugins.compression.prune.channels import Channels
+from modelpress_plugins.compression.prune.refit import can_refit
+from modelpress_plugins.compression.prune.running import Program, Tensors
+
+
+def harm_by_weights(channels: Channels) -> Array:
+    """Without samples: the relative size of the weights that write a unit times that read it."""
+    written, read = np.zeros(channels.count), np.zeros(channels.count)
+    for node in channels.graph.nodes:
+        if key(node) not in channels.trace.made:
+            continue
+        weight, groups = node["weight"].data, node.args.get("groups", 1)
+        energy = (
+            np.square(weight, dtype=np.float64)
+            .reshape(groups, len(weight) // groups, weight.shape[1], -1)
+            .sum(3)
+        )
+        outs, ins = energy.sum(2).ravel(), energy.sum(1).ravel()
+        if node.args.get("transposed"):
+            outs, ins = ins, outs
+        if node["bias"] is not None:
+            outs = outs + np.square(node["bias"].data, dtype=np.float64)
+        np.add.at(
+            written, channels.unit_of[channels.trace.made[key(node)]], _share(outs) * len(outs)
+        )
+        if track := channels.trace.mixed.get(key(node)):
+            np.add.at(read, channels.unit_of[track.channels], _share(ins))
+    return written * read
+
+
+def _share(energy: Array) -> Array:
+    return energy / (energy.sum() or 1.0)
+
+
+def harm_by_samples(
+    channels: Channels, kept: Array, graph: Graph, batches: Iterable[Batch], refit: bool
+) -> Array:
+    """The squared change of the outputs when a unit is taken away, to first order.
+
+    `graph` has only the `kept` units. Each layer reads x + g * (x - m) with a gate g = 0 for
+    each unit, so that g = -1 leaves only m: the mean, which a refit restores, or else zero. For
+    a random direction r, the mean square of d(r . outputs)/dg is that of d(outputs)/dg, so one
+    backward pass per sample serves all units.
+    """
+    program, generator = Program(graph), torch.Generator().manual_seed(0)
+    gates = torch.zeros(channels.count, requires_grad=True)
+    readers: dict[Node, tuple[int, torch.Tensor]] = {}
+    for node in graph.nodes:
+        if track := channels.trace.mixed.get(key(node)):
+            units = channels.unit_of[track.channels]
+            if node["input"].data is None:
+                readers[node] = track.axis, torch.from_numpy(units[kept[units]]).long()
+    means: dict[Node, tuple[torch.Tensor, int]] = {}
+
+    def gate(node: Node, live: Tensors) -> Tensors:
+        if node not in readers:
+            return {}
+        x, (axis, units) = live[node["input"]], readers[node]
+        shape = [-1 if dim == axis else 1 for dim in range(x.ndim)]
+        varying = x.detach()
+        if refit and can_refit(node) and x.numel():
+            # A running mean is close enough, and saves a pass over the samples.
+            total, count = means.get(node, (0, 0))
+            rows = varying.movedim(axis, -1).reshape(-1, len(units))
+            means[node] = total, count = total + rows.sum(0), count + len(rows)
+            varying = varying - (total / count).view(shape)
+        return {node["input"]: x + gates[units].view(shape).to(x.dtype) * varying}
+
+    harm = np.zeros(channels.count)
+    for batch in batches:
+        with torch.enable_grad():
+            outputs = program([torch.tensor(array) for array in batch.inputs], edit=gate)
+            projections = [
+                (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() or 1.0)
+                for y in (y[y.isfinite()] for y in outputs if y.requires_grad)
+            ]
+            if not projections:  # The outputs are indices, say.
+                return harm_by_weights(channels)
+            try:
+                (slopes,) = torch.autograd.grad(projections, gates)
+            except RuntimeError:  # An op has no derivative.
+                return harm_by_weights(channels)
+        harm += slopes.double().square().nan_to_num(0, 0).numpy()
+    return harm if harm.any() else harm_by_weights(channels)
+
+
+class Reference:
+    """A graph's outputs on some samples, for judging changed graphs by."""
+
+    def __init__(self, graph: Graph, batches: Sequence[Batch]) -> None:
+        self._batches = batches
+        self._outputs = [execute(graph, batch.inputs) for batch in batches]
+
+    def error(self, graph: Graph) -> float:
+        """Squared error over the outputs' energy, averaged over outputs and batches."""
+        errors = [
+            _relative_error(got, want)
+            for batch, outputs in zip(self._batches, self._outputs, strict=True)
+            for got, want in zip(execute(graph, batch.inputs), outputs, strict=True)
+        ]
+        return float(np.nan_to_num(np.mean(errors), nan=np.inf))
+
+
+def _relative_error(got: Array, want: Array) -> float:
+    if got.shape != want.shape:
+        return 1.0
+    if want.dtype.kind != "f":
+        return np.count_nonzero(got != want) / max(want.size, 1)
+    got, want = (array[np.isfinite(want)].astype(np.float64) for array in (got, want))
+    return float(np.square(got - want).sum() / (np.square(want).sum() or 1.0))

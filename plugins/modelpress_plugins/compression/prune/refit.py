@@ -1,0 +1,176 @@
+"""Refitting a pruned graph's layers, first to last, to give what they gave before.
+
+Each layer gets the least-squares correction from the inputs that it has now to the outputs that
+it had, so it also makes up for the errors of the layers before it.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from modelpress.api import Array, Batch, Graph, Node, Value, run_node
+from modelpress_plugins.compression.prune.channels import set_constant
+from modelpress_plugins.compression.prune.running import Tensors, last_reads
+
+RIDGES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
+"""Penalties on the correction, relative to the inputs' variance. Held-out samples pick one."""
+
+WIDEST = 8192
+ROWS_PER_INPUT = 16
+HELD_OUT_SHARE = 5
+
+
+def can_refit(node: Node) -> bool:
+    if node.op not in ("convolution", "linear") or node["input"].data is not None:
+        return False
+    weight, bias = node["weight"], node["bias"]
+    return (
+        node.args.get("groups", 1) == 1
+        and not node.args.get("transposed")
+        and weight.dtype == "float32"
+        and weight.data is not None
+        and (bias is None or bias.data is not None)
+        and weight.data[0].size <= WIDEST
+    )
+
+
+class _Lockstep:
+    """Runs a graph one node at a time on all batches."""
+
+    def __init__(self, graph: Graph, batches: Sequence[Batch]) -> None:
+        self._freed = last_reads(graph)
+        self.live: list[Tensors] = [
+            dict(zip(graph.inputs, map(torch.tensor, batch.inputs), strict=True))
+            for batch in batches
+        ]
+
+    def run(self, node: Node) -> None:
+        for live in self.live:
+            live.update(zip(node.outputs, run_node(node, live), strict=True))
+            for value in self._freed[node]:
+                live.pop(value, None)
+
+
+@torch.no_grad()
+def refit(
+    pruned: Graph,
+    original: Graph,
+    kept: Mapping[str, tuple[int, Array]],
+    batches: Sequence[Batch],
+    nodes: Iterable[Node],
+) -> None:
+    """`kept` holds, by value name, the axis and indices of the original that are left.
+
+    `nodes` are the pruned graph's, perhaps behind a progress bar.
+    """
+    aims = {node: _aim(node, pruned.nodes) for node in pruned.nodes if can_refit(node)}
+    wanted = {aim.name for aim, _ in aims.values()}
+    now, before, upcoming = (
+        _Lockstep(pruned, batches),
+        _Lockstep(original, batches),
+        iter(original.nodes),
+    )
+    targets: dict[str, list[torch.Tensor]] = {}
+    for node in nodes:
+        if node in aims:
+            aim, shortcut = aims[node]
+            while aim.name not in targets:
+                before.run(step := next(upcoming))
+                for value in step.outputs:
+                    if value.name in wanted:
+                        targets[value.name] = [live[value] for live in before.live]
+            goals = targets.pop(aim.name)
+            if aim.name in kept:
+                axis, indices = kept[aim.name]
+                goals = [goal.index_select(axis, torch.from_numpy(indices)) for goal in goals]
+            pairs = list(zip(now.live, goals, strict=True))
+            if all(shortcut is None or live[shortcut].shape == goal.shape for live, goal in pairs):
+                _fit(node, pairs, shortcut)
+        now.run(node)
+
+
+def _aim(node: Node, order: Sequence[Node]) -> tuple[Value, Value | None]:
+    """What a layer should restore. The last one before a sum answers for its shortcut too."""
+    add = node.output.sole_user
+    if add is not None and add.op == "add" and add.block is node.block:
+        other = add["other"] if add["input"] is node.output else add["input"]
+        ready = other.producer is None or order.index(other.producer) < order.index(node)
+        if ready and other.data is None and other.type == node.output.type:
+            return add.output, other
+    return node.output, None
+
+
+def _fit(
+    node: Node, pairs: Collection[tuple[Tensors, torch.Tensor]], shortcut: Value | None
+) -> None:
+    weight = torch.tensor(node["weight"].data)
+    matrix = weight.flatten(1)
+    bias = torch.zeros(len(weight)) if node["bias"] is None else torch.tensor(node["bias"].data)
+    rng = np.random.default_rng(0)
+    most = math.ceil(max(ROWS_PER_INPUT * min(matrix.shape[1], 1024), 8192) / len(pairs))
+    xs, ys = [], []
+    for live, goal in pairs:
+        x = _windows(node, live[node["input"]])
+        y = goal if shortcut is None else goal - live[shortcut]
+        y = y.movedim(1, -1) if node.op == "convolution" else torch.atleast_2d(y)
+        if x.shape[: y.ndim - 1] != y.shape[:-1]:  # Its size depends on the data.
+            return
+        drawn = rng.permutation(math.prod(y.shape[:-1]))[:most]
+        places = tuple(map(torch.from_numpy, np.unravel_index(drawn, y.shape[:-1])))
+        xs.append(x[places].flatten(1))
+        ys.append(y[places])
+    x, y = torch.cat(xs), torch.cat(ys)
+    missing = y - functional.linear(x, matrix, bias)
+    if missing.square().sum() <= 1e-10 * y.square().sum():
+        return
+    held_out = sum(map(len, xs[: max(1, len(xs) // HELD_OUT_SHARE)]))
+    if correction := _ridge(x, missing, held_out):
+        set_constant(node, "weight", (matrix + correction[0].T).view(weight.shape).numpy())
+        set_constant(node, "bias", (bias + correction[1]).numpy())
+
+
+def _windows(node: Node, x: torch.Tensor) -> torch.Tensor:
+    """A view of what each output position reads: (batch, *position, channel, *kernel)."""
+    if node.op == "linear":
+        return torch.atleast_2d(x)
+    x = functional.pad(x, [size for size in reversed(node["padding"]) for _ in range(2)])
+    axes = zip(node["weight"].shape[2:], node["stride"], node["dilation"], strict=True)
+    for axis, (kernel, stride, dilation) in enumerate(axes, start=2):
+        x = x.unfold(axis, (kernel - 1) * dilation + 1, stride)[..., ::dilation]
+    return x.movedim(1, 1 + len(node["stride"]))
+
+
+def _ridge(
+    x: torch.Tensor, y: torch.Tensor, held_out: int
+) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """Slopes and intercept, unless no fit to the later rows helps on the first `held_out`."""
+    if held_out >= len(x):
+        return None
+    x_mean, y_mean = x[held_out:].mean(0), y[held_out:].mean(0)
+    least, best = y[:held_out].square().sum(), None
+    x, y = x.sub_(x_mean), y - y_mean
+    gram, moments = x[held_out:].T @ x[held_out:], x[held_out:].T @ y[held_out:]
+    level = float(gram.diagonal().mean()) or 1.0
+
+    def solve(ridge: float) -> torch.Tensor:
+        damped = gram.clone()
+        damped.diagonal().add_(ridge * level)
+        factor, failed = torch.linalg.cholesky_ex(damped)
+        return moments * math.nan if failed else torch.cholesky_solve(moments, factor)
+
+    for ridge in reversed(RIDGES):
+        error = (y[:held_out] - x[:held_out] @ solve(ridge)).square().sum()
+        if error < least:
+            least, best = error, ridge
+        elif best is not None:
+            break
+    if best is None:
+        return None
+    gram += x[:held_out].T @ x[:held_out]
+    moments += x[:held_out].T @ y[:held_out]
+    slopes = solve(best)
+    intercept = y_mean + y.mean(0) - (x_mean + x.mean(0)) @ slopes
+    return (slopes, intercept) if slopes.isfinite().all() else None

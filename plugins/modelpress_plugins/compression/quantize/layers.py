@@ -1,0 +1,55 @@
+"""Choosing the layers to quantize."""
+
+from fnmatch import fnmatchcase
+
+from modelpress.api import Graph, InputError, Node, StageError, Value, suggest
+from modelpress_plugins.compression.quantize import QuantizeOptions
+
+
+def select_layers(graph: Graph, options: QuantizeOptions) -> set[str]:
+    """The names of the weights to quantize, which hold in every copy of the graph.
+
+    Integers belong to a weight, so one that other nodes read too is first given a twin.
+    """
+    per_channel_weights = (
+        options.scheme == "weights" and options.bits == 8 and not options.group_size
+    )
+    ops = ("convolution", "linear") if options.is_static or per_channel_weights else ("linear",)
+    eligible = [node for node in graph.nodes if node.op in ops and _has_float_weights(node)]
+    for pattern in options.exclude:
+        if not any(_matches(node, pattern) for node in graph.walk()):
+            hint = suggest(pattern, dict.fromkeys(node.layer for node in eligible))
+            raise InputError(f"exclude has '{pattern}', which matches no layer. {hint}")
+    layers: dict[Value, list[Node]] = {}
+    for node in eligible:
+        if not any(_matches(node, pattern) for pattern in options.exclude):
+            layers.setdefault(node["weight"], []).append(node)
+    if not layers:
+        raise StageError(
+            f"there is nothing to quantize: no {' or '.join(ops)} layer with float32 weights is "
+            "left outside `exclude`, branches and loops. Remove the stage."
+        )
+    return {_own_weight(graph, weight, nodes).name for weight, nodes in layers.items()}
+
+
+def weights_named(graph: Graph, names: set[str]) -> list[Value]:
+    return [value for value in graph.constants() if value.name in names]
+
+
+def _has_float_weights(node: Node) -> bool:
+    parameters = [value for value in (node["weight"], node["bias"]) if value is not None]
+    is_constant = all(value.data is not None and value.dtype == "float32" for value in parameters)
+    return is_constant and node["weight"].rank > 1 and not node.args.get("transposed")
+
+
+def _matches(node: Node, pattern: str) -> bool:
+    return pattern == node.op or any(fnmatchcase(call.path, pattern) for call in node.scope)
+
+
+def _own_weight(graph: Graph, weight: Value, nodes: list[Node]) -> Value:
+    if len(weight.users) == len(nodes):
+        return weight
+    twin = graph.constant(weight.data, weight.name, weight.parameter)
+    for node in nodes:
+        node.update(weight=twin)
+    return twin

@@ -1,0 +1,73 @@
+"""Get a TorchScript module, and step through it."""
+
+import warnings
+from typing import Any
+
+import torch
+
+from modelpress.api import Capture, Context, Graph, Model, StageError, describe
+from modelpress_plugins.importers.torchscript import TorchScriptOptions
+from modelpress_plugins.importers.torchscript.interpreter import Interpreter
+from modelpress_plugins.importers.torchscript.tracing import Traced
+
+
+def run(model: Model, options: TorchScriptOptions, context: Context) -> Graph:
+    # Torch calls TorchScript deprecated, and warns of each size that a trace reads.
+    with warnings.catch_warnings(action="ignore"):
+        if isinstance(model.module, torch.jit.ScriptModule):
+            graph = _from_script(model, model.module)
+        elif options.mode == "script":
+            graph = _from_script(model, _script(model.module))
+        else:
+            graph = _from_trace(model, context)
+        Capture.check_repeatable(model)
+    return graph
+
+
+def _script(module: torch.nn.Module) -> Any:
+    try:
+        script = torch.jit.script(module)
+    except Exception as error:  # The compiler raises many kinds, and so may the user's code.
+        raise StageError(
+            f"TorchScript cannot compile the model: {describe(error)}\n"
+            "Use `mode: trace` or the torch-export stage."
+        ) from error
+    if not script._c._has_method("forward"):
+        raise StageError(
+            f"TorchScript cannot choose among the overloads of {type(module).__name__}.forward. "
+            "Call it from a module of your own, or use `mode: trace`."
+        )
+    return script
+
+
+def _from_script(model: Model, module: Any) -> Graph:
+    capture = Capture(model)
+    graph = capture.finish(lambda: Interpreter(capture).run(module, capture.inputs))
+    capture.check_dynamic_sizes(model, graph)
+    return graph
+
+
+def _from_trace(model: Model, context: Context) -> Graph:
+    traced, capture = Traced(model), Capture(model)
+    borders: list[tuple[str, int]] = []
+    frozen: dict[str | None, dict[str, None]] = {"data": {}, "sizes": {}, None: {}}
+
+    def program() -> Any:
+        results = Interpreter(capture, root=traced.ROOT).run(traced.module, capture.inputs)
+        outputs, probes = results[: len(traced.names)], results[len(traced.names) :]
+        for site, probe in zip(traced.sites, probes, strict=True):
+            dependence = capture.dependence(probe)
+            frozen[dependence][site] = None
+            borders.extend(capture.borders(probe) if dependence == "sizes" else ())
+        return outputs
+
+    graph = capture.finish(program, traced.names)
+    for site in frozen["data"]:
+        context.warn(
+            f"tracing froze a branch or number that depends on the data, in {site}. Builds "
+            "follow what the traced input did, whatever they are given. Set `mode: script` on "
+            "the torchscript stage, or use torch.where."
+        )
+    if not frozen["data"]:
+        capture.check_dynamic_sizes(model, graph, borders, list(frozen["sizes"]))
+    return graph

@@ -1,0 +1,55 @@
+"""Latency of every build, timed beside the eager source."""
+
+import itertools
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from modelpress.api import Options, Stage, hookimpl, one_or_many, usable_cores
+
+METRICS = ("latency_ms", "latency_p95_ms", "speedup")
+MOST_THREADS_BY_DEFAULT = 4
+
+Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1), one_or_many(PositiveInt)]
+
+
+class BenchmarkOptions(Options):
+    threads: Sizes | None = None
+    """One count or several. Default: the machine's cores, up to four."""
+    batch_sizes: Sizes | None = None
+    """One or several, for a model with a dynamic batch. Default: 1, or the model's fixed batch."""
+    rounds: PositiveInt = 5
+    """How many turns of a quarter of a second each build gets."""
+    layers: bool = True
+    """Whether to record the time per layer too, where the runtime exposes it."""
+
+    def settings(self) -> dict[str, tuple[int, int | None]]:
+        """Threads and batch size, by the suffix that names their metrics."""
+        threads = self.threads or (min(usable_cores(), MOST_THREADS_BY_DEFAULT),)
+        sizes = self.batch_sizes or (None,)
+        settings = {}
+        for count, size in itertools.product(threads, sizes):
+            varied = [f"batch{size}"] * (len(sizes) > 1) + [f"threads{count}"] * (len(threads) > 1)
+            settings["/" + "_".join(varied) if varied else ""] = (count, size)
+        return settings
+
+
+def metric_names(options: BenchmarkOptions) -> list[str]:
+    return [metric + suffix for suffix in {"", *options.settings()} for metric in METRICS]
+
+
+@hookimpl
+def modelpress_stages() -> list[Stage]:
+    return [
+        Stage(
+            name="benchmark",
+            summary="Time every build, interleaved with the eager source.",
+            takes="builds",
+            gives="metrics",
+            run="modelpress_plugins.measuring.benchmark.stage:run",
+            options=BenchmarkOptions,
+            splits=("evaluation",),
+            metrics=metric_names,
+            cacheable=False,
+        )
+    ]

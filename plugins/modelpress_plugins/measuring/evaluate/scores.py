@@ -1,0 +1,169 @@
+"""Reading an output as rows of class scores, and deciding which built-in metrics apply to it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from modelpress.api import (
+    Array,
+    Batch,
+    Graph,
+    InputError,
+    Model,
+    class_scores,
+    real_positions,
+    score_kind,
+)
+from modelpress_plugins.measuring.evaluate import METRICS
+
+IGNORED_LABEL = -100
+"""As in PyTorch's losses."""
+
+_INSTEAD = "Gate on validate's spread_error, or add `metrics` of your own."
+_NAMES_OF_FEATURES = re.compile("embed|hidden|pooler|feature", re.IGNORECASE)
+_ROWS_PER_BATCH = 64
+"""Enough to tell what kind of scores they are."""
+_LOWEST_LOGIT = np.float32(-1e30)
+
+
+class Rows(NamedTuple):
+    scores: Array
+    labels: Array | None
+    samples: Array
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The metrics that apply, and what the user should know of that choice."""
+
+    metrics: tuple[str, ...]
+    note: str | None = None
+    unless_it_classifies: bool = False
+    """Whether they all apply after all if the source turns out to predict the labels."""
+
+
+class ScoreOutput:
+    """The output that the built-in metrics read. `first` is the source's, on some batches."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        position: int,
+        class_axis: int | None,
+        model: Model,
+        first: Sequence[tuple[Batch, Array]],
+    ) -> None:
+        self.position, self._name = position, graph.output_names[position]
+        self._value, self._axis, self._model = graph.outputs[position], class_axis, model
+        scores = [class_scores(array, class_axis) for _, array in first]
+        some = [rows[:_ROWS_PER_BATCH] for rows in scores if rows is not None and rows.size]
+        alike = [rows for rows in some if rows.shape[1] == some[0].shape[1]]
+        self._kind = score_kind(self._value, np.concatenate(alike)) if alike else None
+        self.classes = alike[0].shape[1] if alike else 0
+        self.scope = self._scope(first)
+
+    def rows(self, batch: Batch, output: Array) -> Rows | None:
+        """Without the rows that only fill the batch or pad a sequence."""
+        scores, size = class_scores(output, self._axis), len(batch.inputs[0])
+        if scores is None or not scores.size:
+            return None
+        samples = np.arange(len(scores)) * size // len(scores)
+        kept, labels = samples < size - batch.filler, batch.labels
+        mask = real_positions(self._model.inputs, batch.inputs, self._value.shape, output)
+        if mask is not None and not mask.all():
+            real = class_scores(np.broadcast_to(mask.astype("f2"), output.shape), self._axis)
+            assert real is not None
+            kept &= real.any(1)
+            # The classes may be the positions, as for the start of an answer.
+            if self._kind == "logits" and not real[kept].all():
+                scores = np.where(real, scores, _LOWEST_LOGIT)
+        if labels is not None and labels.dtype.kind in "iub" and labels.size == len(scores):
+            kept &= labels.ravel() != IGNORED_LABEL
+            labels = self._checked(labels.ravel()[kept], scores.shape[1])
+        else:
+            labels = None
+        return Rows(scores[kept], labels, samples[kept]) if kept.any() else None
+
+    def _checked(self, labels: Array, classes: int) -> Array | None:
+        if not len(strays := labels[(labels < 0) | (labels >= classes)]):
+            return labels
+        if self.scope.unless_it_classifies:
+            return None
+        raise InputError(
+            f"a sample has the label {strays[0]}, and the model has the classes 0 to "
+            f"{classes - 1}. Correct the labels."
+        )
+
+    def _scope(self, first: Sequence[tuple[Batch, Array]]) -> Scope:
+        output = first[0][1]
+        labelled = [(batch.labels, array) for batch, array in first if batch.labels is not None]
+        kind, name = self._kind, f"'{self._name}'"
+        is_float = output.dtype.kind == "f"
+        if kind == "one_channel" or (kind is None and is_float and _has_one_channel(output)):
+            return self._none(f"{name} has one channel, so there are no classes to choose among")
+        if kind is None:
+            rows = class_scores(output[:1], -1) if output.size else None
+            last = None if rows is None else score_kind(self._value, rows[:_ROWS_PER_BATCH])
+            axis = "" if last is None or self._is_embedding(last) else ", give its `class_axis`"
+            return Scope(
+                (),
+                f"{name} is not a score per class, so there is no accuracy to measure. Choose "
+                f"another with `output`{axis}, or add `metrics` of your own.",
+            )
+        if kind == "independent":
+            return Scope(
+                tuple(metric for metric in METRICS if metric != "kl"),
+                f"kl is not measured: the scores of {name} each lie between 0 and 1, as after a "
+                f"sigmoid, and are not one distribution. {_INSTEAD}",
+            )
+        names = self._model.labels
+        if kind == "probabilities" or len(names or ()) == self.classes:
+            return Scope(METRICS)
+        if kind == "unit_vectors":
+            return self._none(f"{name} is an embedding of unit length, not a score per class")
+        if any(_are_quantities(labels, array) for labels, array in labelled):
+            return self._none(f"the labels are quantities, so {name} is a regression's result")
+        is_stated = self._axis is not None
+        if self._is_embedding(kind) or (
+            kind == "features" and not (is_stated or self._from_a_classifier())
+        ):
+            cause = f"{name} looks like an embedding or a regression's result, not class scores"
+            note = f"{self._none(cause).note} If it does score classes, name them in model.labels."
+            return Scope((), note, unless_it_classifies=True)
+        if not labelled and names is None and not is_stated:
+            return Scope(
+                METRICS,
+                f"{name} is taken for the scores of {self.classes} classes. If so, name them in "
+                "model.labels; if it is an embedding or a regression's result, agreement and kl "
+                "mean nothing: give evaluate `output: null`.",
+            )
+        return Scope(METRICS)
+
+    def _is_embedding(self, kind: str) -> bool:
+        return kind in ("embedding", "unit_vectors") or bool(_NAMES_OF_FEATURES.search(self._name))
+
+    def _from_a_classifier(self) -> bool:
+        """A fully convolutional classifier ends as a backbone does, in a ReLU and pooling."""
+        node = self._value.producer
+        while node is not None and "weight" not in node.args and node.inputs:
+            node = node.inputs[0].producer
+        return node is not None and "classif" in node.layer
+
+    @staticmethod
+    def _none(cause: str) -> Scope:
+        return Scope((), f"top-1, agreement and kl are not measured: {cause}. {_INSTEAD}")
+
+
+def _has_one_channel(output: Array) -> bool:
+    return output.ndim < 2 or 1 in (output.shape[1], output.shape[-1])
+
+
+def _are_quantities(labels: Array, output: Array) -> bool:
+    """Rather than class indices, or a one-hot, multi-hot or soft row for each sample."""
+    if labels.size == output.size:
+        rows = labels.reshape(len(labels), -1)
+        return not (np.isin(rows, (0, 1)).all() or np.allclose(np.abs(rows).sum(1), 1, atol=1e-3))
+    return labels.dtype.kind == "f" and bool((labels % 1).any())

@@ -1,0 +1,129 @@
+"""Holding each build to the source on real samples, whatever its graph and simulation allow."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from modelpress.api import Build, BuildFindings, Context, Graph, execute, load_graph
+from modelpress_plugins.measuring.validate import ValidateOptions
+from modelpress_plugins.measuring.validate.distances import Outputs, defect
+from modelpress_plugins.measuring.validate.error_attribution import most_pruned, worst_rounded
+from modelpress_plugins.measuring.validate.ranges import clipped_layer, misfit_inputs
+from modelpress_plugins.measuring.validate.reference_runs import (
+    BATCH,
+    Answer,
+    Trial,
+    further_trials,
+)
+from modelpress_plugins.measuring.validate.spread import Spread
+
+BLAME_SAMPLES = 8
+"""Layers are compared on about this many samples: those that the build gets most wrong."""
+
+_CALIBRATED = ("affine", "ncnn")
+
+
+class Fidelity:
+    def __init__(self, trials: Sequence[Trial], options: ValidateOptions, context: Context) -> None:
+        assert context.model is not None
+        self._first = [trial for trial in trials if trial.typical]
+        self._model, self._options, self._context = context.model, options, context
+        self._latest: tuple[Graph, Spread] | None = None
+
+    @cached_property
+    def _trials(self) -> list[Trial]:
+        return self._first + further_trials(self._context, self._first, self._options.samples)
+
+    def judge(self, build: Build, answer: Answer, graph: Graph, found: BuildFindings) -> None:
+        """Add `spread_error` to the findings and, if it is past the bound, a miss."""
+        if "evaluation" not in self._context.splits:
+            if graph.lossy or build.info.precision != "fp32":
+                self._context.warn(
+                    f"without `data`, nothing shows that '{build.id}' still follows the source."
+                )
+            return
+        if not math.isfinite(found.metrics["max_error"]):
+            return  # Its results cannot be compared with the source's, which is a miss already.
+        results = dict(enumerate(map(answer, self._trials)))
+        for trial, outputs in zip(self._trials, results.values(), strict=True):
+            if flaw := defect(outputs, trial.source, graph.output_names):
+                found.misses.append(f"it differs from the source on {trial.name}: {flaw}.")
+                return
+        spread, bound = self._spread(graph), self._options.max_spread_error
+        ratio, subject, of_peaks = spread.error(results)
+        found.metrics["spread_error"] = ratio
+        misfits = misfit_inputs(graph, self._trials) if graph.scheme in _CALIBRATED else []
+        for note in misfits:
+            self._context.warn(note[0].lower() + note[1:])
+        if bound is not None and ratio > bound and not found.misses:
+            measure = "its spread between samples" if spread.varies else "its size"
+            measure = "their lead over the rest" if of_peaks else measure
+            subject = f"the peaks of {subject}" if of_peaks else subject
+            sentences = [
+                f"it no longer follows the source: the error of {subject} is {ratio:.3g} times "
+                f"{measure}, and max_spread_error allows {bound:g}.",
+                *misfits,
+                *self._causes(build, graph, results, ratio, explained=bool(misfits)),
+                "If the loss is meant, raise validate's max_spread_error or set it to null.",
+            ]
+            found.misses.append(" ".join(sentences))
+
+    def _spread(self, graph: Graph) -> Spread:
+        if self._latest is None or self._latest[0] is not graph:
+            self._latest = graph, Spread(graph, self._model, self._trials)
+            if not self._latest[1].varies:
+                self._context.warn(
+                    "the source gives one answer to every evaluation sample, so spread_error is "
+                    "measured against that answer's size. Give more samples, that differ."
+                )
+        return self._latest[1]
+
+    def _causes(
+        self,
+        build: Build,
+        graph: Graph,
+        results: Mapping[int, Outputs],
+        ratio: float,
+        explained: bool,
+    ) -> list[str]:
+        spread = self._spread(graph)
+        count = max(1, BLAME_SAMPLES // (self._context.splits["evaluation"].fixed_batch or BATCH))
+        numbers = sorted(results, key=lambda n: -spread.error({n: results[n]}).ratio)[:count]
+        # The worst samples err more than the average one, so errors on them are scaled back.
+        scale = ratio / (spread.error({n: results[n] for n in numbers}).ratio or ratio)
+
+        def harm(candidate: Graph) -> float:
+            outputs = {n: execute(candidate, self._trials[n].inputs) for n in numbers}
+            return scale * spread.error(outputs).ratio
+
+        if (unrounded := harm(graph)) > 0.7 * ratio:
+            cut = [f"'{k}' ({v:.0%})" for k, v in most_pruned(graph, self._model).items()]
+            return [
+                f"Its graph is already at about {unrounded:.2g} in float32.",
+                *[f"The layers that lost most weights: {', '.join(cut)}."] * bool(cut),
+                "Remove less, or distill for longer and on more samples."
+                if graph.lossy
+                else "Lower validate's tolerance to find the layer that was imported wrongly.",
+            ]
+        worst = worst_rounded(load_graph(build.simulation_folder), graph, harm)
+        if not worst:
+            return ["Lower validate's tolerance to find the layer that diverges."]
+        named = ", ".join(f"'{layer}' ({alone:.2g})" for layer, alone in worst.items())
+        sentences = [f"The layers that cause most of it, each with its error alone: {named}."]
+        if graph.scheme in _CALIBRATED and not explained:
+            clipped = clipped_layer(graph, worst, [self._trials[n] for n in numbers])
+            sentences += [clipped] if clipped else []
+        return sentences if explained else [*sentences, _way_out(graph, list(worst))]
+
+
+def _way_out(graph: Graph, layers: Sequence[str]) -> str:
+    if graph.scheme is None:
+        return "Build it at a higher precision."
+    # Code in the root module has no path, and is excluded by its op.
+    exclude = f"`exclude: {[layer.strip('()') for layer in layers]}`"
+    if graph.scheme == "weights":
+        return f"Give quantize {exclude} to keep them in float, or more bits or smaller groups."
+    return (
+        f"Give quantize {exclude} to keep them in float, a budget such as `max_kl` for a "
+        "classifier, or `scheme: weights` on onnx and openvino."
+    )

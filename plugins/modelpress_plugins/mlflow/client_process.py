@@ -1,0 +1,50 @@
+"""Setting up the process that MLflow's client has to itself."""
+
+import gc
+import os
+from typing import TYPE_CHECKING
+
+from modelpress_plugins.mlflow.store import Store
+
+if TYPE_CHECKING:
+    from modelpress_plugins.mlflow.client import Session
+
+PATIENCE = 5
+"""Seconds that a store has for a first answer, unless `MLFLOW_HTTP_REQUEST_TIMEOUT` is set."""
+
+# MLflow's own defaults keep trying for a quarter of an hour.
+_DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+
+
+def start_session(store: Store) -> "Session":
+    patience = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT") or PATIENCE)
+    _silence()
+    _point_at(store)
+    from modelpress_plugins.mlflow.client import Session
+
+    session = Session(store, patience)
+    gc.freeze()  # MLflow's great many objects are never garbage.
+    return session
+
+
+def _silence() -> None:
+    """MLflow's logs quote URIs, and what a worker prints can reach ours."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+
+
+def _point_at(store: Store) -> None:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    os.environ["MLFLOW_TRACKING_URI"] = store.uri
+    if store.is_server and store.login and all(store.login):
+        # Out of the URI, they cannot end up in anything that MLflow derives from it.
+        user, password = store.login
+        os.environ["MLFLOW_TRACKING_URI"] = store.public_uri
+        os.environ["MLFLOW_TRACKING_USERNAME"] = user
+        os.environ["MLFLOW_TRACKING_PASSWORD"] = password

@@ -1,0 +1,92 @@
+"""Where samples come from: images, a table of text, arrays or a Python function."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, JsonValue, PositiveInt, StrictInt
+
+from modelpress.api import Code, DataSource, Options, RecipePath, hookimpl
+
+
+def _by_name(value: Any) -> Any:
+    if isinstance(value, list):
+        if len(set(map(str, value))) < len(value):
+            raise ValueError("a name occurs twice in the list")
+        return {str(name): index for index, name in enumerate(value)}
+    # YAML reads a folder called 7 as a number.
+    return {str(key): item for key, item in value.items()} if isinstance(value, dict) else value
+
+
+class ClassOptions(Options):
+    classes: Annotated[dict[str, StrictInt | str], BeforeValidator(_by_name)] = {}  # noqa: RUF012
+    """The model's class index (or class name) for each folder name or label in the data."""
+    labelled: bool = True
+    """Set it to false to ignore the class folders or the label column."""
+
+
+class ImagesOptions(ClassOptions):
+    path: RecipePath | None = None
+    """A folder of images, or of class folders. Default: crops of scikit-image's photos."""
+    skip_corrupt: bool = False
+    """Leave out unreadable images, and report them, instead of stopping."""
+    crops: PositiveInt = 300
+    """How many crops to make when there is no `path`."""
+
+
+class TextOptions(ClassOptions):
+    path: RecipePath
+    """A CSV file with a header, or JSON Lines (`.jsonl`, `.ndjson`, `.json`)."""
+    text_column: str | None = None
+    """Default: the column called text or sentence, or the only one besides the label."""
+    pair_column: str | None = None
+    """The second text, for a model that compares two."""
+    label_column: str | None = None
+    """Default: the column called label, labels, class or target, if there is one."""
+    encoding: str = "utf-8-sig"
+    """For a file that is not UTF-8: `cp1252`, `utf-16` and so on."""
+    quoted: bool | None = None
+    """Whether quotation marks enclose cells, or are just text. Default: as the file shows."""
+
+
+class ArraysOptions(Options):
+    path: RecipePath
+    """An `.npz` file with an array for each input, by name, and optionally `labels`."""
+
+
+class PythonOptions(Options):
+    factory: Code
+    """`file.py:function` or `module:function`, which returns a data set or any iterable."""
+    args: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    """Keyword arguments for the function."""
+    limit: PositiveInt | None = None
+    """Take only the first so many samples."""
+
+
+@hookimpl
+def modelpress_data_sources() -> list[DataSource]:
+    return [
+        DataSource(
+            name="images",
+            summary="A folder of images, labelled by their subfolders.",
+            load="modelpress_plugins.sources.data.images:load",
+            options=ImagesOptions,
+            packages=("pillow", "scikit-image"),
+        ),
+        DataSource(
+            name="text",
+            summary="Sentences and labels in CSV or JSON Lines.",
+            load="modelpress_plugins.sources.data.text:load",
+            options=TextOptions,
+        ),
+        DataSource(
+            name="arrays",
+            summary="Ready model inputs in an .npz file.",
+            load="modelpress_plugins.sources.data.arrays:load",
+            options=ArraysOptions,
+        ),
+        DataSource(
+            name="python",
+            summary="The samples that a function of yours returns.",
+            load="modelpress_plugins.sources.data.python:load",
+            options=PythonOptions,
+        ),
+    ]

@@ -1,0 +1,102 @@
+"""Ready model inputs in an `.npz` file, which is read once and never unpickled."""
+
+import inspect
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from modelpress.api import Array, Batch, Code, InputError, Model, Samples, describe
+from modelpress_plugins.sources.data import ArraysOptions
+from modelpress_plugins.sources.data.classes import check_labels, class_count
+from modelpress_plugins.sources.data.inputs import LABEL_KEYS, cast, check_batch_axis, sample_shape
+
+
+@dataclass
+class Arrays(Samples):
+    inputs: Sequence[Array]
+    labels: Array | None
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.labelled = self.labels is not None
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        rows = list(indices)
+        labels = None if self.labels is None else self.labels[rows]
+        return Batch([array[rows] for array in self.inputs], labels)
+
+
+def load(options: ArraysOptions, model: Model) -> Samples:
+    check_batch_axis(model)
+    path, arrays = options.path, _read(options.path)
+    keys = _input_keys(list(arrays), model, path)
+    label_key = next((key for key in LABEL_KEYS if key in arrays and key not in keys), None)
+    used = [*keys, label_key] if label_key else keys
+    counts = {key: len(arrays[key]) if arrays[key].ndim else 0 for key in used}
+    if len(set(counts.values())) > 1 or not counts[keys[0]]:
+        found = ", ".join(f"'{key}' has {count}" for key, count in counts.items())
+        raise InputError(
+            f"the arrays in {path} need the same number of samples along their first axis, and "
+            f"at least one: {found}."
+        )
+    inputs = []
+    for key, spec in zip(keys, model.inputs, strict=True):
+        array, where = arrays.pop(key), f"'{key}' in {path}"
+        shape = sample_shape(array.shape[1:], spec, where)
+        inputs.append(cast(array, spec, where).reshape(len(array), *shape))
+    labels = None
+    if label_key:
+        labels = check_labels(arrays.pop(label_key), class_count(model), f"'{label_key}' in {path}")
+    notes = []
+    if arrays:
+        notes.append(
+            f"{path}: {', '.join(arrays)} is neither an input of the model nor `labels`, so it is "
+            "not used."
+        )
+    if isinstance(model.preprocess, Code):
+        notes.append(f"{path} is taken as ready inputs: model.preprocess is not applied to it.")
+    return Arrays(inputs, labels, notes)
+
+
+def _read(path: Path) -> dict[str, Array]:
+    if not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is not an .npz file, or is truncated. Write it with numpy.savez(path, "
+            "input=..., labels=...)."
+        )
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return {key: np.asarray(archive[key]) for key in archive.files}
+    except Exception as error:  # A damaged archive raises whatever its bytes lead to.
+        raise InputError(
+            f"cannot read {path}: {describe(error)}. Save it again, with numeric arrays only: "
+            "arrays of objects are pickles, which are never loaded."
+        ) from error
+
+
+def _input_keys(keys: list[str], model: Model, path: Path) -> list[str]:
+    """The inputs' names, forward()'s argument names, savez's positions, or the only array."""
+    names = [spec.name for spec in model.inputs]
+    unlabelled = [key for key in keys if key not in LABEL_KEYS]
+    for choice in (names, _arguments(model), [f"arr_{i}" for i in range(len(names))]):
+        if len(choice) == len(names) and set(choice) <= set(keys):
+            return choice
+    if len(unlabelled) == len(names) == 1:
+        return unlabelled
+    raise InputError(
+        f"{path} has the arrays {', '.join(keys) or '(none)'}, but the model's inputs are "
+        f"{', '.join(names)}. Rename the arrays, or name the inputs in model.inputs."
+    )
+
+
+def _arguments(model: Model) -> list[str]:
+    try:
+        return list(inspect.signature(model.module.forward).parameters)[: len(model.inputs)]
+    except (AttributeError, TypeError, ValueError):
+        return []

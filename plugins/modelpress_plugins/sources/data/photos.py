@@ -1,0 +1,62 @@
+"""Samples for a recipe that names no images: crops of the photos that scikit-image installs."""
+
+import hashlib
+import math
+import random
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from modelpress.api import Batch, InputError, Samples
+from modelpress_plugins.sources.data import image_files
+from modelpress_plugins.sources.data.inputs import stack
+from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing
+
+_SCENES = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
+_OTHERS = ("camera.png", "coins.png", "brick.png", "grass.png", "ihc.png", "retina.jpg")
+# Everyday scenes in colour are most like what models are given, so they come round twice as often.
+_ROTATION = (*_SCENES, *_OTHERS, *_SCENES, "hubble_deep_field.jpg")
+_NOTE = (
+    "data.path is not set, so the samples are crops of scikit-image's photos. They serve for "
+    "calibration and for comparing builds with the source; top-1 needs labelled images."
+)
+
+
+class PhotoCrops(Samples):
+    def __init__(self, count: int, preprocessing: ImagePreprocessing) -> None:
+        folder = Path(str(metadata.distribution("scikit-image").locate_file("skimage/data")))
+        paths = {name: folder / name for name in _ROTATION}
+        if missing := [path for path in paths.values() if not path.is_file()]:
+            raise InputError(f"scikit-image lacks {missing[0]}. Set data.path to your own images.")
+        self._photos = {name: image_files.read(path) for name, path in paths.items()}
+        self._hashes = {n: hashlib.sha256(p.read_bytes()).hexdigest() for n, p in paths.items()}
+        self._count, self._preprocessing = count, preprocessing
+        self.notes = (_NOTE, *preprocessing.notes)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        samples = []
+        for name, box in map(self._crop, indices):
+            crop = self._photos[name].crop(box)
+            samples.append(self._preprocessing.apply(crop, f"a crop of {name}"))
+        return Batch(stack(samples, "model.preprocess"))
+
+    def digest(self, index: int) -> str:
+        name, box = self._crop(index)
+        facts = f"{self._hashes[name]}{box}{self._preprocessing.digest}"
+        return hashlib.sha256(facts.encode()).hexdigest()
+
+    def identity(self, index: int) -> str:
+        return self.digest(index)
+
+    def _crop(self, index: int) -> tuple[str, tuple[int, int, int, int]]:
+        name = _ROTATION[index % len(_ROTATION)]
+        width, height = self._photos[name].size
+        draw = random.Random(int(index))
+        side = min(width, height) * math.sqrt(draw.uniform(0.15, 0.9))
+        stretch = draw.uniform(0.87, 1.15)
+        across, down = min(int(side * stretch), width), min(int(side / stretch), height)
+        left, top = int(draw.uniform(0, width - across)), int(draw.uniform(0, height - down))
+        return name, (left, top, left + across, top + down)

@@ -1,0 +1,38 @@
+"""How a model's images are prepared: by its settings, or by a function of the user's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image
+
+from modelpress.api import Array, Code, ImageTransform, Model, Preprocess
+from modelpress_plugins.sources.data.inputs import user_preprocessing
+
+_UNKNOWN = (
+    "the model's preprocessing is not known, so images are only resized, cropped and scaled to "
+    "0..1. If it was trained with a mean and std, give them in model.preprocess."
+)
+
+
+@dataclass(frozen=True)
+class ImagePreprocessing:
+    apply: Callable[[Image.Image, str], list[Array]]
+    """Takes an RGB image, and its name for errors."""
+    digest: str
+    notes: tuple[str, ...] = ()
+
+
+def image_preprocessing(model: Model) -> ImagePreprocessing:
+    inputs = repr([(spec.shape[1:], spec.dtype) for spec in model.inputs])
+    if isinstance(model.preprocess, Code):
+        function = user_preprocessing(model.preprocess, model)
+        return ImagePreprocessing(function, model.preprocess.digest() + inputs)
+    transform = ImageTransform(model, model.preprocess or Preprocess())
+    digest = f"{transform.settings!r}{transform.size}{inputs}"
+    notes = [_UNKNOWN] if model.preprocess is None and transform.dtype != "uint8" else []
+    if transform.adds_border:
+        notes.append(
+            f"model.preprocess.resize is smaller than the crop of {list(transform.size)}, so "
+            "images get a border. Raise it."
+        )
+    return ImagePreprocessing(lambda image, _: [transform(image)], digest, tuple(notes))

@@ -1,0 +1,94 @@
+"""Making sense of one item of a user's data set."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from modelpress.api import Array, Model
+from modelpress_plugins.sources.data.classes import check_labels, class_count
+from modelpress_plugins.sources.data.image_files import to_rgb
+from modelpress_plugins.sources.data.inputs import LABEL_KEYS, as_array, conform
+from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
+
+
+class Record(NamedTuple):
+    inputs: list[Array]
+    """Without a batch axis. A text stays one string until its batch is tokenized."""
+    label: Array | None
+
+
+class Recorder:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._names = [spec.name for spec in model.inputs]
+        self.notes: tuple[str, ...] = ()
+
+    def records(self, item: Any, where: str) -> list[Record]:
+        """The sample that `item` is, or the samples in it if it is a batch."""
+        inputs, label = self._split(item)
+        size = self._batch_size(inputs)
+        if size is None:
+            return [self._record(inputs, label, where)]
+        return [self._record(_row(inputs, i), _row(label, i), where) for i in range(size)]
+
+    def _split(self, item: Any) -> tuple[Any, Any]:
+        if isinstance(item, Mapping):
+            key = next((k for k in LABEL_KEYS if k in item and k not in self._names), None)
+            inputs = {name: value for name, value in item.items() if name != key}
+            raw = [value for value in inputs.values() if isinstance(value, Image.Image | str)]
+            takes_raw = len(raw) == 1 and not set(self._names) <= set(inputs)
+            return raw[0] if takes_raw else inputs, item[key] if key else None
+        if not isinstance(item, tuple | list) or all(isinstance(x, int | float) for x in item):
+            return item, None
+        if len(self._names) == 1 and all(isinstance(row, list) for row in item):
+            return item, None
+        whole = isinstance(item[0], Mapping | tuple | list | Image.Image | str)
+        if len(item) == 2 and whole and not isinstance(item[1], list):
+            return item[0], item[1]
+        if len(item) == len(self._names) + 1:
+            return tuple(item[:-1]), item[-1]
+        return tuple(item), None
+
+    def _batch_size(self, inputs: Any) -> int | None:
+        if isinstance(inputs, Mapping):
+            inputs = inputs.get(self._names[0], next(iter(inputs.values()), None))
+        if isinstance(inputs, tuple) or (isinstance(inputs, list) and len(self._names) > 1):
+            inputs = inputs[0] if inputs else None
+        shape: Sequence[int] = getattr(inputs, "shape", ())
+        return shape[0] if len(shape) == len(self._model.inputs[0].shape) else None
+
+    def _record(self, inputs: Any, label: Any, where: str) -> Record:
+        if isinstance(inputs, Image.Image):
+            arrays = self._images.apply(to_rgb(inputs), where)
+        elif isinstance(inputs, str):
+            arrays = [np.array(inputs)]
+        else:
+            arrays = conform(inputs, self._model, where)
+        if label is not None:
+            label = check_labels(as_array(label, where)[None], self._classes, where)[0]
+        return Record(arrays, label)
+
+    @cached_property
+    def _images(self) -> ImagePreprocessing:
+        preprocessing = image_preprocessing(self._model)
+        self.notes = preprocessing.notes
+        return preprocessing
+
+    @cached_property
+    def _classes(self) -> int | None:
+        return class_count(self._model)
+
+
+def _row(batch: Any, index: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row(value, index) for key, value in batch.items()}
+    if isinstance(batch, tuple | list) and batch and _has_rows(batch[0]):
+        return tuple(_row(value, index) for value in batch)
+    return batch[index] if isinstance(batch, tuple | list) or _has_rows(batch) else batch
+
+
+def _has_rows(value: Any) -> bool:
+    return hasattr(value, "ndim") and value.ndim > 0

@@ -1,0 +1,136 @@
+"""Sentences, and their labels, from a table."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from modelpress.api import Array, Batch, Code, InputError, Model, Samples, suggest
+from modelpress_plugins.sources.data import TextOptions
+from modelpress_plugins.sources.data.classes import NO_SCORES, Classes, class_count
+from modelpress_plugins.sources.data.inputs import check_batch_axis, stack, user_preprocessing
+from modelpress_plugins.sources.data.tables import Table, column_key, read_table
+
+_TEXT = ("text", "sentence")
+_LABEL = ("label", "labels", "class", "target")
+_WITHHELD = {"", "-1"}
+"""What test sets have in place of their labels."""
+
+
+@dataclass
+class Texts(Samples):
+    texts: Sequence[Any]
+    """Each a string, or a pair of them."""
+    labels: Array | None
+    encode: Callable[[Sequence[Any]], list[Array]]
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.labelled = self.labels is not None
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        labels = None if self.labels is None else self.labels[list(indices)]
+        return Batch(self.encode([self.texts[index] for index in indices]), labels)
+
+
+def text_encoder(model: Model) -> Callable[[Sequence[Any]], list[Array]]:
+    if isinstance(code := model.preprocess, Code):
+        function = user_preprocessing(code, model)
+        return lambda texts: stack([function(text, f"{text!r:.60}") for text in texts], str(code))
+    if (tokenize := model.tokenize) is None:
+        raise InputError(
+            "the model has no tokenizer. Save one in its folder, or give model.preprocess as "
+            "file.py:function, from a text to the inputs."
+        )
+    return lambda texts: list(tokenize(texts))
+
+
+def load(options: TextOptions, model: Model) -> Samples:
+    check_batch_axis(model)
+    encode = text_encoder(model)
+    named = (options.text_column, options.pair_column, options.label_column)
+    expected = {*_TEXT, *_LABEL, *(column_key(name) for name in named if name)}
+    table = read_table(options.path, options.encoding, expected, options.quoted)
+    label = _column(table, options, "label_column", _LABEL)
+    pair = _column(table, options, "pair_column", ())
+    text = _column(table, options, "text_column", _TEXT)
+    notes = list(table.notes)
+    if text is None:
+        others = [name for name in table.columns if name not in (label, pair)]
+        if label is None or len(others) != 1 or not _has_words(table, others[0]):
+            raise InputError(
+                f"{options.path} has no column called text or sentence; its header is "
+                f"{', '.join(table.columns):.200}. Set data.text_column, or add a header."
+            )
+        text = others[0]
+        notes.append(
+            f"{options.path}: '{text}' is taken as the text, as data.text_column is unset."
+        )
+    if not table.rows:
+        raise InputError(f"{options.path} has a header and no rows. Add some.")
+    texts: list[Any] = _cells(table, text, options)
+    if pair is not None:
+        texts = list(zip(texts, _cells(table, pair, options), strict=True))
+    labels = _labels(table, label, options, model, notes) if options.labelled else None
+    return Texts(texts, labels, encode, notes)
+
+
+def _column(table: Table, options: TextOptions, option: str, usual: Sequence[str]) -> str | None:
+    if (name := getattr(options, option)) is None:
+        return next((name for name in usual if name in table.columns), None)
+    if column_key(name) not in table.columns:
+        hint = suggest(column_key(name), table.columns)
+        raise InputError(f"{options.path} has no column '{name}' (data.{option}). {hint}")
+    return column_key(name)
+
+
+def _has_words(table: Table, column: str) -> bool:
+    """Whether a column could be the texts, and is not a row number or a date."""
+    return any(char.isalpha() for _, row in table.rows for char in _written(row.get(column)))
+
+
+def _labels(
+    table: Table, column: str | None, options: TextOptions, model: Model, notes: list[str]
+) -> Array | None:
+    if column is None or {_written(row.get(column)) for _, row in table.rows} <= _WITHHELD:
+        notes.append(f"{options.path} has no labels, which top-1 needs; see data.label_column.")
+        return None
+    if (count := class_count(model)) is None:
+        notes.append(NO_SCORES)
+        return None
+    classes = Classes(model, count, options.classes)
+    names = _cells(table, column, options)
+    indices: dict[str, int] = {}
+    for (line, _), name in zip(table.rows, names, strict=True):
+        if name not in indices:
+            indices[name] = classes.index(name, f"the label '{name}' at {options.path}:{line}")
+    notes += classes.notes
+    return np.array([indices[name] for name in names], np.int64)
+
+
+def _cells(table: Table, column: str, options: TextOptions) -> list[str]:
+    cells = []
+    for line, row in table.rows:
+        value = row.get(column)
+        if isinstance(value, list | tuple) or not _written(value):
+            fault = "is a list or an object" if isinstance(value, list | tuple) else "is empty"
+            raise InputError(f"{options.path}:{line}: '{column}' {fault}. Fix or remove the row.")
+        if re.search("[\ud800-\udfff]", cell := _written(value)):
+            raise InputError(
+                f"{options.path}:{line}: '{column}' has half of a Unicode character, as left by "
+                "cutting a text short. Fix or remove the row."
+            )
+        cells.append(cell)
+    return cells
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    return "" if value is None else json.dumps(value)

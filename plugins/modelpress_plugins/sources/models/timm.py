@@ -1,0 +1,97 @@
+"""Image models from timm."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+import timm
+from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_data_config
+
+from modelpress.api import InputError, Model, TensorSpec
+from modelpress_plugins.sources.models import TimmOptions
+from modelpress_plugins.sources.models.checkpoints import load_weights
+from modelpress_plugins.sources.models.hub import fetching
+from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
+from modelpress_plugins.sources.models.timm_transform import preprocess_of_config
+
+
+def load(options: TimmOptions) -> Model:
+    name = _qualified(options.name)
+    module = _create(name, options)
+    size = image_size(options, _usual_size(module, options))
+    if module.pretrained_cfg.get("fixed_input_size") and size != _usual_size(module, options):
+        module = _create(name, options, img_size=size)
+    if options.weights is not None:
+        load_weights(module, options.weights, options.weights_key)
+    elif options.pretrained:
+        _check_head_is_trained(module, options)
+    channels: Any = options.args.get("in_chans") or module.pretrained_cfg["input_size"][0]
+    shape = (1, channels, *size)
+    derived = preprocess_of_config(resolve_data_config(model=module), channels, size)
+    return Model(
+        module.eval(),
+        inputs=[TensorSpec(shape=shape)],
+        dims=sizes_of_dynamic_dims(options, [shape]),
+        preprocess=derived.preprocess,
+        labels=_labels(module) if options.weights is None else None,
+        notes=derived.notes(options),
+    )
+
+
+def _qualified(name: Path | str) -> str:
+    """The name as `timm.create_model` takes it, once it is known to mean something."""
+    if isinstance(name, Path):
+        return f"local-dir:{name}"
+    if ":" in name:
+        return name
+    if "/" in name:
+        return f"hf-hub:{name}"
+    tagged = timm.list_pretrained()
+    if not timm.is_model(name) or ("." in name and not _has_tag(name)):
+        close = difflib.get_close_matches(name, tagged if "." in name else timm.list_models(), n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else "timm.list_pretrained() lists them."
+        raise InputError(f"timm has no model '{name}'. {hint}")
+    return name
+
+
+def _has_tag(name: str) -> bool:
+    try:
+        return timm.models.get_pretrained_cfg(name) is not None
+    except RuntimeError:
+        return False
+
+
+def _create(name: str, options: TimmOptions, **arguments: Any) -> Any:
+    pretrained = options.pretrained and options.weights is None
+    if pretrained and ":" not in name and not timm.models.is_model_pretrained(name.split(".")[0]):
+        raise InputError(
+            f"timm publishes no weights for '{name}'. Give yours in model.weights, or set "
+            "model.pretrained to false."
+        )
+    arguments = {"num_classes": options.num_classes, **options.args, **arguments}
+    with fetching(options.name):
+        return timm.create_model(name, pretrained=pretrained, **arguments)
+
+
+def _usual_size(module: Any, options: TimmOptions) -> tuple[int, int]:
+    size = options.args.get("img_size") or module.pretrained_cfg["input_size"][1:]
+    return timm.layers.to_2tuple(size)
+
+
+def _check_head_is_trained(module: Any, options: TimmOptions) -> None:
+    published = module.pretrained_cfg.get("num_classes")
+    asked = options.args.get("num_classes", options.num_classes)
+    if asked not in (None, 0, published):
+        raise InputError(
+            f"'{options.name}' was trained for {published} classes, so a classifier for "
+            f"{asked} would be random. Give your trained weights in model.weights."
+        )
+
+
+def _labels(module: Any) -> list[str] | None:
+    count = getattr(module, "num_classes", 0)
+    names = module.pretrained_cfg.get("label_names")
+    if isinstance(names, list) and len(names) == count:
+        return [str(name) for name in names]
+    subset = infer_imagenet_subset({"num_classes": count})
+    return list(ImageNetInfo(subset).label_descriptions()) if subset else None

@@ -1,0 +1,1 @@
+"""Stages from a graph to a build, each with its runtime."""

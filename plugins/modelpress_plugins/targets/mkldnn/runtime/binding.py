@@ -1,0 +1,96 @@
+"""From a node to the function that computes it. Prepacks are folded to constants here."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from modelpress.api import Node, Value, map_values, trait, values_in
+from modelpress_plugins.targets.mkldnn import dialect, rules
+from modelpress_plugins.targets.mkldnn.runtime import conversions, onednn, primitive_selection
+from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS
+from modelpress_plugins.targets.mkldnn.runtime.fused import Repacking, bind
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post, settings_of
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import Step
+from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import KeptLayer
+from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
+
+CONVERSIONS: dict[str, Callable[..., Kernel]] = {
+    dialect.QUANTIZE: conversions.quantizer,
+    dialect.DEQUANTIZE: conversions.dequantizer,
+    dialect.TO_BF16: lambda: Tensor.bfloat16,
+    dialect.TO_FLOAT: lambda: Tensor.float,
+    dialect.REORDER: lambda format: partial(rules.in_format, format=format),
+}
+
+
+class Call(NamedTuple):
+    """`function(*operands, **named)`, where each value stands for its tensor."""
+
+    function: Callable[..., Any]
+    operands: list[Value]
+    named: dict[str, Any]
+    step: Step | None = None
+    """The same as one kept primitive, which can run in a segment with its neighbours."""
+
+
+class Binder:
+    def __init__(self, precision: str) -> None:
+        self._keeps = onednn.keeps_primitives(precision)
+        self._packed: dict[str, Packed] = {}
+
+    def __call__(self, node: Node) -> Call:
+        if node.op == dialect.RUN:
+            return self.run(node, Post.of(node))
+        call = _on_torch(node)
+        if not self._keeps or (found := primitive_selection.step_of(node)) is None:
+            return call
+        step, operands = found
+        return Call(alone(step, len(operands), _positional(call, operands)), operands, {}, step)
+
+    def run(self, node: Node, post: Post) -> Call:
+        operands = [node["input"], node["other"]] if post.binary else [node["input"]]
+        prepack = dialect.prepack_of(node)
+        layer = Layer.of(prepack)
+        algorithm = ALGORITHMS[prepack["algorithm"]]
+        if not (onednn.has_kernels(layer.precision) and algorithm.applies(layer)):
+            algorithm = ALGORITHMS["native"]
+        if prepack["dynamic"] and layer.axes:
+            return Call(Repacking(layer, algorithm.prepack, post), operands, {})
+        shared = repr(map_values(prepack.args, lambda value: value.name))
+        if shared not in self._packed:
+            self._packed[shared] = algorithm.prepack(layer)
+        packed = self._packed[shared]
+        step = packed.step(post) if isinstance(packed, KeptLayer) else None
+        return Call(bind(layer, packed, post), operands, {}, step)
+
+
+def _on_torch(node: Node) -> Call:
+    if node.op in CONVERSIONS:
+        return Call(CONVERSIONS[node.op](**settings_of(node, "input")), [node["input"]], {})
+    fixed = {name: item for name, item in node.args.items() if not any(values_in(item))}
+    if node.op == "max_pool" and node.output.dtype == "uint8":
+        return Call(conversions.uint8_max_pool(**fixed), [node["input"]], {})
+    named = {name: item for name, item in node.args.items() if name not in fixed}
+    kernel = partial(trait(node.op).kernel, **fixed)
+    # An op that the graph knows nothing about may read strides; for the other, see `borders`.
+    plain = "::" in node.op or node.op == "convolution"
+    return Call(partial(_on_plain, kernel) if plain else kernel, [], named)
+
+
+def _positional(call: Call, operands: list[Value]) -> Kernel:
+    if call.operands:
+        return call.function
+    places = {name: operands.index(value) for name, value in call.named.items()}
+    return lambda *given: call.function(**{name: given[index] for name, index in places.items()})
+
+
+def _on_plain(kernel: Callable[..., Any], /, **args: Any) -> Any:
+    return kernel(
+        **{
+            name: item.contiguous() if isinstance(item, torch.Tensor) else item
+            for name, item in args.items()
+        }
+    )

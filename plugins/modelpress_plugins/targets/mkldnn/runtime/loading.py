@@ -1,0 +1,65 @@
+"""Opening a build."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from modelpress.api import Array, BuildInfo, Graph, InputError, load_graph
+from modelpress_plugins.targets.mkldnn import FORMAT
+from modelpress_plugins.targets.mkldnn.runtime import onednn
+from modelpress_plugins.targets.mkldnn.runtime.binding import Binder
+from modelpress_plugins.targets.mkldnn.runtime.codegen import Program
+
+
+def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Any]]:
+    graph = read_graph(folder, info)
+    if shortcoming := onednn.shortcoming(info.precision):
+        warnings.warn(shortcoming, RuntimeWarning, stacklevel=4)
+    with running(threads):
+        program = Program(graph, Binder(info.precision))
+
+    def run(*inputs: Array) -> list[Any]:
+        with running(threads):
+            return [_array(output) for output in program(*tensors(inputs))]
+
+    return run
+
+
+def read_graph(folder: Path, info: BuildInfo) -> Graph:
+    if (format := info.details.get("format")) != FORMAT:
+        raise InputError(
+            f"{folder} has mkldnn format {format!r}, and this release reads format {FORMAT}. "
+            "Upgrade modelpress, or build it again."
+        )
+    return load_graph(folder)
+
+
+@contextlib.contextmanager
+def running(threads: int | None) -> Iterator[None]:
+    """Set torch up for a build, and leave the caller's settings as they were."""
+    before, autocast = torch.get_num_threads(), torch.is_autocast_enabled("cpu")
+    if threads and threads != before:
+        torch.set_num_threads(threads)
+    torch.set_autocast_enabled("cpu", False)
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        torch.set_autocast_enabled("cpu", autocast)
+        if threads and threads != before:
+            torch.set_num_threads(before)
+
+
+def tensors(inputs: Sequence[Array]) -> list[torch.Tensor]:
+    return [torch.from_numpy(array if array.flags.writeable else array.copy()) for array in inputs]
+
+
+def _array(output: Any) -> Any:
+    """A copy: an output may be a view of an input or a constant."""
+    if isinstance(output, list):
+        return [_array(item) for item in output]
+    return output.numpy().copy()

@@ -1,0 +1,117 @@
+"""Which of the ops between layers run as kept primitives.
+
+oneDNN does not keep infinities and NaNs as torch does, so a float op is taken only straight after
+a layer, where a fused op would lose them too.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
+
+import torch
+
+from modelpress.api import Node, Value
+from modelpress_plugins.targets.mkldnn import dialect, rules
+from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, Site
+from modelpress_plugins.targets.mkldnn.runtime.layer import Post, settings_of
+from modelpress_plugins.targets.mkldnn.runtime.primitives import steps
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import Step
+
+LARGEST_AVERAGE = 4096
+"""oneDNN adds a window's pixels one by one in float32, so the error grows with their number."""
+
+Found = tuple[Step, list[Value]] | None
+"""The step and its operands."""
+
+
+def _from_layer(value: Value) -> bool:
+    return value.producer is not None and value.producer.op == dialect.RUN
+
+
+def _is_image(value: Value) -> bool:
+    return value.rank == 4 and _from_layer(value)
+
+
+def _is_reorder_for_narrowing(node: Node | None) -> bool:
+    """The narrowing then does both in one pass."""
+    user = node.output.sole_user if node is not None and node.op == dialect.REORDER else None
+    return user is not None and user.op in dialect.NARROWING
+
+
+def _convert(dtype: torch.dtype, node: Node) -> Found:
+    x, options = node["input"], settings_of(node, "input")
+    if _is_reorder_for_narrowing(x.producer):
+        options["order"] = rules.axes_of(x.producer["format"])
+    return partial(steps.convert, dtype=dtype, **options), [x]
+
+
+def _reorder(node: Node) -> Found:
+    if _is_reorder_for_narrowing(node):
+        return steps.unchanged, [node["input"]]
+    return partial(steps.reorder, order=rules.axes_of(node["format"])), [node["input"]]
+
+
+def _flatten(node: Node) -> Found:
+    """Of an image of one pixel, as before a classifier. Any other might need a copy."""
+    if node["input"].shape[2:] != (1, 1) or not node.output.type.is_static:
+        return None
+    return partial(steps.reshape, shape=cast(Sequence[int], node.output.shape)), [node["input"]]
+
+
+def _max_pool(node: Node) -> Found:
+    """oneDNN starts from the lowest finite float, so a window of -inf, as from a mask, gives it."""
+    x = node["input"]
+    unmasked = x.dtype == "uint8" or (_is_image(x) and not x.producer.args.get("binary"))
+    if node["dilation"] != [1, 1] or node["ceil_mode"] or not unmasked:
+        return None
+    window = {name: node[name] for name in ("kernel_size", "stride", "padding")}
+    return partial(steps.max_pool, **window), [x]
+
+
+def _average(node: Node) -> Found:
+    x = node["input"]
+    if not _is_image(x) or not all(isinstance(size, int) for size in x.shape[2:]):
+        return None
+    if node.op == "mean":
+        whole = node["keepdim"] and node["dims"] == [2, 3]
+    else:
+        whole = node["output_size"] == [1, 1]
+    small = math.prod(x.shape[2:]) <= LARGEST_AVERAGE
+    return (steps.global_average, [x]) if whole and small else None
+
+
+def _scale_channels(node: Node) -> Found:
+    for x, gains in (node["input"], node["other"]), (node["other"], node["input"]):
+        if _is_image(x) and gains.shape == (*x.shape[:2], 1, 1) and gains.dtype == x.dtype:
+            return steps.scale_channels, [x, gains]
+    return None
+
+
+def _activation(node: Node) -> Found:
+    x, post_op = node["input"], POST_OPS[node.op]
+    arguments = [node[name] for name in post_op.arguments]
+    if not _from_layer(x) or post_op.filter(Site("linear", "fp32", x.rank, 1), *arguments):
+        return None
+    return partial(steps.activation, post=Post(op=node.op, arguments=arguments)), [x]
+
+
+_FINDERS: dict[str, Callable[[Node], Found]] = {
+    dialect.QUANTIZE: partial(_convert, torch.uint8),
+    dialect.TO_BF16: partial(_convert, torch.bfloat16),
+    dialect.TO_FLOAT: partial(_convert, torch.float32),
+    dialect.REORDER: _reorder,
+    "reshape": _flatten,
+    "max_pool": _max_pool,
+    "mean": _average,
+    "adaptive_avg_pool": _average,
+    "mul": _scale_channels,
+    **dict.fromkeys(POST_OPS, _activation),
+}
+
+
+def step_of(node: Node) -> Found:
+    found = _FINDERS[node.op](node) if node.op in _FINDERS else None
+    # An argument that is computed at run time is not among a step's operands.
+    whole = found and {*found[1], node.args.get("gains")} >= set(node.inputs)
+    return found if whole else None

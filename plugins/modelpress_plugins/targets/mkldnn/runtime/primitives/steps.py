@@ -1,0 +1,128 @@
+"""The ops between layers as primitives, so that they do not end a segment."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from modelpress_plugins.targets.mkldnn.runtime.layer import Post
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
+    Attributes,
+    Described,
+    Description,
+    Spec,
+    View,
+)
+from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
+    Dnnl,
+    Refused,
+    dims,
+    library,
+)
+
+BINARY = {"add": Dnnl.binary_add, "mul": Dnnl.binary_mul}
+
+_ELTWISE: dict[tuple[str, str], tuple[Dnnl, tuple[float, ...]]] = {
+    ("relu", ""): (Dnnl.eltwise_relu, ()),
+    ("leaky_relu", ""): (Dnnl.eltwise_relu, ()),
+    ("hardtanh", ""): (Dnnl.eltwise_clip, ()),
+    ("sigmoid", ""): (Dnnl.eltwise_logistic, ()),
+    ("tanh", ""): (Dnnl.eltwise_tanh, ()),
+    ("gelu", "none"): (Dnnl.eltwise_gelu_erf, ()),
+    ("gelu", "tanh"): (Dnnl.eltwise_gelu_tanh, ()),
+    ("swish", ""): (Dnnl.eltwise_swish, (1.0,)),
+    ("hardswish", ""): (Dnnl.eltwise_hardswish, (1 / 6, 0.5)),
+    ("hardsigmoid", ""): (Dnnl.eltwise_hardsigmoid, (1 / 6, 0.5)),
+}
+
+
+def eltwise_of(post: Post) -> tuple[Dnnl, float, float]:
+    """The algorithm, alpha and beta."""
+    name, scalars, variant = post.unary()
+    algorithm, fixed = _ELTWISE[name, variant]
+    alpha, beta, *_ = *fixed, *scalars, 0.0, 0.0
+    return algorithm, alpha, beta
+
+
+def _flat(spec: Spec) -> Spec:
+    return Spec.plain([math.prod(spec.shape)], spec.dtype)
+
+
+def activation(x: Spec, *, post: Post) -> Described:
+    algorithm, *scalars = eltwise_of(post)
+    args = (Dnnl.forward_inference, algorithm, *[_flat(x).layout()] * 2, *scalars)
+    description = Description("eltwise_forward", library().engine, *args)
+    return Described(description, {Dnnl.ARG_SRC: x}, x)
+
+
+def unchanged(x: Spec) -> View:
+    return View(x, x)
+
+
+def reorder(x: Spec, *, order: Sequence[int]) -> View:
+    return unchanged(Spec.dense(x.shape, x.dtype, order))
+
+
+def reshape(x: Spec, *, shape: Sequence[int]) -> View:
+    if math.prod(shape) != math.prod(x.shape):
+        raise Refused(f"{x} does not have the elements of {shape}")
+    return View(Spec.plain(x.shape, x.dtype), Spec.plain(shape, x.dtype))
+
+
+def convert(
+    x: Spec,
+    *,
+    dtype: torch.dtype,
+    order: Sequence[int] | None = None,
+    scale: float = 1.0,
+    zero_point: int = 0,
+    gains: Tensor | None = None,
+) -> Described:
+    """x * gains / scale + zero_point, rounded to `dtype`, with its axes in `order`."""
+    attributes, result = Attributes(), Spec.dense(x.shape, dtype, order or x.order)
+    constants = attributes.zero_point(Dnnl.ARG_DST, zero_point)
+    if gains is not None:
+        if gains.shape != x.shape[-1:]:
+            raise Refused(f"{len(gains)} gains do not fit {x}")
+        factors = (gains.double() / scale).float()
+        constants |= attributes.scales(Dnnl.ARG_SRC, factors, 1 << len(x.shape) - 1)
+    elif scale != 1:
+        factor = torch.tensor([1 / scale], dtype=torch.float32, device="cpu")
+        constants |= attributes.scales(Dnnl.ARG_SRC, factor)
+    alike = gains is None and result.lies_as(x._replace(dtype=dtype))
+    source, target = (_flat(spec) if alike else spec for spec in (x, result))
+    description = Description.of_reorder(source.layout(), target.layout(), attributes)
+    return Described(description, {Dnnl.ARG_SRC: x}, result, constants)
+
+
+def scale_channels(x: Spec, gains: Spec) -> Described:
+    """An image times one number for each sample and channel, as in squeeze-and-excitation."""
+    if x.dtype != gains.dtype or gains.shape != (*x.shape[:2], 1, 1):
+        raise Refused("the gains are not one for each sample and channel")
+    x, gains = (Spec.channels_last(spec.shape, spec.dtype) for spec in (x, gains))
+    layouts = x.layout(), gains.layout(), x.layout()
+    description = Description("binary", library().engine, BINARY["mul"], *layouts)
+    return Described(description, {Dnnl.ARG_SRC: x, Dnnl.ARG_SRC_1: gains}, x)
+
+
+def max_pool(
+    x: Spec, *, kernel_size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> Described:
+    return _pool(Dnnl.pooling_max, x, kernel_size, stride, padding)
+
+
+def global_average(x: Spec) -> Described:
+    return _pool(Dnnl.pooling_avg_exclude_padding, x, x.shape[2:], [1, 1], [0, 0])
+
+
+def _pool(
+    algorithm: Dnnl, x: Spec, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> Described:
+    axes = zip(x.shape[2:], kernel, stride, padding, strict=True)
+    sizes = [(size + 2 * pad - window) // step + 1 for size, window, step, pad in axes]
+    x, result = (Spec.channels_last(shape, x.dtype) for shape in (x.shape, [*x.shape[:2], *sizes]))
+    geometry = map(dims, (stride, kernel, [0, 0], padding, padding))
+    args = (Dnnl.forward_inference, algorithm, x.layout(), result.layout(), *geometry)
+    description = Description("pooling_forward", library().engine, *args)
+    return Described(description, {Dnnl.ARG_SRC: x}, result)

@@ -1,0 +1,98 @@
+"""The `mkldnn` stage: the passes, in their order."""
+
+from functools import partial
+
+from modelpress.api import (
+    Context,
+    Graph,
+    InputError,
+    Node,
+    Written,
+    check_integer_weights,
+    int8_kernel_objection,
+    remove_dead_code,
+    run_passes,
+    save_graph,
+)
+from modelpress_plugins.targets.mkldnn import FORMAT, MkldnnOptions
+from modelpress_plugins.targets.mkldnn.fastrun import choose_algorithms
+from modelpress_plugins.targets.mkldnn.passes import broadcasts
+from modelpress_plugins.targets.mkldnn.passes.bf16 import place_roundings
+from modelpress_plugins.targets.mkldnn.passes.chains import site_of
+from modelpress_plugins.targets.mkldnn.passes.conversions import absorb_conversions, split_roundings
+from modelpress_plugins.targets.mkldnn.passes.fusion import fuse_post_ops
+from modelpress_plugins.targets.mkldnn.passes.in_place import accumulate_in_place
+from modelpress_plugins.targets.mkldnn.passes.int8 import place_quantizers
+from modelpress_plugins.targets.mkldnn.passes.layouts import insert_reorders
+from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes
+from modelpress_plugins.targets.mkldnn.passes.pooling import average_by_convolution
+from modelpress_plugins.targets.mkldnn.passes.prepack import insert_prepacks, name_weights
+from modelpress_plugins.targets.mkldnn.passes.smoothing_factors import absorb_gains
+from modelpress_plugins.targets.mkldnn.runtime import onednn
+
+ROUNDINGS = {"fp32": [], "bf16": [place_roundings], "int8": [place_quantizers]}
+
+
+def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
+    precision = options.precision or ("fp32" if graph.scheme is None else "int8")
+    if precision == "int8" and graph.scheme != "affine":
+        found = "is not quantized" if graph.scheme is None else f"has the scheme '{graph.scheme}'"
+        raise InputError(
+            f"an int8 mkldnn build needs a graph quantized with the scheme 'affine', and this one "
+            f"{found}. Name such a quantize stage with `from`."
+        )
+    if precision == "int8":
+        check_integer_weights(graph, "mkldnn", _objection)
+    if shortcoming := onednn.shortcoming(precision):
+        context.warn(shortcoming)
+    sizes = Sizes(graph)
+    given = frozenset(value.name for node in graph.walk() for value in node.outputs)
+
+    # These keep the graph canonical, so that it simulates the build and shares no fault with it.
+    run_passes(
+        graph,
+        [
+            partial(broadcasts.undo_broadcasts, sizes=sizes),
+            remove_dead_code,  # An unread `expand` would count as a reader of its source.
+            broadcasts.align_constant_ranks,
+            *([average_by_convolution] if precision == "int8" else []),
+            *(partial(place, sizes=sizes) for place in ROUNDINGS[precision]),
+            sizes.extend,
+        ],
+    )
+    fused = graph.copy()
+    run_passes(
+        fused,
+        [
+            partial(insert_prepacks, precision=precision, sizes=sizes),
+            partial(fuse_post_ops, sizes=sizes),
+            partial(split_roundings, given=given),
+            absorb_conversions,  # After fusion, which brings each run next to its rounding.
+            absorb_gains,
+            remove_dead_code,
+            sizes.extend,
+            partial(choose_algorithms, sizes=sizes, options=options, context=context),
+            partial(insert_reorders, sizes=sizes),  # The algorithm decides the layout.
+            accumulate_in_place,  # Last: it rests on who reads what, and when.
+            drop_calibration,
+            name_weights,
+        ],
+    )
+    save_graph(fused, context.folder)
+    return Written("mkldnn", precision, graph, {"format": FORMAT})
+
+
+def _objection(node: Node) -> str | None:
+    if site_of(node, "int8") is None:
+        return "its int8 kernels need float32 data and a constant bias for each channel"
+    return int8_kernel_objection(node)
+
+
+def drop_calibration(graph: Graph) -> bool:
+    """Keep only the ranges of uint8 values, by which `probe` reads them."""
+    made = [value for node in graph.walk() for value in node.outputs]
+    for value in [*graph.inputs, *graph.constants(), *made]:
+        value.quantized = None
+        if value.dtype != "uint8":
+            value.range = None
+    return True

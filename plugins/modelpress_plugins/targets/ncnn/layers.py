@@ -1,0 +1,48 @@
+"""ncnn's layers and blobs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from modelpress.api import Array, Value
+from modelpress_plugins.targets.ncnn.sizes import Shape
+
+LARGEST_RANK = 4
+
+# The parameters that convolutions and InnerProduct share.
+INT8_TERM, ACTIVATION, ACTIVATION_PARAMS, FEATURE_MASK = 8, 9, 10, 31
+
+
+class Tagged(NamedTuple):
+    """An array that the file stores after a flag for its dtype. Bare arrays are raw float32."""
+
+    array: Array
+    is_int8: bool = False
+
+
+@dataclass(eq=False)
+class Blob:
+    layout: Shape
+    """Its sizes, outermost first: (w), (h, w), (c, h, w) or (c, d, h, w)."""
+    name: str = ""
+    origin: Blob | None = None
+    """The blob that this one is a Reshape of."""
+    views: dict[Shape, Blob] = field(default_factory=dict)
+    rounded_as: Value | None = None
+    """For a blob of int8, the `fake_quantize` result that it holds."""
+
+
+@dataclass(eq=False)
+class Layer:
+    type: str
+    inputs: list[Blob]
+    outputs: list[Blob]
+    params: dict[int, Any] = field(default_factory=dict)
+    weights: list[Array | Tagged] = field(default_factory=list)
+    name: str = ""
+    """At first that of the pnnx operator that it is part of."""
+    module: str = ""
+    """The layer that the model's author knows."""
+    rounds: Value | None = None
+    """For an int8 layer, the `fake_quantize` result that stands for its rounded input."""

@@ -1,0 +1,172 @@
+"""From the pnnx operator graph to ncnn layers."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from modelpress.api import (
+    Graph,
+    Node,
+    UnsupportedOp,
+    Value,
+    is_quantized,
+    lowering_rules,
+    map_values,
+    run_node,
+)
+from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.network import Network, size_params
+from modelpress_plugins.targets.ncnn.rules import RULES, modules
+from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, Unknown, is_fixed
+from modelpress_plugins.targets.ncnn.tensor import Tensor
+from modelpress_plugins.targets.pnnx.operators import Operator
+
+_SIZE_ARGUMENTS = {
+    "reshape": ("shape",),
+    "expand": ("size",),
+    "full": ("size",),
+    "repeat": ("repeats",),
+    "split": ("sizes",),
+    "pad": ("pad",),
+    "slice": ("start", "end"),
+    "slice_scatter": ("start", "end"),
+    "topk": ("k",),
+    "adaptive_avg_pool": ("output_size",),
+    "adaptive_max_pool": ("output_size",),
+}
+_SIZE_OR_TENSOR = {"select": ("index",), "interpolate": ("size",)}
+_REASONS = {
+    "if": "it has no branches, and which one runs depends on the data",
+    "loop": "it has no loops, and how often this one runs depends on the input",
+    "sequence": "it has no lists, and this one's length depends on the input",
+    "nonzero": "its output size depends on the data",
+    "isnan": "its layers do not keep NaN apart from numbers",
+}
+
+
+def lower(graph: Graph, operators: Sequence[Operator], sizes: Mapping[str, int]) -> Network:
+    """`sizes` fixes some dynamic dimensions."""
+    lowering = _Lowering(sizes)
+    net = lowering.net
+    for index, value in enumerate(graph.inputs):
+        net.operator = f"in{index}"
+        with _blamed_on(Node("pnnx::Input", {})):
+            lowering.add_input(value)
+    for operator in operators:
+        net.operator = operator.name
+        if operator.nodes and not lowering.add_module(operator):
+            for node in operator.nodes:
+                lowering.add_node(node)
+    for index, value in enumerate(graph.outputs):
+        net.operator, net.node = f"out{index}", value.producer or Node("pnnx::Output", {})
+        with _blamed_on(net.node):
+            tensor = net.tensor(value)
+            net.outputs.append(
+                Tensor(net, tensor.shape, tensor.view(layouts.natural(tensor.shape)))
+            )
+    return net
+
+
+@contextmanager
+def _blamed_on(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except Inexpressible as refusal:
+        raise UnsupportedOp("ncnn", node, refusal.reason, refusal.way_out) from None
+
+
+class _Lowering:
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self.net = Network()
+        self.sizes = sizes
+        self.rules = RULES | lowering_rules("ncnn")
+
+    def size(self, dim: Any) -> Size:
+        return self.sizes.get(dim, Unknown((dim,))) if isinstance(dim, str) else dim
+
+    def add_input(self, value: Value) -> None:
+        shape = tuple(map(self.size, value.shape))
+        layout = layouts.natural(shape)
+        if _is_only_looked_up(value) and (is_fixed(*shape) or len(layout) == 1):
+            self.net.tokens.add(value)
+            layout = (math.prod(shape),)
+        params = size_params(layout) if is_fixed(*layout) else {}
+        self.net.tensors[value] = self.net.layer("Input", [], layout, params, shape=shape)
+
+    def add_module(self, operator: Operator) -> bool:
+        rule, values = modules.RULES.get(operator.type), [o.value for o in operator.inputs]
+        result = operator.outputs[0].value
+        if rule is None or len(operator.outputs) > 1 or any(map(is_quantized, operator.nodes)):
+            return False
+        assert result is not None and result.producer is not None
+        # The layer belongs to the whole module, and not to whichever part of it came last.
+        scope = min((node.scope for node in operator.nodes), key=len)
+        self.net.node = Node(result.producer.op, {}, scope=scope)
+        with _blamed_on(self.net.node):
+            tensor = rule(self.net, operator, *map(self.net.tensor, filter(None, values)))
+        if tensor is not None:
+            self.net.tensors[result] = tensor
+        return tensor is not None
+
+    def add_node(self, node: Node) -> None:
+        self.net.node = node
+        with _blamed_on(node):
+            results = self.results_of(node)
+        results = results if isinstance(results, list | tuple) else [results]
+        for value, tensor in zip(node.outputs, results, strict=True):
+            self.net.tensors[value] = self.checked(node, value, tensor)
+
+    def results_of(self, node: Node) -> Any:
+        net = self.net
+        if node.op == "if" and (condition := net.tensor(node["condition"]).number) is not None:
+            block = node.blocks[0 if condition else 1]
+            for inner in block.nodes:
+                self.add_node(inner)
+            return list(map(net.tensor, block.outputs))
+        if not node.blocks and not any(value.type.sequence for value in node.outputs):
+            known = {value: net.tensor(value).data for value in node.inputs}
+            if all(data is not None for data in known.values()):
+                given = {v: torch.from_numpy(np.array(data, v.dtype)) for v, data in known.items()}
+                return [net.constant(result.numpy()) for result in run_node(node, given)]
+        if node.op not in self.rules:
+            raise Inexpressible(_REASONS.get(node.op, "it has no layer for it"))
+        if any(value.dtype == "float16" for value in node.outputs):
+            way_out = "Convert the model to float32; `precision: fp16` then halves its weights."
+            raise Inexpressible("it does not round to float16 as the model does", way_out)
+        return self.rules[node.op](net, **{key: self.argument(node, key) for key in node.args})
+
+    def argument(self, node: Node, key: str) -> Any:
+        def convert(value: Value) -> Any:
+            tensor = self.net.tensor(value)
+            size = size_of(tensor)
+            if key in _SIZE_ARGUMENTS.get(node.op, ()):
+                if size is None:
+                    raise Inexpressible(f"its `{key}` is known only when it runs")
+                return size
+            return size if size is not None and key in _SIZE_OR_TENSOR.get(node.op, ()) else tensor
+
+        return map_values(node[key], convert)
+
+    def checked(self, node: Node, value: Value, tensor: Tensor) -> Tensor:
+        """Hold a rule to the graph's shape, and take over the sizes that the graph knows better."""
+        known = list(map(self.size, value.shape))
+        pairs = list(zip(known, tensor.shape, strict=False))
+        differs = any(a is not None and is_fixed(a, b) and a != b for a, b in pairs)
+        if differs or value.rank != tensor.rank:
+            reason = f"its rule gives the shape {list(tensor.shape)} for {value.type}"
+            raise UnsupportedOp("ncnn", node, reason)
+        if tensor.data is not None:
+            return self.net.constant(tensor.data.astype(value.dtype, copy=False))
+        return tensor.reshape(*(b if a is None or is_fixed(b) else a for a, b in pairs))
+
+
+def _is_only_looked_up(value: Value) -> bool:
+    lookups = [node for node in value.users if node.op != "size"]
+    return bool(lookups) and all(
+        node.op == "embedding" and node["weight"].data is not None for node in lookups
+    )

@@ -1,0 +1,187 @@
+"""Moving elements about, in tensors of any rank."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelpress.api import Array
+from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.elementwise import is_positive
+from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK
+from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_fixed
+from modelpress_plugins.targets.ncnn.tensor import Tensor
+
+_PADDING_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
+_MOST_PIECES = 1024
+_LONGEST_TABLE = 2**20
+
+
+def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
+    if x.data is not None:
+        return x.net.constant(x.data.transpose(dims))
+    shape = tuple(x.shape[dim] for dim in dims)
+    order = [dim for dim in dims if x.shape[dim] != 1]
+    if order == sorted(order):
+        return x.reshape(*shape)
+    # Neighbours that move by the same number of places stay together.
+    shifts = {dim: order.index(dim) - place for place, dim in enumerate(sorted(order))}
+    groups = layouts.grouping(x.shape, x.layout, [shifts.get(dim) for dim in range(x.rank)])
+    layout = layouts.layout_of(x.shape, groups)
+    moves = sorted(range(len(groups)), key=lambda g: order.index(groups[g][0]) if groups[g] else -1)
+    if len(groups) > LARGEST_RANK:
+        return _permute_in_steps(x.reshape(*layout), moves).reshape(*shape)
+    code = list(itertools.permutations(range(len(moves)))).index(tuple(moves))
+    moved = tuple(layout[axis] for axis in moves)
+    return x.net.layer("Permute", [x.view(layout)], moved, {0: code}, shape=shape)
+
+
+def _permute_in_steps(x: Tensor, dims: list[int]) -> Tensor:
+    """Bring one axis to its place, which merges into four axes, and leave the rest for later."""
+    place = next(place for place, dim in enumerate(dims) if dim != place)
+    step = list(range(x.rank))
+    step.insert(place, step.pop(dims[place]))
+    return permute(permute(x, step), [step.index(dim) for dim in dims])
+
+
+def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    dims = list(range(x.rank))
+    dims.insert(target % x.rank, dims.pop(source))
+    return permute(x, dims)
+
+
+def crop(x: Tensor, dim: int, start: Size, end: Size) -> Tensor:
+    """The bounds must lie within the axis."""
+    if (start, end) == (0, x.shape[dim]):
+        return x
+    shape = replaced(x.shape, dim, end - start)
+    if shape[dim] == 0:
+        return x.net.constant(np.zeros(shape, np.float32))
+    if x.data is not None and is_fixed(start, end):
+        return x.net.constant(x.data.take(range(start, end), dim))
+    layout, axis = layouts.around(x.shape, x.layout, dim)
+    inputs = [x.view(layout)]
+    if is_fixed(start, end):
+        params: dict[int, object] = {9: [start], 10: [end], 11: [axis]}
+    else:
+        params = {19: x.net.expression([start], inputs), 20: x.net.expression([end], inputs)}
+        params[21] = str(axis)
+    return x.net.layer("Crop", inputs, replaced(layout, axis, end - start), params, shape=shape)
+
+
+def strided(x: Tensor, dim: int, start: Size, count: Size, step: int) -> Tensor:
+    """`count` elements, `step` apart: the first column of the axis folded into rows of `step`."""
+    if step == 1 or count in (0, 1):
+        return crop(x, dim, start, start + count)
+    if x.data is not None and is_fixed(start, count):
+        return x.net.constant(x.data.take(range(start, start + count * step, step), dim))
+    size = x.shape[dim]
+    column = min(start, step - 1) if is_fixed(start) else 0
+    end = start - column + count * step
+    if not is_fixed(end, size) or end > size:
+        x = pad_axis(x, dim, 0, step - 1)
+    rows = crop(x, dim, start - column, end).reshape(*replaced(x.shape, dim, count, step))
+    return crop(rows, dim + 1, column, column + 1).reshape(*replaced(x.shape, dim, count))
+
+
+def split(x: Tensor, dim: int, sizes: Sequence[Size]) -> list[Tensor]:
+    if x.data is not None or len(sizes) == 1 or 0 in sizes or not is_fixed(*sizes):
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return [crop(x, dim, start, end) for start, end in bounds]
+    layout, axis = layouts.around(x.shape, x.layout, dim)
+    parts = [replaced(layout, axis, size) for size in sizes]
+    layer = x.net.add("Slice", [x.view(layout)], parts, {0: list(sizes), 1: axis})
+    return [
+        Tensor(x.net, replaced(x.shape, dim, size), blob)
+        for size, blob in zip(sizes, layer.outputs, strict=True)
+    ]
+
+
+def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    tensors = [tensor for tensor in tensors if 0 not in tensor.shape] or tensors[:1]
+    first = next((tensor for tensor in tensors if tensor.blob), None)
+    if first is None:
+        return tensors[0].net.constant(np.concatenate([t.data for t in tensors], dim))
+    if len(tensors) == 1:
+        return first
+    layout, axis = layouts.around(first.shape, first.layout, dim)
+    inputs = [tensor.view(replaced(layout, axis, tensor.shape[dim])) for tensor in tensors]
+    size = sum(tensor.shape[dim] for tensor in tensors)
+    return first.net.layer(
+        "Concat",
+        inputs,
+        replaced(layout, axis, size),
+        {0: axis},
+        (),
+        replaced(first.shape, dim, size),
+    )
+
+
+def pad_axis(
+    x: Tensor, dim: int, before: int, after: int, mode: str = "constant", value: float = 0.0
+) -> Tensor:
+    size = x.shape[dim]
+    if mode == "circular":
+        return concat([crop(x, dim, size - before, size), x, crop(x, dim, 0, after)], dim)
+    if dim == x.rank - 1:
+        return pad_planes(
+            x.reshape(*x.shape[:dim], 1, size), (0, 0, before, after), mode, value
+        ).reshape(*x.shape[:dim], size + (before + after))
+    rows = x.reshape(*x.shape[: dim + 1], math.prod(x.shape[dim + 1 :]))
+    padded = pad_planes(rows, (before, after, 0, 0), mode, value)
+    return padded.reshape(*replaced(x.shape, dim, padded.shape[dim]))
+
+
+def pad_planes(
+    x: Tensor, sides: Sequence[int], mode: str = "constant", value: float = 0.0
+) -> Tensor:
+    """Pad the last two axes: above, below, left and right."""
+    top, bottom, left, right = map(int, sides)
+    if not any(sides):
+        return x
+    shape = (*x.shape[:-2], x.shape[-2] + (top + bottom), x.shape[-1] + (left + right))
+    params = {0: top, 1: bottom, 2: left, 3: right, 4: _PADDING_TYPES[mode], 5: float(value)}
+    blob = x.view(layouts.planes(x.shape, 2))
+    return x.net.layer("Padding", [blob], layouts.planes(shape, 2), params, shape=shape)
+
+
+def take(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """As `numpy.take`. ncnn has no such layer."""
+    shape = replaced(x.shape, dim, *index.shape)
+    if index.data is not None and is_fixed(x.shape[dim]):
+        positions = index.data.astype(np.int64).ravel() % int(x.shape[dim])
+        pieces = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+        if x.data is not None:
+            return x.net.constant(x.data.take(positions, dim)).reshape(*shape)
+        if len(pieces) <= _MOST_PIECES:
+            return _take_runs(x, dim, pieces).reshape(*shape)
+    return _sample(x, dim, index.reshape(-1, 1)).reshape(*shape)
+
+
+def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
+    """Cut the axis wherever a run of consecutive indices starts or ends, and join the parts."""
+    spans = [(int(run[0]), int(run[-1]) + 1) for run in runs]
+    cuts = sorted({0, x.shape[dim], *itertools.chain(*spans)})
+    parts = split(x, dim, np.diff(cuts).tolist())
+    places = {cut: place for place, cut in enumerate(cuts)}
+    return concat([p for start, end in spans for p in parts[places[start] : places[end]]], dim)
+
+
+def _sample(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Read the axis as a row of pixels, with GridSample, at the centres of the indexed ones."""
+    size, count = x.shape[dim], index.shape[0]
+    # Float32 coordinates tell that many pixels apart. A product of dynamic sizes may be more.
+    is_lone_dimension = not is_fixed(size) and (len(size.atoms), size.factor) == (1, 1)
+    if not is_lone_dimension and size > _LONGEST_TABLE:
+        raise Inexpressible(f"it looks up computed indices among over {_LONGEST_TABLE} entries")
+    length = x.net.number(size)
+    column = (2 * (index + length * is_positive(0 - index)) + 1) / length - 1
+    grid = column * x.net.constant([1, 0])
+    rows = move_axis(x, dim, -1)
+    layout = layouts.planes(rows.shape, 1)
+    inputs = [rows.view(layout), grid.view((1, count, 2))]
+    shape = (*rows.shape[:-1], count)
+    taken = x.net.layer("GridSample", inputs, (*layout[:2], count), {0: 2, 1: 2}, shape=shape)
+    return move_axis(taken, -1, dim)

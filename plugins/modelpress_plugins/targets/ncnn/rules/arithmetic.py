@@ -1,0 +1,161 @@
+"""Arithmetic, comparisons, logic and conversions."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from modelpress_plugins.targets.ncnn import elementwise as each
+from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_natural, larger, smaller
+from modelpress_plugins.targets.ncnn.tensor import Tensor, binary
+
+Rule = Callable[..., Tensor]
+
+_NARROW = ("int8", "uint8", "int16")
+
+
+def size_of(tensor: Tensor) -> Size | None:
+    """The integer that a tensor of rank 0 is, as far as sizes decide it."""
+    is_integer = tensor.data is not None and tensor.data.dtype.kind == "i" and tensor.rank == 0
+    return int(tensor.array) if is_integer else tensor.size
+
+
+def _floor_quotient(a: Size, b: Size) -> Size | None:
+    """The shape expressions of ncnn round towards zero."""
+    return a // b if is_natural(a) and is_natural(b) else None
+
+
+def _binary(compute: Rule, on_sizes: Callable[[Size, Size], Size] | None = None) -> Rule:
+    def rule(net: Network, input: Tensor, other: Tensor) -> Tensor:
+        if net.node.op in ("add", "sub", "mul", "pow") and net.node.output.dtype in _NARROW:
+            raise Inexpressible(
+                f"it computes in float32, where {net.node.output.dtype} wraps around"
+            )
+        a, b = size_of(input), size_of(other)
+        size = on_sizes(a, b) if on_sizes and a is not None and b is not None else None
+        if isinstance(size, int):
+            return net.constant(size)
+        return dataclasses.replace(compute(input, other), size=size)
+
+    return rule
+
+
+def _native(op: str) -> Rule:
+    return lambda a, b: binary(op, a, b)
+
+
+def _unary(op: str) -> Rule:
+    return lambda net, input: each.unary(op, input)
+
+
+def _neg(net: Network, input: Tensor) -> Tensor:
+    if net.node.output.dtype == "uint8":
+        raise Inexpressible("it computes in float32, where uint8 wraps around")
+    size = None if input.size is None else input.size * -1
+    return dataclasses.replace(each.unary("neg", input), size=size)
+
+
+def _power(a: Tensor, b: Tensor) -> Tensor:
+    is_integer = np.dtype(a.net.node.output.dtype).kind == "i"
+    return each.unary("round", each.power(a, b)) if is_integer else each.power(a, b)
+
+
+_QUOTIENTS: dict[str, Rule] = {
+    "floor": each.floor_divide,
+    "ceil": lambda a, b: 0 - each.floor_divide(0 - a, b),
+    "trunc": each.trunc_divide,
+    "round": each.round_divide,
+}
+
+
+def _whole(net: Network, op: str, input: Tensor) -> Tensor:
+    """Round to an integer. A quotient's last bit is unsure, so one is worked out again."""
+    producer = net.node["input"].producer
+    if producer is not None and producer.op == "div":
+        return _QUOTIENTS[op](*map(net.tensor, producer.inputs))
+    return each.unary(op, input)
+
+
+def _to(net: Network, input: Tensor, dtype: str) -> Tensor:
+    old = np.dtype(net.node["input"].dtype)
+    if dtype == "bool":
+        return each.is_nonzero(input)
+    if dtype in _NARROW and not np.can_cast(old, dtype):
+        low, span = np.iinfo(dtype).min, net.constant(2.0 ** np.iinfo(dtype).bits)
+        whole = _whole(net, "trunc", input) - low
+        return whole - each.floor_divide(whole, span) * span + low
+    return _whole(net, "trunc", input) if old.kind == "f" != np.dtype(dtype).kind else input
+
+
+def _fake_quantize(
+    net: Network, input: Tensor, scale: float, zero_point: int, quant_min: int, quant_max: int
+) -> Tensor:
+    """An int8 layer rounds its own input, which leaves these layers unused."""
+    steps = each.clip(input * (1 / scale), quant_min - zero_point, quant_max - zero_point)
+    return each.unary("round", steps) * scale
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """The second term restores what rounding 1 + x lost."""
+    rounded = x + 1
+    return each.log(rounded) + (x - (rounded - 1)) / each.clip(rounded, 1e-30)
+
+
+def _exp(x: Tensor) -> Tensor:
+    return each.unary("exp", x)
+
+
+_COMPOSED: dict[str, Rule] = {
+    **{op: functools.partial(each.unary, op) for op in ("tan", "asin", "acos", "atan")},
+    "log1p": _log1p,
+    "log2": lambda x: each.log(x) * (1 / math.log(2)),
+    "log10": lambda x: each.log(x) * (1 / math.log(10)),
+    "exp2": lambda x: _exp(x * math.log(2)),
+    "expm1": lambda x: _exp(x) - 1,
+    "sinh": lambda x: (_exp(x) - _exp(0 - x)) * 0.5,
+    "cosh": lambda x: (_exp(x) + _exp(0 - x)) * 0.5,
+}
+
+
+def _differs(a: Tensor, b: Tensor) -> Tensor:
+    return each.is_nonzero(each.difference(a, b))
+
+
+RULES: dict[str, Any] = {
+    **{op: _unary(op) for op in ("abs", "exp", "sqrt", "rsqrt", "reciprocal", "sin", "cos")},
+    **{op: lambda net, input, op=op: _whole(net, op, input) for op in _QUOTIENTS},
+    **{f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self) for op in _COMPOSED},
+    "aten::atan2": lambda net, self, other: binary("atan2", self, other),
+    "neg": _neg,
+    "log": lambda net, input: each.log(input),
+    "sign": lambda net, input: each.sign(input),
+    "isinf": lambda net, input: each.is_infinite(input),
+    "logical_not": lambda net, input: 1 - input,
+    "add": _binary(operator.add, operator.add),
+    "sub": _binary(operator.sub, operator.sub),
+    "mul": _binary(operator.mul, operator.mul),
+    "div": _binary(operator.truediv),
+    "maximum": _binary(_native("maximum"), larger),
+    "minimum": _binary(_native("minimum"), smaller),
+    "floor_divide": _binary(each.floor_divide, _floor_quotient),
+    "remainder": _binary(lambda a, b: a - each.floor_divide(a, b) * b),
+    "fmod": _binary(lambda a, b: a - each.trunc_divide(a, b) * b),
+    "pow": _binary(_power),
+    "gt": _binary(each.greater),
+    "lt": _binary(lambda a, b: each.greater(b, a)),
+    "ge": _binary(lambda a, b: 1 - each.greater(b, a)),
+    "le": _binary(lambda a, b: 1 - each.greater(a, b)),
+    "ne": _binary(_differs),
+    "eq": _binary(lambda a, b: 1 - _differs(a, b)),
+    "logical_and": _binary(_native("minimum")),
+    "logical_or": _binary(_native("maximum")),
+    "logical_xor": _binary(lambda a, b: each.unary("abs", a - b)),
+    "where": lambda net, condition, input, other: each.where(condition, input, other),
+    "to": _to,
+    "fake_quantize": _fake_quantize,
+}

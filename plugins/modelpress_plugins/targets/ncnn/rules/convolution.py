@@ -1,0 +1,187 @@
+"""Convolutions. All but transposed 3-D ones become 2-D, which ncnn tunes and has in int8."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelpress_plugins.targets.ncnn import int8
+from modelpress_plugins.targets.ncnn.layers import Tagged
+from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.rearranging import (
+    concat,
+    crop,
+    move_axis,
+    pad_axis,
+    split,
+    strided,
+)
+from modelpress_plugins.targets.ncnn.sizes import Axis, Inexpressible
+from modelpress_plugins.targets.ncnn.tensor import Tensor
+
+
+class Filter(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None
+    groups: int
+
+
+# The ids of kernel, stride, padding before, padding after and dilation, for w, h and d.
+_IDS = ((1, 3, 4, 15, 2), (11, 13, 14, 16, 12), (21, 23, 24, 17, 22))
+_OUTPUT_PADDING_IDS = (18, 19, 20)
+_DYNAMIC_WEIGHT = 19
+
+
+def _window_params(axes: Sequence[Axis]) -> dict[int, Any]:
+    pairs = zip(_IDS, reversed(axes), strict=False)
+    return {id: int(item) for ids, axis in pairs for id, item in zip(ids, axis, strict=True)}
+
+
+def _convolution(
+    net: Network,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> Tensor:
+    axes = list(map(Axis, weight.shape[2:], stride, padding, padding, dilation))
+    late_bias = bias is not None and (bias.data is None or weight.data is None)
+    filter = Filter(weight, None if late_bias else bias, groups)
+    if transposed:
+        samples = split(input, 0, [1] * int(input.shape[0]))
+        result = concat([_transposed(x, filter, axes, output_padding) for x in samples], 0)
+    else:
+        x = int8.unrounded_input(net) or input
+        if len(axes) == 1:
+            result = _images(x.reshape(*x.shape[:2], 1, x.shape[2]), filter, [Axis(), *axes])
+            result = result.reshape(*result.shape[:2], result.shape[3])
+        else:
+            result = (_images if len(axes) == 2 else _volumes)(x, filter, axes)
+    return result + bias.reshape(-1, *[1] * len(axes)) if bias and late_bias else result
+
+
+def _images(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+    return move_axis(_frames(move_axis(x, 0, 1), filter, axes), 0, 1)
+
+
+def _volumes(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+    """The filter's taps in depth become input channels, and each depth of the result a frame."""
+    depth, *plane = axes
+    batch, channels, size, height, width = x.shape
+    count = depth.windows(size)
+    if plane == [Axis(), Axis()]:
+        result = _images(x.reshape(batch, channels, size, height * width), filter, [depth, Axis()])
+        return result.reshape(*result.shape[:3], height, width)
+    x = pad_axis(x, 2, depth.before, depth.after)
+    taps = [strided(x, 2, tap * depth.dilation, count, depth.stride) for tap in range(depth.kernel)]
+    stacked = concat(taps, 2).reshape(batch, channels * depth.kernel, count, height, width)
+    frames = move_axis(stacked, 0, 1).reshape(stacked.shape[1], batch * count, height, width)
+    result = _frames(frames, filter, plane)
+    return move_axis(result.reshape(*replaced(result.shape, 1, batch, count)), 0, 1)
+
+
+def _frames(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+    """Convolve (c, frames, h, w), as one tall image in which each frame has its own padding."""
+    rows, columns = axes
+    channels, frames, height, width = x.shape
+    if frames == 1:
+        result = _plane(x.reshape(channels, height, width), filter, axes)
+        return result.reshape(*replaced(result.shape, 0, result.shape[0], 1))
+    steps = (height + (rows.before + rows.after + rows.stride - 1)) // rows.stride
+    x = pad_axis(x, 2, rows.before, steps * rows.stride - height - rows.before)
+    tall = x.reshape(channels, frames * steps * rows.stride, width)
+    result = _plane(tall, filter, [rows._replace(before=0, after=rows.extent - 1), columns])
+    result = result.reshape(*replaced(result.shape, 1, frames, steps))
+    return crop(result, 2, 0, rows.windows(height))
+
+
+def _plane(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+    net, (weight, bias, groups) = x.net, filter
+    given = weight.shape[0]
+    type = "Convolution" if groups == 1 else "ConvolutionDepthWise"
+    layout = (given, *map(Axis.windows, axes, x.shape[1:]))
+    params = {0: given, **_window_params(axes), 6: math.prod(weight.shape)}
+    params |= {7: groups} if groups > 1 else {}
+    inputs = [x.view(x.shape)]
+    if weight.data is None:
+        kernels = weight.reshape(given, -1, axes[0].kernel, axes[1].kernel)
+        inputs.append(kernels.view(kernels.shape))
+        return net.layer(type, inputs, layout, params | {6: 0, _DYNAMIC_WEIGHT: 1})
+    biases = [] if bias is None else [bias.array]
+    if int8.unrounded_input(net) is None:
+        return net.layer(
+            type, inputs, layout, params | {5: len(biases)}, [Tagged(weight.data), *biases]
+        )
+    if groups == 1 or groups == given == x.shape[0]:
+        return int8.layer(net, type, inputs, layout, params | {5: len(biases)}, biases)
+    # ncnn's grouped int8 kernel has only one scale per group, and on x86 it gives garbage where
+    # a group's outputs are a multiple of 8.
+    share, results = given // groups, []
+    params |= {0: share, 5: len(biases), 6: params[6] // params.pop(7)}
+    for group, part in enumerate(split(x, 0, [x.shape[0] // groups] * groups)):
+        rows, inputs = slice(group * share, (group + 1) * share), [part.view(part.shape)]
+        own = replaced(layout, 0, share)
+        results.append(int8.layer(net, "Convolution", inputs, own, params, biases, rows))
+    return concat(results, 0)
+
+
+def _transposed(x: Tensor, filter: Filter, axes: list[Axis], output_padding: list[int]) -> Tensor:
+    weight, bias, groups = filter
+    if weight.data is None:
+        raise Inexpressible("a transposed convolution needs constant weights")
+    taken, per_group, *kernel = weight.shape
+    sizes = [
+        size * axis.stride + (axis.extent - axis.stride - axis.before - axis.after + extra)
+        for size, axis, extra in zip(x.shape[2:], axes, output_padding, strict=True)
+    ]
+    flat = (1,) * (len(axes) == 1)
+    params = {0: per_group * groups, **_window_params([Axis()] * len(flat) + axes)}
+    params |= dict(
+        zip(_OUTPUT_PADDING_IDS, [*output_padding[::-1], *[0] * len(flat)], strict=False)
+    )
+    params |= {5: int(bias is not None), 6: weight.data.size} | ({7: groups} if groups > 1 else {})
+    ordered = weight.data.reshape(groups, taken // groups, per_group, *kernel).swapaxes(1, 2)
+    return x.net.layer(
+        f"Deconvolution{'DepthWise' * (groups > 1)}{'3D' * (len(axes) == 3)}",
+        [x.view((taken, *flat, *x.shape[2:]))],
+        (params[0], *flat, *sizes),
+        params,
+        [Tagged(ordered), *([] if bias is None else [bias.array])],
+        (1, params[0], *sizes),
+    )
+
+
+def _fold(
+    net: Network,
+    self: Tensor,
+    output_size: list[int],
+    kernel_size: list[int],
+    dilation: list[int],
+    padding: list[int],
+    stride: list[int],
+) -> Tensor:
+    """Summing overlapping patches is a transposed convolution that puts each tap in its place."""
+    if self.rank != 3 or not all(isinstance(size, int) for size in output_size):
+        raise Inexpressible("it folds only batches, into a fixed size")
+    axes, taps = (
+        list(map(Axis, kernel_size, stride, padding, padding, dilation)),
+        math.prod(kernel_size),
+    )
+    channels, counts = int(self.shape[1]) // taps, list(map(Axis.windows, axes, output_size))
+    weight = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *kernel_size)
+    unreached = [
+        (n + 2 * a.before - a.extent) % a.stride for a, n in zip(axes, output_size, strict=True)
+    ]
+    samples = split(self.reshape(*self.shape[:2], *counts), 0, [1] * int(self.shape[0]))
+    filter = Filter(net.constant(weight), None, channels)
+    return concat([_transposed(x, filter, axes, unreached) for x in samples], 0)
+
+
+RULES: dict[str, Any] = {"convolution": _convolution, "aten::col2im": _fold}

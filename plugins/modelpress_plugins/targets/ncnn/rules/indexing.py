@@ -1,0 +1,104 @@
+"""Slices and lookups."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from modelpress_plugins.targets.ncnn.layers import Tagged
+from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.rearranging import concat, crop, strided, take
+from modelpress_plugins.targets.ncnn.sizes import (
+    Inexpressible,
+    Size,
+    is_fixed,
+    is_natural,
+    larger,
+    smaller,
+)
+from modelpress_plugins.targets.ncnn.tensor import Tensor, expand
+
+_BEYOND_ANY_SIZE = 2**30
+
+
+def _bound(index: Size | None, size: Size) -> Size:
+    """A slice's bound as a place within the axis."""
+    if index is None or (is_fixed(index) and index >= _BEYOND_ANY_SIZE):
+        return size
+    if is_natural(index):
+        return smaller(index, size)
+    if is_fixed(index):
+        return larger(size + max(index, -_BEYOND_ANY_SIZE), 0)
+    is_negative = smaller(larger(index * -1, 0), 1)
+    return larger(smaller(index + size * is_negative, size), 0)
+
+
+def _span(size: Size, start: Size | None, end: Size | None, step: int) -> tuple[Size, Size]:
+    first = _bound(start or 0, size)
+    return first, larger((_bound(end, size) - first + (step - 1)) // step, 0)
+
+
+def _slice(net: Network, input: Tensor, dim: int, start: Size, end: Size, step: int) -> Tensor:
+    return strided(input, dim, *_span(input.shape[dim], start, end, step), step)
+
+
+def _slice_scatter(
+    net: Network, input: Tensor, src: Tensor, dim: int, start: Size, end: Size, step: int
+) -> Tensor:
+    size = input.shape[dim]
+    first, count = _span(size, start, end, step)
+    src = expand(src, replaced(input.shape, dim, count))
+    if step == 1:
+        return concat([crop(input, dim, 0, first), src, crop(input, dim, first + count, size)], dim)
+    index = np.arange(int(size))
+    index[first : first + count * step : step] = size + np.arange(count)
+    return take(concat([input, src], dim), dim, net.constant(index))
+
+
+def _select(net: Network, input: Tensor, dim: int, index: Size | Tensor) -> Tensor:
+    if isinstance(index, Tensor):
+        return take(input, dim, index)
+    place = _bound(index, input.shape[dim]) if not is_natural(index) else index
+    return crop(input, dim, place, place + 1).reshape(*replaced(input.shape, dim))
+
+
+def _gather(net: Network, input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Look up each element by its place in the flattened input."""
+    sizes = list(map(int, input.shape))
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(input.rank)]
+    grids: Any = np.indices(replaced(index.shape, dim, 1), sparse=True)
+    base = sum(grid * stride for grid, stride in zip(grids, strides, strict=True))
+    return take(input.reshape(-1), 0, index * strides[dim] + net.constant(base))
+
+
+def _scatter(net: Network, self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """With constant indices, each element of the result comes from a known place."""
+    if index.data is None:
+        raise Inexpressible("it cannot write to places that depend on the data")
+    count, corner = int(math.prod(self.shape)), tuple(map(slice, index.shape))
+    places = np.arange(count).reshape(self.shape)
+    targets: list[Any] = list(np.indices(index.shape, sparse=True))
+    targets[dim] = index.data
+    places[tuple(targets)] = count + np.arange(int(math.prod(src.shape))).reshape(src.shape)[corner]
+    return take(concat([self.reshape(-1), src.reshape(-1)], 0), 0, net.constant(places))
+
+
+def _embedding(net: Network, weight: Tensor, indices: Tensor) -> Tensor:
+    if net.node["indices"] not in net.tokens:
+        return take(weight, 0, indices)
+    count, width = weight.shape
+    layout, params = (math.prod(indices.shape), width), {0: width, 1: count, 3: count * width}
+    shape = (*indices.shape, width)
+    return net.layer("Embed", [indices.view()], layout, params, [Tagged(weight.array)], shape)
+
+
+RULES: dict[str, Any] = {
+    "aten::scatter.src": _scatter,
+    "slice": _slice,
+    "slice_scatter": _slice_scatter,
+    "select": _select,
+    "index_select": lambda net, input, dim, index: take(input, dim, index),
+    "gather": _gather,
+    "embedding": _embedding,
+}

@@ -1,0 +1,46 @@
+"""Linear layers, matrix products and attention."""
+
+import math
+from typing import Any
+
+from modelpress_plugins.targets.ncnn import int8
+from modelpress_plugins.targets.ncnn.elementwise import clip, is_infinite
+from modelpress_plugins.targets.ncnn.linear_algebra import dense, matmul, reduce, softmax
+from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.tensor import Tensor
+
+
+def _linear(net: Network, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    given, taken = weight.shape
+    is_own = bias is not None and bias.data is not None and bias.shape == (given,)
+    biases = [bias.data] if bias and is_own and weight.data is not None else []
+    if x := int8.unrounded_input(net):
+        # Gemm would choose its own scale for each row, which the graph does not simulate.
+        rows = [size for size in [math.prod(x.shape[:-1])] if size != 1]
+        params = {0: given, 1: len(biases), 2: given * taken}
+        inputs = [x.view((*rows, taken))]
+        result = int8.layer(net, "InnerProduct", inputs, (*rows, given), params, biases)
+    elif weight.data is not None:
+        result = dense(input, weight.data, *biases)
+    else:
+        result = matmul(input.reshape(-1, taken), weight, transposed=True)
+    result = result.reshape(*input.shape[:-1], given)
+    return result + bias if bias and not biases else result
+
+
+def _attention(
+    net: Network, query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None, scale: float
+) -> Tensor:
+    scores = matmul(query * scale, key, transposed=True)
+    if attn_mask is None:
+        return matmul(softmax(scores, 3), value)
+    result = matmul(softmax(scores + clip(attn_mask), 3), value)
+    is_open = 1 - reduce("amin", is_infinite(attn_mask), [attn_mask.rank - 1])
+    return result if is_open.data is not None and is_open.data.all() else result * is_open
+
+
+RULES: dict[str, Any] = {
+    "linear": _linear,
+    "matmul": lambda net, input, other: matmul(input, other),
+    "scaled_dot_product_attention": _attention,
+}

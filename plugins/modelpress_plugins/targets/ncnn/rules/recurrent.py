@@ -1,0 +1,58 @@
+"""LSTM and GRU. ncnn runs one sequence per layer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from modelpress.api import Array
+from modelpress_plugins.targets.ncnn.layers import Tagged
+from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.rearranging import concat, split
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible
+from modelpress_plugins.targets.ncnn.tensor import Tensor
+
+_BIDIRECTIONAL = 2
+
+
+def _gates(
+    count: int, weight_ih: Tensor, weight_hh: Tensor, bias_ih: Tensor | None, bias_hh: Tensor | None
+) -> list[Array]:
+    """The four arrays, each as (direction, gate, unit, ...)."""
+    arrays = []
+    for tensor in (weight_ih, weight_hh, bias_ih, bias_hh):
+        array = np.zeros(weight_ih.shape[:2], np.float32) if tensor is None else tensor.data
+        if array is None:
+            raise Inexpressible("a recurrent layer needs constant weights")
+        arrays.append(array.reshape(len(array), count, -1, *array.shape[2:]))
+    return arrays
+
+
+def _layers(type: str, sequences: Sequence[Tensor], weights: Sequence[Array]) -> list[Tensor]:
+    """`sequences` are the input and the states, each with the batch as axis 1."""
+    net, (length, batch, _) = sequences[0].net, sequences[0].shape
+    directions, _, hidden, _ = weights[0].shape
+    params = {0: hidden, 1: weights[0].size, 2: _BIDIRECTIONAL * (directions == 2)}
+    layouts = [(length, directions * hidden), *[(directions, hidden)] * (len(sequences) - 1)]
+    results = []
+    for sample in zip(*(split(tensor, 1, [1] * int(batch)) for tensor in sequences), strict=True):
+        inputs = [tensor.view(tensor.shape[::2]) for tensor in sample]
+        blobs = net.add(type, inputs, layouts, params, list(map(Tagged, weights))).outputs
+        results.append([Tensor(net, (blob.layout[0], 1, blob.layout[1]), blob) for blob in blobs])
+    return [concat(samples, 1) for samples in zip(*results, strict=True)]
+
+
+def _lstm(net: Network, input: Tensor, h0: Tensor, c0: Tensor, **weights: Tensor) -> list[Tensor]:
+    # ncnn has the output gate before the candidate.
+    from_input, from_state, *biases = (array[:, [0, 1, 3, 2]] for array in _gates(4, **weights))
+    return _layers("LSTM", [input, h0, c0], [from_input, biases[0] + biases[1], from_state])
+
+
+def _gru(net: Network, input: Tensor, h0: Tensor, **weights: Tensor) -> list[Tensor]:
+    from_input, from_state, first, second = _gates(3, **weights)
+    # The reset gate scales the candidate's second bias, so those two stay apart.
+    bias = np.concatenate([(first + second)[:, :2], first[:, 2:], second[:, 2:]], axis=1)
+    return _layers("GRU", [input, h0], [from_input, bias, from_state])
+
+
+RULES: dict[str, Any] = {"lstm": _lstm, "gru": _gru}

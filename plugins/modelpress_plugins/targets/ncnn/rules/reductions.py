@@ -1,0 +1,72 @@
+"""Reductions, and searches for extremes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from modelpress_plugins.targets.ncnn.elementwise import clip, greater, infinity, is_nonzero
+from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.linear_algebra import REDUCTIONS, positions, reduce
+from modelpress_plugins.targets.ncnn.network import LARGEST_EXACT, Network
+from modelpress_plugins.targets.ncnn.rearranging import concat
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible
+from modelpress_plugins.targets.ncnn.tensor import Tensor
+
+_LARGEST_K = 64
+
+
+def _dropped(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
+    return x.reshape(*(size for dim, size in enumerate(x.shape) if keepdim or dim not in dims))
+
+
+def _reduction(op: str) -> Callable[..., Tensor]:
+    return lambda net, input, dims, keepdim: _dropped(reduce(op, input, dims), dims, keepdim)
+
+
+def _places(x: Tensor, dim: int) -> Tensor:
+    return positions(x, x.shape[dim]).reshape(*replaced((1,) * x.rank, dim, x.shape[dim]))
+
+
+def _first_largest(x: Tensor, dim: int, taken: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The largest element among those not taken, and the first place that has it."""
+    x = x if taken is None else clip(x) - infinity(taken)
+    largest = reduce("amax", x, [dim])
+    is_out = greater(largest, x) if taken is None else greater(largest, x) + taken
+    return largest, reduce("amin", _places(x, dim) + is_out * LARGEST_EXACT, [dim])
+
+
+def _argument(sign: int) -> Callable[..., Tensor]:
+    def rule(net: Network, input: Tensor, dim: int, keepdim: bool) -> Tensor:
+        return _dropped(_first_largest(input * sign, dim)[1], [dim], keepdim)
+
+    return rule
+
+
+def _topk(net: Network, input: Tensor, k: int, dim: int, largest: bool) -> list[Tensor]:
+    if k > _LARGEST_K:
+        raise Inexpressible(f"it cannot sort, and finds at most {_LARGEST_K} extremes one by one")
+    sign = 1 if largest else -1
+    x, taken, values, places = input * sign, None, [], []
+    for _ in range(k):
+        value, place = _first_largest(x, dim, taken)
+        values.append(value)
+        places.append(place)
+        is_found = 1 - is_nonzero(_places(x, dim) - place)
+        taken = is_found if taken is None else taken + is_found
+    return [concat(values, dim) * sign, concat(places, dim)]
+
+
+def _cumsum(net: Network, input: Tensor, dim: int) -> Tensor:
+    """CumulativeSum takes at most three axes."""
+    outer, inner = math.prod(input.shape[:dim]), math.prod(input.shape[dim + 1 :])
+    layout = (outer, input.shape[dim], inner)
+    return input.through("CumulativeSum", {0: 1}, layout=layout)
+
+
+RULES: dict[str, Any] = {
+    **{op: _reduction(op) for op in REDUCTIONS},
+    "argmax": _argument(1),
+    "argmin": _argument(-1),
+    "topk": _topk,
+    "cumsum": _cumsum,
+}

@@ -1,0 +1,54 @@
+"""Shapes, sizes, and tensors made from nothing."""
+
+from typing import Any
+
+from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.linear_algebra import positions
+from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.rearranging import concat, permute, split
+from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
+from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size
+from modelpress_plugins.targets.ncnn.tensor import Tensor, expand, tile
+
+
+def _expand(net: Network, input: Tensor, size: list[Size]) -> Tensor:
+    pairs = zip(input.shape, size, strict=True)
+    return expand(input, tuple(old if new == -1 else new for old, new in pairs))
+
+
+def _repeat(net: Network, input: Tensor, repeats: list[int]) -> Tensor:
+    for dim, times in enumerate(repeats):
+        input = tile(input, dim, int(times))
+    return input
+
+
+def _flip(net: Network, input: Tensor, dims: list[int]) -> Tensor:
+    for dim in dims:
+        layout, axis = layouts.around(input.shape, input.layout, dim)
+        input = input.through("Flip", {0: [axis]}, layout=layout)
+    return input
+
+
+def _arange(net: Network, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+    first, last, stride = map(size_of, (start, end, step))
+    if first is None or last is None or stride is None or stride < 1:
+        raise Inexpressible("its length is known only when it runs", FIX_THE_SIZES)
+    return positions(start, (last - first + (stride - 1)) // stride) * step + start
+
+
+RULES: dict[str, Any] = {
+    "reshape": lambda net, input, shape: input.reshape(*shape),
+    "squeeze": lambda net, input, dim: input.reshape(*layouts.replaced(input.shape, dim)),
+    "unsqueeze": lambda net, input, dim: input.reshape(*input.shape[:dim], 1, *input.shape[dim:]),
+    "permute": lambda net, input, dims: permute(input, dims),
+    "cat": lambda net, tensors, dim: concat(tensors, dim),
+    "split": lambda net, input, sizes, dim: split(input, dim, sizes),
+    "size": lambda net, input, dim: net.number(input.shape[dim]),
+    "expand": _expand,
+    "repeat": _repeat,
+    "flip": _flip,
+    "full": lambda net, size, value, dtype: expand(
+        value if isinstance(value, Tensor) else net.constant(value), tuple(size)
+    ),
+    "arange": _arange,
+}

@@ -1,0 +1,132 @@
+"""The `ncnn` stage."""
+
+import bisect
+import functools
+from collections.abc import Mapping, Sequence
+
+from modelpress.api import (
+    Context,
+    Graph,
+    InputError,
+    Node,
+    UnsupportedOp,
+    Value,
+    Written,
+    check_integer_weights,
+    dequantize_weights,
+    int8_kernel_objection,
+    lowering_rules,
+    run_passes,
+)
+from modelpress_plugins.targets.ncnn import NcnnOptions, fp16, int8
+from modelpress_plugins.targets.ncnn.batching import Batch, separable_batch
+from modelpress_plugins.targets.ncnn.blob_info import Details, Feed, Reading
+from modelpress_plugins.targets.ncnn.files import BIN, PARAM, write_bin, write_param
+from modelpress_plugins.targets.ncnn.layer_passes import finish
+from modelpress_plugins.targets.ncnn.layers import Layer
+from modelpress_plugins.targets.ncnn.lowering import lower
+from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, evaluate, is_fixed
+from modelpress_plugins.targets.ncnn.tensor import Tensor
+from modelpress_plugins.targets.ncnn.zero_points import add_zero_points, fold_zero_points
+from modelpress_plugins.targets.pnnx.conversion import operator_graph
+
+
+def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
+    if graph.scheme not in (None, "ncnn"):
+        raise InputError(
+            f"ncnn cannot run a graph quantized with `scheme: {graph.scheme}`: its int8 is static "
+            "and symmetric. Add a quantize stage with `scheme: ncnn`, or name a float graph in "
+            "`from`."
+        )
+    check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
+    batch = separable_batch(graph)
+    halve = options.precision == "fp16"
+    passes = [int8.place_quantizers, add_zero_points, dequantize_weights] if graph.scheme else []
+    run_passes(graph, passes + [fp16.round_weights] * halve)
+    simulation = graph.copy() if graph.scheme or halve else None
+    offsets = fold_zero_points(graph)
+    net = lower(graph, operator_graph(graph), {batch.name: 1} if batch else {})
+    layers = finish(net.layers, [tensor.view() for tensor in net.outputs])
+    write_param(layers, context.folder / PARAM)
+    write_bin(layers, context.folder / BIN, halve)
+    details = Details(
+        bin_bytes=(context.folder / BIN).stat().st_size,
+        inputs=[_feed(net, value, batch) for value in graph.inputs],
+        outputs=[_output(net, graph, index, batch) for index in range(len(graph.outputs))],
+        smallest=_smallest(layers, graph.dims),
+        values=_values(net, batch, offsets),
+        layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
+    )
+    return Written(
+        "ncnn",
+        "int8" if graph.scheme else options.precision,
+        simulation,
+        {"format": details.format, **details.model_dump(exclude_defaults=True)},
+    )
+
+
+def _objection(node: Node) -> str | None:
+    source = node["input"].producer
+    return int8_kernel_objection(node, calibrated=source is None or source.op != "fake_quantize")
+
+
+def _smallest(layers: Sequence[Layer], dims: Mapping[str, int]) -> dict[str, int]:
+    sizes = [size for layer in layers for blob in layer.outputs for size in blob.layout]
+
+    def fits(name: str, size: int) -> bool:
+        known: dict[int, int] = {}
+        return all(evaluate(item, {**dims, name: size}, known) > 0 for item in sizes)
+
+    return {
+        name: bisect.bisect_left(range(size), True, 1, key=functools.partial(fits, name))
+        for name, size in dims.items()
+    }
+
+
+def _batch_axis(value: Value, batch: Batch | None) -> int | None:
+    return batch.axes.get(value.name) if batch else None
+
+
+def _feed(net: Network, value: Value, batch: Batch | None) -> Feed:
+    tables = [node["weight"].shape[0] for node in value.users if node.op == "embedding"]
+    return Feed(
+        rank=len(net.tensor(value).layout),
+        vocabulary=min(tables) if value in net.tokens else None,
+        batch_axis=_batch_axis(value, batch),
+    )
+
+
+def _reading(tensor: Tensor, value: Value, blob: str, batch_axis: int | None) -> Reading | None:
+    """None if the blob's sizes do not tell the value's."""
+    dynamic = [axis - tensor.rank for axis, size in enumerate(tensor.shape) if not is_fixed(size)]
+    if any(tensor.layout[axis:][:1] != (tensor.shape[axis],) for axis in dynamic[1:]):
+        return None
+    shape = [size if is_fixed(size) else None for size in tensor.shape]
+    return Reading(blob=blob, shape=shape, dtype=value.dtype, batch_axis=batch_axis)
+
+
+def _output(net: Network, graph: Graph, index: int, batch: Batch | None) -> Reading:
+    value = graph.outputs[index]
+    if reading := _reading(net.outputs[index], value, f"out{index}", _batch_axis(value, batch)):
+        return reading
+    node = value.producer or Node("pnnx::Output", {})
+    raise UnsupportedOp("ncnn", node, "its result has too many dynamic axes", FIX_THE_SIZES)
+
+
+def _values(net: Network, batch: Batch | None, offsets: Mapping[str, float]) -> dict[str, Reading]:
+    readings = {}
+    for value, tensor in net.tensors.items():
+        blob, axis = tensor.blob, _batch_axis(value, batch)
+        # Where the batch is merged with other axes, the order of the samples is unknown.
+        is_whole = batch is None or (axis is not None and tensor.shape[axis] == 1)
+        if not (blob and blob.name and value.producer and is_whole):
+            continue
+        if reading := _reading(tensor, value, blob.name, axis):
+            reading.offset = offsets.get(value.name, 0.0)
+            if (rounded := blob.rounded_as) is None:
+                readings[value.name] = reading
+            elif rounded.producer and rounded.producer["input"] is value:
+                reading.step = rounded.producer["scale"]
+                readings[rounded.name] = reading
+    return readings

@@ -1,0 +1,185 @@
+"""A value while it is lowered, and arithmetic on it with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from modelpress.api import Array
+from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK, Blob, Tagged
+from modelpress_plugins.targets.ncnn.sizes import (
+    FIX_THE_SIZES,
+    Inexpressible,
+    Shape,
+    Size,
+    is_fixed,
+    larger,
+)
+
+if TYPE_CHECKING:
+    from modelpress_plugins.targets.ncnn.network import Network
+
+
+class BinaryOp(NamedTuple):
+    code: int
+    swapped_code: int
+    reference: Any
+
+
+BINARY_OPS = {
+    "add": BinaryOp(0, 0, np.add),
+    "sub": BinaryOp(1, 7, np.subtract),
+    "mul": BinaryOp(2, 2, np.multiply),
+    "div": BinaryOp(3, 8, np.divide),
+    "maximum": BinaryOp(4, 4, np.maximum),
+    "minimum": BinaryOp(5, 5, np.minimum),
+    "pow": BinaryOp(6, 9, np.power),
+    "atan2": BinaryOp(10, 11, np.arctan2),
+}
+
+
+def _operator(op: str, swapped: bool = False) -> Any:
+    return lambda self, other: binary(op, *((other, self) if swapped else (self, other)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tensor:
+    """A constant, or a blob read as `shape`. Changing the shape alone adds no layer."""
+
+    net: Network
+    shape: Shape
+    blob: Blob | None = None
+    data: Array | None = None
+    size: Size | None = None
+    """For a number that follows from the sizes of the inputs, its formula."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def layout(self) -> Shape:
+        return self.blob.layout if self.blob else layouts.natural(self.shape)
+
+    @property
+    def array(self) -> Array:
+        """The data of a tensor that is known to be constant."""
+        assert self.data is not None
+        return self.data
+
+    @property
+    def number(self) -> float | None:
+        """The one element of a constant."""
+        return None if self.data is None or self.data.size != 1 else float(self.data.item())
+
+    def view(self, layout: Sequence[Size] | None = None) -> Blob:
+        """Its elements as a blob of this layout, by default the one they are in."""
+        layout = self.layout if layout is None else tuple(layout)
+        if self.blob is None:
+            return self.net.memory(self.array, layout)
+        return self.blob if layout == self.blob.layout else self.net.reshaped(self.blob, layout)
+
+    def reshape(self, *shape: Size) -> Tensor:
+        if -1 in shape:
+            rest = math.prod(size for size in shape if size != -1)
+            shape = layouts.replaced(shape, shape.index(-1), math.prod(self.shape) // rest)
+        if self.data is None:
+            return dataclasses.replace(self, shape=shape)
+        return Tensor(self.net, shape, data=self.data.reshape(shape))
+
+    def through(
+        self,
+        type: str,
+        params: Mapping[int, Any] | None = None,
+        weights: Sequence[Array | Tagged] = (),
+        layout: Shape | None = None,
+    ) -> Tensor:
+        """Pass it through a layer that keeps the layout."""
+        blob = self.view(layout)
+        return self.net.layer(type, [blob], blob.layout, params, weights, self.shape)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = zip(*(aligned(shape, rank) for shape in shapes), strict=True)
+    return tuple(map(_broadcast_size, columns))
+
+
+def _broadcast_size(sizes: Sequence[Size]) -> Size:
+    sizes = [size for size in sizes if size != 1] or [1]
+    return next(filter(is_fixed, sizes), None) or functools.reduce(larger, sizes)
+
+
+def aligned(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def binary(op: str, left: Any, right: Any) -> Tensor:
+    """BinaryOp lines up outer axes where NumPy does inner ones, so operands get equal ranks."""
+    net = (left if isinstance(left, Tensor) else right).net
+    a, b = (item if isinstance(item, Tensor) else net.constant(item) for item in (left, right))
+    code, swapped_code, reference = BINARY_OPS[op]
+    if a.data is not None and b.data is not None:
+        with np.errstate(all="ignore"):
+            return net.constant(reference(a.data, b.data, dtype=np.float32))
+    shape = broadcast(a.shape, b.shape)
+    for tensor, number, scalar_code in ((a, b.number, code), (b, a.number, swapped_code)):
+        if number is not None and math.isfinite(number):
+            return tensor.through("BinaryOp", {0: scalar_code, 1: 1, 2: number}).reshape(*shape)
+    a, b = (tensor.reshape(*aligned(tensor.shape, len(shape))) for tensor in (a, b))
+    # Two dynamic sizes that differ in name may broadcast or not: such an axis stays alone.
+    kinds = [
+        (x == 1, y == 1) if x == y or 1 in (x, y) else axis
+        for axis, (x, y) in enumerate(zip(a.shape, b.shape, strict=True))
+    ]
+    leader = a if a.shape == shape and a.blob else b
+    if a.shape == b.shape:
+        blobs, layout = [a.view(leader.layout), b.view(leader.layout)], leader.layout
+        if op == "add":  # Eltwise sums a little faster.
+            return net.layer("Eltwise", blobs, layout, {0: 1}, shape=shape)
+    else:
+        groups = layouts.grouping(shape, leader.layout, kinds)
+        if len(groups) > LARGEST_RANK:
+            if not is_fixed(*shape):
+                raise Inexpressible("it broadcasts along too many dynamic axes", FIX_THE_SIZES)
+            return binary(op, expand(a, shape), expand(b, shape))
+        blobs = [tensor.view(layouts.layout_of(tensor.shape, groups)) for tensor in (a, b)]
+        layout = layouts.layout_of(shape, groups)
+    return net.layer("BinaryOp", blobs, layout, {0: code}, shape=shape)
+
+
+def expand(x: Tensor, shape: Shape) -> Tensor:
+    x = x.reshape(*aligned(x.shape, len(shape)))
+    for dim, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
+        if old == 1 and is_fixed(new):
+            x = tile(x, dim, new)
+        elif old != new and not (is_fixed(old) and old != 1):
+            x = x * x.net.ones(new).reshape(*layouts.replaced((1,) * len(shape), dim, new))
+    return x.reshape(*shape)
+
+
+def tile(x: Tensor, dim: int, times: int) -> Tensor:
+    if times == 1:
+        return x
+    if x.data is not None:
+        return x.net.constant(np.tile(x.data, layouts.replaced((1,) * x.rank, dim, times)))
+    layout, axis = layouts.around(x.shape, x.layout, dim)
+    size = x.shape[dim] * times
+    return x.net.layer(
+        "Tile",
+        [x.view(layout)],
+        layouts.replaced(layout, axis, size),
+        {0: axis, 1: times},
+        shape=layouts.replaced(x.shape, dim, size),
+    )

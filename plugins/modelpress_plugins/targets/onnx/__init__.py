@@ -1,0 +1,39 @@
+"""The `onnx` target, and ONNX Runtime to run it."""
+
+from pydantic import Field
+
+from modelpress.api import Options, Runtime, Stage, hookimpl
+
+
+class OnnxOptions(Options):
+    opset: int = Field(default=21, ge=13, le=25)
+    """The version of the ONNX operator set. Lower it for an older runtime."""
+
+
+@hookimpl
+def modelpress_stages() -> list[Stage]:
+    return [
+        Stage(
+            name="onnx",
+            summary="Write model.onnx, in float or, from a quantized graph, as QDQ int8.",
+            takes="graph",
+            gives="build",
+            run="modelpress_plugins.targets.onnx.stage:run",
+            options=OnnxOptions,
+            packages=("onnx", "onnx-ir", "onnxruntime", "onnxscript", "torch"),
+        )
+    ]
+
+
+@hookimpl
+def modelpress_runtimes() -> list[Runtime]:
+    return [
+        Runtime(
+            name="onnx",
+            summary="ONNX Runtime on the CPU.",
+            load="modelpress_plugins.targets.onnx.runtime:load",
+            probe="modelpress_plugins.targets.onnx.inspection:probe",
+            profile="modelpress_plugins.targets.onnx.inspection:profile",
+            packages=("onnxruntime",),
+        )
+    ]

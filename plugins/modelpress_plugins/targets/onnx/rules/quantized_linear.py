@@ -1,0 +1,47 @@
+"""Linear layers without calibrated inputs, in the forms that ONNX Runtime makes one kernel of."""
+
+import numpy as np
+
+from modelpress.api import Array, Node, is_quantized
+from modelpress_plugins.targets.onnx.emitter import Emitter, Tensor
+from modelpress_plugins.targets.onnx.rules.products import linear
+from modelpress_plugins.targets.onnx.rules.rounding import INT4
+
+INT4_OPSET = 21
+
+
+def dynamic_linear(onnx: Emitter, node: Node) -> Tensor:
+    if not is_quantized(node):
+        return linear(onnx, node)
+    weight = node["weight"].quantized
+    x, step, zero_point = onnx.DynamicQuantizeLinear(node["input"], outputs=3)
+    sums = onnx.MatMulInteger(x, _transposed(onnx, node, "integers", weight.integers), zero_point)
+    steps = onnx.Mul(step, _transposed(onnx, node, "scale", weight.scale))
+    return _with_bias(onnx, node, onnx.Mul(onnx.cast(sums, "float32"), steps))
+
+
+def int4_linear(onnx: Emitter, node: Node) -> Tensor:
+    weight = node["weight"].quantized
+    if weight is None or weight.bits != 4:
+        return linear(onnx, node)
+    if onnx.opset < INT4_OPSET:
+        raise onnx.refuse(
+            f"opset {onnx.opset} has no 4-bit integers", f"Set the stage's opset to {INT4_OPSET}."
+        )
+    scale = weight.scale.reshape(len(weight.scale), -1)
+    dequantized = onnx.DequantizeLinear(
+        _transposed(onnx, node, "integers", weight.integers.astype(INT4)),
+        _transposed(onnx, node, "scale", scale),
+        axis=0,
+        block_size=weight.integers.shape[1] // scale.shape[1],
+    )
+    return _with_bias(onnx, node, onnx.MatMul(node["input"], dequantized))
+
+
+def _transposed(onnx: Emitter, node: Node, part: str, array: Array) -> Tensor:
+    name = f"{node['weight'].name}/transposed:{part}"
+    return onnx.weight(name, lambda: np.ascontiguousarray(array.T))
+
+
+def _with_bias(onnx: Emitter, node: Node, product: Tensor) -> Tensor:
+    return product if node["bias"] is None else onnx.Add(product, node["bias"])

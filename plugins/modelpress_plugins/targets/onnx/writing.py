@@ -1,0 +1,45 @@
+"""From a graph to a checked ONNX file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from modelpress.api import Graph, Node, StageError, UnsupportedOp, lowering_rules
+from modelpress_plugins.targets.onnx.emitter import Emitter, Rule
+from modelpress_plugins.targets.onnx.fallback import fallback
+from modelpress_plugins.targets.onnx.rules import RULES
+
+EMBEDDED_LIMIT = 2**31 - 2**26
+"""Bytes of weights that fit in the file: protobuf stops at 2 GiB, and the nodes need room too."""
+
+
+def write_onnx(
+    graph: Graph, path: Path, target: str, opset: int, overrides: Mapping[str, Rule] | None = None
+) -> dict[str, Node]:
+    """Write the file, and return the graph's node for the name of each of its nodes."""
+    rules = {**RULES, **(overrides or {}), **lowering_rules("onnx"), **lowering_rules(target)}
+    emitter = Emitter(target, opset, rules, fallback)
+    model = emitter.model(graph)
+    RemoveUnusedNodesPass()(model)
+    weights = [
+        value.const_value for block in model.graphs() for value in block.initializers.values()
+    ]
+    large = sum(weight.nbytes for weight in weights if weight is not None) > EMBEDDED_LIMIT
+    ir.save(model, path, external_data=f"{path.name}.data" if large else None)
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise blame(target, emitter.origins, "ONNX's checker", str(error)) from error
+    return emitter.origins
+
+
+def blame(target: str, origins: Mapping[str, Node], tool: str, message: str) -> StageError:
+    """Turn a tool's complaint about the file into one about the layer that it mentions."""
+    summary = " ".join(message.split())[:400]
+    # The longest, because the name `a/Add#1` is also a part of `a/Add#12`.
+    if mentioned := sorted((name for name in origins if name in message), key=len):
+        return UnsupportedOp(target, origins[mentioned[-1]], f"{tool} refuses it ({summary})")
+    return StageError(f"{tool} refuses the model ({summary}). Try the mkldnn target.")

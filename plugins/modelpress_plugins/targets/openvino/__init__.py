@@ -1,0 +1,39 @@
+"""The `openvino` target and its runtime."""
+
+from typing import Literal
+
+from modelpress.api import Options, Runtime, Stage, hookimpl
+
+
+class OpenVinoOptions(Options):
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """What float layers compute in. A quantized graph gives int8, with this for the rest."""
+
+
+@hookimpl
+def modelpress_stages() -> list[Stage]:
+    return [
+        Stage(
+            name="openvino",
+            summary="Write model.xml and model.bin, in fp32, bf16 or int8.",
+            takes="graph",
+            gives="build",
+            run="modelpress_plugins.targets.openvino.stage:run",
+            options=OpenVinoOptions,
+            packages=("openvino", "onnx", "onnx-ir", "onnxscript", "torch"),
+        )
+    ]
+
+
+@hookimpl
+def modelpress_runtimes() -> list[Runtime]:
+    return [
+        Runtime(
+            name="openvino",
+            summary="OpenVINO on the CPU.",
+            load="modelpress_plugins.targets.openvino.runtime:load",
+            probe="modelpress_plugins.targets.openvino.inspection:probe",
+            profile="modelpress_plugins.targets.openvino.inspection:profile",
+            packages=("openvino",),
+        )
+    ]

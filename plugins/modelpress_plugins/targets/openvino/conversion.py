@@ -1,0 +1,42 @@
+"""From our ONNX to OpenVINO's files. It runs in a process of its own."""
+
+from pathlib import Path
+from typing import Any
+
+import openvino
+
+from modelpress_plugins.targets.onnx.names import layer_of, made_name
+from modelpress_plugins.targets.openvino.comparisons import replace_number_tests
+from modelpress_plugins.targets.openvino.runtime import FILE, Session
+
+
+def convert(source: Path, folder: Path, floats: str) -> dict[str, Any]:
+    """Write the model and compile it once. Return OpenVINO's complaint, and what this CPU has."""
+    core = openvino.Core()
+    complaint = None
+    try:
+        model = core.read_model(source)
+        replace_number_tests(model)
+        _name_by_layer(model)
+        openvino.save_model(model, folder / FILE, compress_to_fp16=False)
+        Session(folder / FILE, floats, threads=1)
+    except Exception as error:  # noqa: BLE001 - its errors share no base class
+        complaint = str(error)
+    capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return {"complaint": complaint, "capabilities": list(capabilities)}
+
+
+def _name_by_layer(model: openvino.Model) -> None:
+    """Only the last of the ops that an ONNX node becomes has its name.
+
+    An output's Identity needs a layer too, as it gives its name to the kernel before it.
+    """
+    for number, op in reversed(list(enumerate(model.get_ordered_ops()))):
+        kind = op.get_type_name()
+        if layer_of(op.friendly_name) or kind in ("Parameter", "Result", "Constant"):
+            continue
+        readers = [port for output in op.outputs() for port in output.get_target_inputs()]
+        neighbours = op.input_values() if kind == "Identity" else readers
+        names = (port.get_node().friendly_name for port in neighbours)
+        if layers := sorted(filter(None, map(layer_of, names))):
+            op.friendly_name = made_name(layers[0], f"{kind}_part", number)

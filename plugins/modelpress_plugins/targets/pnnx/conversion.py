@@ -1,0 +1,106 @@
+"""From the graph to the operator graph: calls of known modules whole, the rest node by node."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Sequence
+
+from modelpress.api import Graph, ModuleCall, Node, lowering_rules
+from modelpress_plugins.targets.pnnx import functions, layers, modules
+from modelpress_plugins.targets.pnnx.calls import is_known
+from modelpress_plugins.targets.pnnx.emitter import Emitter
+from modelpress_plugins.targets.pnnx.module_matching import Call, Candidate, Trial
+from modelpress_plugins.targets.pnnx.operators import Operator, body_key
+from modelpress_plugins.targets.pnnx.unmapped_ops import leftover
+
+log = logging.getLogger(__name__)
+
+
+def operator_graph(graph: Graph, moduleop: Sequence[str] = ()) -> list[Operator]:
+    """Every node ends up in the `nodes` of one operator, even if no file could express it."""
+    reserved = {n.scope[-1].path for n in graph.nodes if n.scope and n.op in layers.RULES}
+    pnnx = Emitter(reserved)
+    pnnx.begin(graph.inputs)
+    _Regrouper(moduleop).convert(pnnx, graph.nodes, 0)
+    return pnnx.finish(graph.outputs)
+
+
+def name_of(cls: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that is the class's whole path, or the end of it."""
+    return next((name for name in names if f".{as_written(cls)}".endswith(f".{name}")), None)
+
+
+def as_written(cls: str) -> str:
+    """The host imports a recipe's `model.py` as `_recipe_model`, which its author need not know."""
+    return cls.removeprefix("_recipe_")
+
+
+class _Regrouper:
+    def __init__(self, moduleop: Sequence[str]) -> None:
+        self.moduleop = moduleop
+        self.added = lowering_rules("pnnx")
+        self.op_rules = functions.RULES | layers.RULES | self.added
+
+    def convert(self, pnnx: Emitter, nodes: Sequence[Node], depth: int) -> None:
+        def call_of(node: Node) -> tuple[ModuleCall, ...]:
+            # A target's quantizer has a module's scope, and is no part of what that module does.
+            return () if node.op == "fake_quantize" else node.scope[depth : depth + 1]
+
+        for scope, run in itertools.groupby(nodes, call_of):
+            group = list(run)
+            if not scope:
+                for node in group:
+                    self.convert_node(pnnx, node)
+            elif self.convert_call(pnnx, Call(scope[0], group), depth):
+                pnnx.operators[-1].nodes = group
+            else:
+                self.convert(pnnx, group, depth + 1)
+
+    def convert_node(self, pnnx: Emitter, node: Node) -> None:
+        count, rule = len(pnnx.operators), self.op_rules.get(node.op)
+        result = (rule(pnnx, node) if rule else None) or leftover(pnnx, node)
+        results = result if isinstance(result, list | tuple) else [result]
+        if len(pnnx.operators) == count:  # The rule handed back its inputs.
+            results = [pnnx.add("torch.clone", item) for item in results]
+        for value, item in zip(node.outputs, results, strict=True):
+            pnnx.bind(value, pnnx.operand(item))
+        pnnx.operators[-1].nodes = [node]
+
+    def convert_call(self, pnnx: Emitter, call: Call, depth: int) -> bool:
+        is_outermost = pnnx.within is None
+        if not call.outputs:
+            return False
+        if is_outermost and (type := name_of(call.cls, self.moduleop)):
+            self.keep_whole(pnnx, call, call.candidate(type), depth)
+            return True
+        added = name_of(call.cls, self.added)
+        rule = self.added[added] if added else modules.RULES.get(call.cls)
+        trial = None
+        for candidate in (rule and rule(call)) or ():
+            if not is_known(candidate.type):
+                if is_outermost:
+                    self.keep_whole(pnnx, call, candidate, depth)
+                return is_outermost
+            trial = trial or Trial(call)
+            if slots := trial.slots_of(candidate):
+                candidate.emit(pnnx, call.path, slots)
+                return True
+        if trial is not None:
+            log.debug("pnnx keeps '%s' as functions: no %s gives its numbers", call.path, call.cls)
+        return False
+
+    def keep_whole(self, pnnx: Emitter, call: Call, candidate: Candidate, depth: int) -> None:
+        """Add an operator that only its body explains."""
+        inner = Emitter(within=call.path)
+        inner.begin(call.inputs)
+        self.convert(inner, call.nodes, depth + 1)
+        body = inner.finish(call.outputs)
+        tensors = {body_key(op, key): data for op in body for key, data in op.tensors.items()}
+        whole = Candidate(
+            candidate.type,
+            call.inputs,
+            candidate.arguments,
+            {**(candidate.tensors or {}), **tensors},
+            0,
+        )
+        whole.emit(pnnx, call.path, list(call.outputs))
+        pnnx.operators[-1].body = body
