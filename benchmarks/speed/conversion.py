@@ -145,7 +145,7 @@ class Converter:
             return self._imported
         folder, current = (
             self.root / f"graph-{scheme}",
-            _plugins("torchscript", "simplify", "quantize"),
+            _plugins("importers.torchscript", "compression.simplify", "compression.quantize"),
         )
         if (record := read_record(folder)).get("stamp") == current:
             return load_graph(folder), record["seconds"]

@@ -6,7 +6,7 @@ from modelpress.ir.graph import Graph, Value
 from modelpress.ops.macs import macs_by_node
 
 
-class Layer(BaseModel):
+class LayerSummary(BaseModel):
     name: str
     ops: list[str] = []
     output: str = ""
@@ -14,13 +14,13 @@ class Layer(BaseModel):
     macs: int = 0
 
 
-def summarize(graph: Graph) -> list[Layer]:
+def summarize(graph: Graph) -> list[LayerSummary]:
     """The layers in running order. A shared weight counts where it is first read."""
     macs = macs_by_node(graph)
-    layers: dict[str, Layer] = {}
+    layers: dict[str, LayerSummary] = {}
     counted: set[Value] = set()
     for node in graph.walk():
-        layer = layers.setdefault(node.layer, Layer(name=node.layer))
+        layer = layers.setdefault(node.layer, LayerSummary(name=node.layer))
         layer.ops = list(dict.fromkeys([*layer.ops, node.op]))
         layer.output = ", ".join(str(value.type) for value in node.outputs)
         layer.macs += macs.get(node, 0)

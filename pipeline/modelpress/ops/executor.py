@@ -10,7 +10,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.registry import trait
-from modelpress.ops.schedule import Step, schedule
+from modelpress.ops.schedule import ScheduledNode, schedule
 
 Observer = Callable[[Value, Array], Array | None]
 
@@ -45,7 +45,7 @@ def execute(
 
 def run_node(node: Node, tensors: Mapping[Value, Any]) -> list[Any]:
     """Run one node, blocks and all, on the torch kernels. Constants need not be in `tensors`."""
-    return _TorchRun(None, tensors).step(Step.of(node))
+    return _TorchRun(None, tensors).step(ScheduledNode.of(node))
 
 
 def ops_without_reference(graph: Graph) -> list[str]:
@@ -80,7 +80,7 @@ class _Run:
         self.observe = observe
         self.given = {} if given is None else given
         self.live: dict[Value, Any] = {}
-        self.schedules: dict[Block, list[tuple[Step, list[Value]]]] = {}
+        self.schedules: dict[Block, list[tuple[ScheduledNode, list[Value]]]] = {}
 
     def mode(self) -> Any:
         raise NotImplementedError
@@ -91,7 +91,7 @@ class _Run:
     def to_numpy(self, item: Any) -> Any:
         return item
 
-    def call(self, step: Step, args: dict[str, Any]) -> list[Any]:
+    def call(self, step: ScheduledNode, args: dict[str, Any]) -> list[Any]:
         raise NotImplementedError
 
     def read(self, value: Value) -> Any:
@@ -122,7 +122,7 @@ class _Run:
                 self.live.pop(value, None)
         return outputs
 
-    def step(self, step: Step) -> list[Any]:
+    def step(self, step: ScheduledNode) -> list[Any]:
         node = step.node
         args = map_values(step.args, self.read)
         if node.op == "if":
@@ -170,7 +170,7 @@ class _TorchRun(_Run):
     def to_numpy(self, item: Any) -> Any:
         return self.tensors.to_numpy(item)
 
-    def call(self, step: Step, args: dict[str, Any]) -> list[Any]:
+    def call(self, step: ScheduledNode, args: dict[str, Any]) -> list[Any]:
         return _as_outputs(trait(step.node.op).kernel(**args), step.outputs)
 
 
@@ -180,7 +180,7 @@ class _NumpyRun(_Run):
     def mode(self) -> Any:
         return np.errstate(all="ignore")  # As in torch, infinity and NaN are values like any other.
 
-    def call(self, step: Step, args: dict[str, Any]) -> list[Any]:
+    def call(self, step: ScheduledNode, args: dict[str, Any]) -> list[Any]:
         found = trait(step.node.op)
         if found.reference is None:
             from modelpress.ops.tensors import to_numpy, to_torch

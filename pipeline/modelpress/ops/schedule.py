@@ -10,7 +10,7 @@ from modelpress.ir.graph import Block, Node, Value, values_in
 NONLINEAR_MODES = {"relu": "RELU", "sigmoid": "SIGMOID", "hardswish": "H_SWISH"}
 
 
-class Step(NamedTuple):
+class ScheduledNode(NamedTuple):
     """A node, or a convolution with the arguments and outputs of the chain fused into it."""
 
     node: Node
@@ -18,7 +18,7 @@ class Step(NamedTuple):
     outputs: Sequence[Value]
 
     @classmethod
-    def of(cls, node: Node) -> Step:
+    def of(cls, node: Node) -> ScheduledNode:
         return cls(node, node.args, node.outputs)
 
     def reads(self) -> Iterator[Value]:
@@ -26,12 +26,12 @@ class Step(NamedTuple):
         for block in self.node.blocks:
             yield from block.outputs
             for node in block.nodes:
-                yield from Step.of(node).reads()
+                yield from ScheduledNode.of(node).reads()
 
 
-def schedule(block: Block, fuse: bool) -> list[tuple[Step, list[Value]]]:
+def schedule(block: Block, fuse: bool) -> list[tuple[ScheduledNode, list[Value]]]:
     """Each step in running order, with the block's own values that nothing reads after it."""
-    steps = {node: Step.of(node) for node in block.nodes}
+    steps = {node: ScheduledNode.of(node) for node in block.nodes}
     if fuse:
         for node in block.nodes:
             if node.op == "convolution" and not node["transposed"] and node.output.rank <= 4:
@@ -48,7 +48,7 @@ def schedule(block: Block, fuse: bool) -> list[tuple[Step, list[Value]]]:
     return list(zip(steps.values(), finished, strict=True))
 
 
-def _fuse_conv_bias(convolution: Node, steps: dict[Node, Step]) -> None:
+def _fuse_conv_bias(convolution: Node, steps: dict[Node, ScheduledNode]) -> None:
     """Run nonlinear(convolution + z) as one step, in its last node's place, where z is ready."""
 
     def follower(node: Node) -> Node | None:
@@ -67,4 +67,4 @@ def _fuse_conv_bias(convolution: Node, steps: dict[Node, Step]) -> None:
         args["nonlinear_mode"] = NONLINEAR_MODES[activation.op]
     for node in chain[:-1]:
         del steps[node]
-    steps[chain[-1]] = Step(convolution, args, chain[-1].outputs)
+    steps[chain[-1]] = ScheduledNode(convolution, args, chain[-1].outputs)

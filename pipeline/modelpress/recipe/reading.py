@@ -11,7 +11,7 @@ from ruamel.yaml.tag import Tag
 
 from modelpress.errors import InputError
 from modelpress.recipe.limits import MAX_BYTES, MAX_NUMBER_LENGTH, MAX_VALUES, OverLimit, Size
-from modelpress.recipe.syntax import Node, read_tree
+from modelpress.recipe.syntax import YamlNode, read_tree
 
 Key: TypeAlias = tuple[str | int, ...]
 
@@ -79,10 +79,10 @@ class _Expansion:
         self.patterns = yaml.resolver.versioned_resolver
         """By a scalar's first character, the tags that it may have and their patterns."""
 
-    def refuse(self, node: Node, message: str) -> InputError:
+    def refuse(self, node: YamlNode, message: str) -> InputError:
         return InputError(f"{self.document.path}:{node.line}: {message}")
 
-    def tag(self, node: Node) -> str:
+    def tag(self, node: YamlNode) -> str:
         if node.tag is not None:
             return node.tag
         for tag, pattern in self.patterns.get(node.text[:1], ()) if node.plain else ():
@@ -90,13 +90,13 @@ class _Expansion:
                 return tag
         return _TAG + ("str" if node.kind == "scalar" else node.kind)
 
-    def count(self, node: Node, depth: int, name: str | None) -> None:
+    def count(self, node: YamlNode, depth: int, name: str | None) -> None:
         try:
             self.document.size.add(node.text, depth, name)
         except OverLimit as error:
             raise self.refuse(node, str(error)) from None
 
-    def value(self, node: Node, key: Key, depth: int, name: str | None = None) -> Any:
+    def value(self, node: YamlNode, key: Key, depth: int, name: str | None = None) -> Any:
         self.count(node, depth, name)
         self.document.lines.setdefault(key, node.line)
         tag = self.tag(node)
@@ -110,7 +110,7 @@ class _Expansion:
             return [self.value(item, (*key, i), depth + 1) for i, item in enumerate(node.items)]
         raise self.refuse(node, f"a recipe cannot hold the tag '{tag:.80}'. Remove it.")
 
-    def typed(self, node: Node, tag: str) -> Any:
+    def typed(self, node: YamlNode, tag: str) -> Any:
         if len(node.text) <= MAX_NUMBER_LENGTH:
             # What most long lists hold, and ruamel is slow.
             if node.tag is None and (decimal := _DECIMAL.fullmatch(node.text)):
@@ -120,9 +120,9 @@ class _Expansion:
                 return construct(self.constructor, ScalarNode(_TYPED[tag], node.text))
         raise self.refuse(node, f"cannot read the value '{node.text:.40}'. Correct or quote it.")
 
-    def mapping(self, node: Node, key: Key, depth: int) -> dict[str, Any]:
+    def mapping(self, node: YamlNode, key: Key, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        merged: list[Node] = []
+        merged: list[YamlNode] = []
         for name, item in zip(node.items[::2], node.items[1::2], strict=True):
             if name.kind != "scalar":
                 raise self.refuse(name, "a key must be a word, not a list or a mapping.")

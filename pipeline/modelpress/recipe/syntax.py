@@ -18,7 +18,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class YamlNode:
     kind: str
     """`scalar`, `seq` or `map`."""
     line: int
@@ -27,13 +27,13 @@ class Node:
     text: str
     plain: bool
     """Whether a scalar is without quotes, so that its text decides its type."""
-    items: list["Node"]
+    items: list["YamlNode"]
     """A mapping's keys and values alternate. An alias is the very node that it names."""
 
 
 @dataclass
 class Tree:
-    root: Node | None = None
+    root: YamlNode | None = None
     version: tuple[int, int] = (1, 2)
 
 
@@ -58,14 +58,14 @@ def read_tree(content: bytes | str, path: Path) -> Tree:
 def _compose(events: Iterable[Any], path: Path) -> Tree:
     """The two parsers' events differ only in their module."""
     tree, size = Tree(), Size()
-    anchors: dict[str, Node] = {}
-    around: list[Node] = []
+    anchors: dict[str, YamlNode] = {}
+    around: list[YamlNode] = []
     for event in events:
         name, line = type(event).__name__, event.start_mark.line + 1
         if name in _KINDS:
             tag = None if event.tag == "!" else event.tag
             text, plain = (event.value, event.implicit[0]) if name == "ScalarEvent" else ("", False)
-            node = Node(_KINDS[name], line, tag, text, plain, [])
+            node = YamlNode(_KINDS[name], line, tag, text, plain, [])
             if event.anchor is not None:
                 anchors[event.anchor] = node
         elif name == "AliasEvent":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelpress.builds.layer_summary import Layer, summarize
+from modelpress.builds.layer_summary import LayerSummary, summarize
 from modelpress.errors import InputError
 from modelpress.host.registry import implementation
 from modelpress.ir.types import TensorType
@@ -23,7 +23,7 @@ class Inspection:
     kind: str
     inputs: list[str]
     outputs: list[str]
-    layers: list[Layer]
+    layers: list[LayerSummary]
     traced: bool = True
     """False for a model whose input shapes are unknown, and with them its outputs and MACs."""
 
@@ -76,7 +76,7 @@ def _inspect_model(plan: Plan) -> Inspection:
 def _inspect_weights(module: Any) -> Inspection:
     schema = module.forward.schema
     layers = [
-        Layer(name=name or "(model)", parameters=count)
+        LayerSummary(name=name or "(model)", parameters=count)
         for name, child in module.named_modules()
         if (count := sum(weight.numel() for weight in child.parameters(recurse=False)))
     ]

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
 
-from modelpress.builds.layer_summary import Layer
+from modelpress.builds.layer_summary import LayerSummary
 from modelpress.files.versioned_json import read_document
 from modelpress.serving.input_checks import InputChecks
 from modelpress.sources.model_options import TensorSpec
@@ -37,7 +37,7 @@ class BuildInfo(BaseModel):
     input_checks: InputChecks = InputChecks()
     details: dict[str, Any] = {}
     """Whatever else the target's runtime needs to know."""
-    layers: list[Layer] = []
+    layers: list[LayerSummary] = []
     """Of the graph that the build was written from."""
 
     def write(self, folder: Path) -> None:

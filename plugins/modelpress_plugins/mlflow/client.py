@@ -31,7 +31,7 @@ from modelpress_plugins.mlflow.sqlite_store import prepare
 from modelpress_plugins.mlflow.store import Store
 
 
-class Session:
+class Client:
     """Every step can be repeated: a run that was logged in part is completed, never doubled."""
 
     def __init__(self, store: Store, patience: float) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from modelpress_plugins.mlflow.store import Store
 
 if TYPE_CHECKING:
-    from modelpress_plugins.mlflow.client import Session
+    from modelpress_plugins.mlflow.client import Client
 
 PATIENCE = 5
 """Seconds that a store has for a first answer, unless `MLFLOW_HTTP_REQUEST_TIMEOUT` is set."""
@@ -20,13 +20,13 @@ _DEFAULTS = {
 }
 
 
-def start_session(store: Store) -> "Session":
+def start_session(store: Store) -> "Client":
     patience = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT") or PATIENCE)
     _silence()
     _point_at(store)
-    from modelpress_plugins.mlflow.client import Session
+    from modelpress_plugins.mlflow.client import Client
 
-    session = Session(store, patience)
+    session = Client(store, patience)
     gc.freeze()  # MLflow's great many objects are never garbage.
     return session
 

@@ -35,7 +35,7 @@ class RegistrationError(TrackingError):
 
 
 class Connection:
-    """Calls the methods of a `Session`."""
+    """Calls the methods of a `Client`."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -51,7 +51,7 @@ class Connection:
             return self._worker.call(method, *args)
 
     def log(self, manifest: Manifest, folder: Path) -> MlflowRecord:
-        """Log all but the manifest and the reports, which `Session.close` adds."""
+        """Log all but the manifest and the reports, which `Client.close` adds."""
         self.call("reach")
         run_id = self.call("open", manifest.name, manifest.run_id, milliseconds(manifest)[0])
         self.call("log", run_id, manifest, folder)

@@ -28,7 +28,7 @@ NOTES = "notes.json"
 """What a result holds for the user and not for later stages, which it therefore cannot change."""
 
 
-class Entry(BaseModel):
+class CacheEntry(BaseModel):
     format: int = FORMAT
     key: str
     uses: str
@@ -43,7 +43,7 @@ class Artifact:
     digest: str
 
     @classmethod
-    def of(cls, folder: Path, entry: Entry) -> Artifact:
+    def of(cls, folder: Path, entry: CacheEntry) -> Artifact:
         return cls(folder, digest([item for item in entry.files.items() if item[0] != NOTES]))
 
 
@@ -85,7 +85,7 @@ class Cache:
         if not folder.exists():
             return None
         try:
-            entry = read_document(Entry, folder / ENTRY, FORMAT, "")
+            entry = read_document(CacheEntry, folder / ENTRY, FORMAT, "")
             found = folder_digests(folder)
             del found[ENTRY]
             if (entry.key, entry.files) == (key, found):
@@ -98,7 +98,7 @@ class Cache:
 
     def store(self, folder: Path, key: str, uses: str, keep: bool) -> Artifact:
         """Hash a finished result and, if `keep`, move it into the cache in one step."""
-        entry = Entry(key=key, uses=uses, files=folder_digests(folder))
+        entry = CacheEntry(key=key, uses=uses, files=folder_digests(folder))
         if keep:
             (folder / ENTRY).write_text(entry.model_dump_json(indent=1), encoding="utf-8")
             self._stages.mkdir(parents=True, exist_ok=True)
@@ -132,7 +132,7 @@ class Cache:
         found = []
         for folder in self._stages.glob("*/"):
             try:
-                uses = read_document(Entry, folder / ENTRY, FORMAT, "").uses
+                uses = read_document(CacheEntry, folder / ENTRY, FORMAT, "").uses
                 last_used = (folder / ENTRY).stat().st_mtime
             except InputError:
                 uses, last_used = "(damaged)", 0.0

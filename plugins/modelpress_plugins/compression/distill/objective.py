@@ -23,7 +23,7 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 10, 2000
 """Without a tuning split, one training sample in ten is held out."""
 
 
-class Course:
+class Objective:
     def __init__(
         self, graph: Graph, options: DistillOptions, device: torch.device, context: Context
     ) -> None:

@@ -6,7 +6,7 @@ import torch
 
 from modelpress.api import Context, Graph
 from modelpress_plugins.compression.distill.devices import open_device
-from modelpress_plugins.compression.distill.objective import Course
+from modelpress_plugins.compression.distill.objective import Objective
 from modelpress_plugins.compression.distill.training import Training
 from modelpress_plugins.compression.prune import DistillOptions
 
@@ -18,7 +18,7 @@ def run(graph: Graph, options: DistillOptions, context: Context) -> Graph:
     rate = options.learning_rate or (FLOAT_RATE if graph.scheme is None else QUANTIZED_RATE)
     # Kernels that make tensors, such as `arange`, make them on the default device.
     with torch.enable_grad(), contextlib.nullcontext() if device.type == "cpu" else device:
-        course = Course(graph, options, device, context)
+        course = Objective(graph, options, device, context)
         training = Training(course, options, rate, context)
         training.run()
     errors, epoch = training.errors, training.progress.best_epoch

@@ -12,7 +12,7 @@ import torch
 from modelpress.api import Context, StageError, describe
 from modelpress_plugins.compression.distill import checkpoints
 from modelpress_plugins.compression.distill.checkpoints import Progress, State
-from modelpress_plugins.compression.distill.objective import Course
+from modelpress_plugins.compression.distill.objective import Objective
 from modelpress_plugins.compression.prune import DistillOptions
 
 WARM_UP = 0.05
@@ -24,7 +24,7 @@ POINTS_PER_CURVE = 200
 
 class Training:
     def __init__(
-        self, course: Course, options: DistillOptions, rate: float, context: Context
+        self, course: Objective, options: DistillOptions, rate: float, context: Context
     ) -> None:
         self._course, self._options, self._rate, self._context = course, options, rate, context
         self._student = course.student

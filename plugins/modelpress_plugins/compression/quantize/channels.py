@@ -13,7 +13,7 @@ POOLS = {"max_pool", "avg_pool", "adaptive_avg_pool", "adaptive_max_pool", "inte
 
 
 @dataclass
-class Group:
+class ScaleGroup:
     last_axis: bool
     """Whether channels are the last axis, as for linear layers, and not the second."""
     values: list[Value] = field(default_factory=list)
@@ -25,9 +25,9 @@ class Group:
         return value.rank - 1 if self.last_axis else 1
 
 
-def find_groups(graph: Graph, weights: set[str]) -> list[Group]:
+def find_groups(graph: Graph, weights: set[str]) -> list[ScaleGroup]:
     """A group for each input of the layers with these weights, where there can be one."""
-    groups: list[Group] = []
+    groups: list[ScaleGroup] = []
     seen: set[Value] = set()
     layers = [n for n in graph.nodes if _owns_weights(n) and n["weight"].name in weights]
     for node in layers:
@@ -37,15 +37,15 @@ def find_groups(graph: Graph, weights: set[str]) -> list[Group]:
         group = _grow(graph, value, last_axis=node.op == "linear" and value.rank > 2)
         if group is None and node.op == "linear" and value.rank > 2:
             readers = [n for n in layers if n.op == "linear" and n["input"] is value]
-            group = Group(True, [value], [], readers)
+            group = ScaleGroup(True, [value], [], readers)
         if group is not None:
             groups.append(group)
             seen.update(group.values)
     return groups
 
 
-def _grow(graph: Graph, start: Value, last_axis: bool) -> Group | None:
-    group, pending = Group(last_axis), [start]
+def _grow(graph: Graph, start: Value, last_axis: bool) -> ScaleGroup | None:
+    group, pending = ScaleGroup(last_axis), [start]
     while pending:
         value = pending.pop()
         if value in group.values:

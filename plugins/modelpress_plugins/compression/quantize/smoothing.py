@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from modelpress.api import Array, Builder, Graph, Node, Value
-from modelpress_plugins.compression.quantize.channels import Group, find_groups
+from modelpress_plugins.compression.quantize.channels import ScaleGroup, find_groups
 
 QUIETEST = 1 / 32
 """A channel counts as at least this loud: one that calibration hardly saw may yet wake up."""
@@ -21,7 +21,7 @@ OUTLIER = 3.0
 class ChannelRanges:
     """Each channel's lowest and highest activation, for the values of these groups."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[ScaleGroup]) -> None:
         self._axes = {value: group.axis(value) for group in groups for value in group.values}
         self.by_name: dict[str, Array] = {}
 
@@ -64,7 +64,7 @@ def _column_strength(node: Node) -> Array:
     return _relative(np.sqrt(np.square(rows).mean(1)).ravel())
 
 
-def _rescale(group: Group, factors: Array, seen: Mapping[str, Array]) -> None:
+def _rescale(group: ScaleGroup, factors: Array, seen: Mapping[str, Array]) -> None:
     for node in group.readers:
         weight = _by_group(node)
         scaled = weight * factors.reshape(len(weight), 1, -1, 1)

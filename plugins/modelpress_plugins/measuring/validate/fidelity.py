@@ -12,7 +12,7 @@ from modelpress_plugins.measuring.validate.ranges import clipped_layer, misfit_i
 from modelpress_plugins.measuring.validate.reference_runs import (
     BATCH,
     Answer,
-    Trial,
+    ReferenceRun,
     further_trials,
 )
 from modelpress_plugins.measuring.validate.spread import Spread
@@ -24,14 +24,16 @@ _CALIBRATED = ("affine", "ncnn")
 
 
 class Fidelity:
-    def __init__(self, trials: Sequence[Trial], options: ValidateOptions, context: Context) -> None:
+    def __init__(
+        self, trials: Sequence[ReferenceRun], options: ValidateOptions, context: Context
+    ) -> None:
         assert context.model is not None
         self._first = [trial for trial in trials if trial.typical]
         self._model, self._options, self._context = context.model, options, context
         self._latest: tuple[Graph, Spread] | None = None
 
     @cached_property
-    def _trials(self) -> list[Trial]:
+    def _trials(self) -> list[ReferenceRun]:
         return self._first + further_trials(self._context, self._first, self._options.samples)
 
     def judge(self, build: Build, answer: Answer, graph: Graph, found: BuildFindings) -> None:

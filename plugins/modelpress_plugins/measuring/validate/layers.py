@@ -23,7 +23,7 @@ ROUNDING_NOISE = 0.02
 
 
 @dataclass(frozen=True)
-class Segment:
+class FusedRegion:
     """The nodes between exposed values, which the runtime may have run as one."""
 
     nodes: list[Node]
@@ -125,8 +125,8 @@ def _own_errors(
     return errors
 
 
-def _segment(value: Value, probed: Mapping[str, Array]) -> Segment:
-    segment, pending = Segment([], []), [value]
+def _segment(value: Value, probed: Mapping[str, Array]) -> FusedRegion:
+    segment, pending = FusedRegion([], []), [value]
     while pending:
         node = pending.pop(0).producer
         if node is not None and node not in segment.nodes:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from modelpress.api import Array, Graph, Value, execute
-from modelpress_plugins.measuring.validate.reference_runs import Trial
+from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
 
 FEW_STEPS = 16
 """An input is drowned in a range that is this many times wider than its own."""
@@ -14,7 +14,7 @@ CLIPPED = 0.1
 """By what share of its range a layer's value must overshoot to be worth a word."""
 
 
-def misfit_inputs(graph: Graph, trials: Sequence[Trial]) -> list[str]:
+def misfit_inputs(graph: Graph, trials: Sequence[ReferenceRun]) -> list[str]:
     """A sentence for each input that lies far outside its range, or is lost in it."""
     notes = []
     for position, value in enumerate(graph.inputs):
@@ -35,7 +35,9 @@ def misfit_inputs(graph: Graph, trials: Sequence[Trial]) -> list[str]:
     return notes
 
 
-def clipped_layer(graph: Graph, layers: Collection[str], trials: Sequence[Trial]) -> str | None:
+def clipped_layer(
+    graph: Graph, layers: Collection[str], trials: Sequence[ReferenceRun]
+) -> str | None:
     """A sentence on the one of these layers whose input or result overshoots its range most."""
     watched = {
         value: node.layer

@@ -20,7 +20,7 @@ PROBES = ((0.0, 1.0), (1.0, 0.5), (-1.0, 2.0))
 
 
 @dataclass(frozen=True)
-class Trial:
+class ReferenceRun:
     name: str
     """No two trials have the same."""
     inputs: list[Array]
@@ -29,15 +29,15 @@ class Trial:
     """Whether it is like the data. Int8 ranges fit no other input."""
 
 
-Answer: TypeAlias = Callable[[Trial], Sequence[Array]]
+Answer: TypeAlias = Callable[[ReferenceRun], Sequence[Array]]
 """Gives a build's outputs for a trial."""
 
 
-def make_trials(context: Context, count: int) -> list[Trial]:
+def make_trials(context: Context, count: int) -> list[ReferenceRun]:
     model, split = context.model, context.splits.get("evaluation")
     assert model is not None
     typical = _from_samples(split, count) if split else _random(model, count)
-    trials = [Trial(name, inputs, model.run(inputs), True) for name, inputs in typical]
+    trials = [ReferenceRun(name, inputs, model.run(inputs), True) for name, inputs in typical]
     for name, inputs in _unusual(model):
         try:
             source = model.run(inputs)
@@ -46,11 +46,13 @@ def make_trials(context: Context, count: int) -> list[Trial]:
             continue
         # Where the source itself has no answer, the input is outside its domain.
         if all(np.isfinite(output).all() for output in source):
-            trials.append(Trial(name, inputs, source, False))
+            trials.append(ReferenceRun(name, inputs, source, False))
     return trials
 
 
-def further_trials(context: Context, first: Sequence[Trial], count: int) -> list[Trial]:
+def further_trials(
+    context: Context, first: Sequence[ReferenceRun], count: int
+) -> list[ReferenceRun]:
     """Three times as many samples as the `count` in the `first` trials, and none of those."""
     model, split = context.model, context.splits["evaluation"]
     assert model is not None
@@ -61,7 +63,7 @@ def further_trials(context: Context, first: Sequence[Trial], count: int) -> list
     for name, inputs in _from_samples(rest, 3 * count, start=len(first) + 1):
         if room <= 0:
             break
-        trials.append(Trial(name, inputs, model.run(inputs), True))
+        trials.append(ReferenceRun(name, inputs, model.run(inputs), True))
         room -= sum(output.nbytes for output in trials[-1].source)
     return [trial for trial in trials if all(np.isfinite(output).all() for output in trial.source)]
 

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from modelpress.api import Array, Model, Value, real_positions
-from modelpress_plugins.measuring.validate.reference_runs import Trial
+from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
 
 
 class RowLayout:
-    def __init__(self, value: Value, index: int, model: Model, trials: Sequence[Trial]) -> None:
+    def __init__(
+        self, value: Value, index: int, model: Model, trials: Sequence[ReferenceRun]
+    ) -> None:
         source = [trial.source[index] for trial in trials]
         self._masks = [
             real_positions(model.inputs, trial.inputs, value.shape, array)

@@ -29,7 +29,7 @@ from modelpress_plugins.measuring.validate.distances import (
 from modelpress_plugins.measuring.validate.fidelity import Fidelity
 from modelpress_plugins.measuring.validate.layers import locate, rank
 from modelpress_plugins.measuring.validate.modules import locate_in_source
-from modelpress_plugins.measuring.validate.reference_runs import Answer, Trial, make_trials
+from modelpress_plugins.measuring.validate.reference_runs import Answer, ReferenceRun, make_trials
 
 ALLOWANCES = (("RMS error", rms_error, 2.0), ("largest error", max_error, 2.5))
 """How many times its simulation's error a low-precision build may have. A maximum is noisier."""
@@ -61,7 +61,7 @@ def _answering_once(worker: Worker) -> Answer:
     """The checks share their first trials, which the build need not run again."""
     answers: dict[str, Outputs] = {}
 
-    def answer(trial: Trial) -> Outputs:
+    def answer(trial: ReferenceRun) -> Outputs:
         if trial.name not in answers:
             answers[trial.name] = worker.call("run", trial.inputs)
         return answers[trial.name]
@@ -73,10 +73,14 @@ class _Reference:
     """A graph, with its result for each trial, that builds are held to."""
 
     def __init__(
-        self, graph: Graph, trials: Sequence[Trial], options: ValidateOptions, context: Context
+        self,
+        graph: Graph,
+        trials: Sequence[ReferenceRun],
+        options: ValidateOptions,
+        context: Context,
     ) -> None:
         self.graph, self.tolerance, self.context = graph, options.tolerance, context
-        self.results: list[tuple[Trial, Outputs]] = []
+        self.results: list[tuple[ReferenceRun, Outputs]] = []
         self.misses: list[str] = []
         for number, trial in enumerate(trials):
             try:
@@ -130,7 +134,7 @@ class _Reference:
         self,
         build: Build,
         worker: Worker,
-        results: Sequence[tuple[Trial, Outputs]],
+        results: Sequence[tuple[ReferenceRun, Outputs]],
         actual: Sequence[Outputs],
         found: BuildFindings,
     ) -> None:
@@ -146,7 +150,7 @@ class _Reference:
         self,
         build: Build,
         worker: Worker,
-        results: Sequence[tuple[Trial, Outputs]],
+        results: Sequence[tuple[ReferenceRun, Outputs]],
         actual: Sequence[Outputs],
         found: BuildFindings,
     ) -> None:
@@ -181,7 +185,7 @@ class _Reference:
                     )
         return None
 
-    def _probe(self, build: Build, worker: Worker, trial: Trial) -> dict[str, np.ndarray]:
+    def _probe(self, build: Build, worker: Worker, trial: ReferenceRun) -> dict[str, np.ndarray]:
         """The verdict is in by now, and must stand even if the runtime cannot explain it."""
         try:
             return worker.call("probe", trial.inputs)

@@ -31,7 +31,7 @@ from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes, Tenso
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS, candidates
 from modelpress_plugins.targets.mkldnn.runtime.fused import bind
-from modelpress_plugins.targets.mkldnn.runtime.layer import Layer, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import KernelSpec, Post
 from modelpress_plugins.targets.mkldnn.runtime.loading import running
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,9 @@ def choose_algorithms(graph: Graph, sizes: Sizes, options: MkldnnOptions, contex
     runs = [node for node in graph.walk() if node.op == RUN]
     profiling = options.policy == "profile"
     threads = options.threads or torch.get_num_threads()
-    cache, tensors = Cache(context.store, threads), Tensors(graph, sizes)
+    cache, tensors = TimingCache(context.store, threads), Tensors(graph, sizes)
     for run in context.track(runs, "timing layers", len(runs)) if profiling else runs:
-        layer = Layer.of(prepack_of(run))
+        layer = KernelSpec.of(prepack_of(run))
         names = candidates(layer)
         if options.reproducible:
             names = [name for name in names if ALGORITHMS[name].reproducible]
@@ -72,7 +72,7 @@ def choose_algorithms(graph: Graph, sizes: Sizes, options: MkldnnOptions, contex
     return bool(runs)
 
 
-def _time(run: Node, layer: Layer, names: list[str], tensors: Tensors) -> dict[str, float]:
+def _time(run: Node, layer: KernelSpec, names: list[str], tensors: Tensors) -> dict[str, float]:
     """Each candidate's median milliseconds, taking turns; infinity for one that fails."""
     post = Post.of(run)
     operands = [_stand_in(tensors[run["input"]], layer.dtype)]
@@ -103,7 +103,7 @@ def _stand_in(meta: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.ones_like(meta, dtype=dtype, device="cpu")
 
 
-class Cache:
+class TimingCache:
     """Times by algorithm, in a file per kind of layer. Weights and scales are not in the key."""
 
     def __init__(self, folder: Path | None, threads: int) -> None:

@@ -12,13 +12,13 @@ _TOLERANCE = 1e-4
 _REARRANGEMENTS = ("size", "permute", "squeeze", "unsqueeze")
 
 
-class Batch(NamedTuple):
+class BatchAxis(NamedTuple):
     name: str
     axes: dict[str, int]
     """By value name, the one axis that grows with the batch."""
 
 
-def separable_batch(graph: Graph) -> Batch | None:
+def separable_batch(graph: Graph) -> BatchAxis | None:
     """The dynamic batch, if running its samples alone gives what running them together does."""
     leading = [value.shape[0] for value in graph.inputs if value.rank > 1]
     name = "batch" if "batch" in graph.dims else next(iter(leading), None)
@@ -55,7 +55,9 @@ def separable_batch(graph: Graph) -> Batch | None:
     for index, (value, whole) in enumerate(zip(graph.outputs, together.outputs, strict=True)):
         if not _adds_up([run.outputs[index] for run in alone], growing.get(value, []), whole):
             return None
-    return Batch(name, {value.name: axes[0] for value, axes in growing.items() if len(axes) == 1})
+    return BatchAxis(
+        name, {value.name: axes[0] for value, axes in growing.items() if len(axes) == 1}
+    )
 
 
 class _Run:

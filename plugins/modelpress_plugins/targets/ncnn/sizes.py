@@ -135,7 +135,7 @@ def smaller(left: Size, right: Size) -> Size:
     return left if is_settled else _atom("min", left, right)
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     """How a window slides along one axis."""
 
     kernel: int = 1

@@ -19,7 +19,7 @@ from modelpress.api import (
     run_passes,
 )
 from modelpress_plugins.targets.ncnn import NcnnOptions, fp16, int8
-from modelpress_plugins.targets.ncnn.batching import Batch, separable_batch
+from modelpress_plugins.targets.ncnn.batching import BatchAxis, separable_batch
 from modelpress_plugins.targets.ncnn.blob_info import Details, Feed, Reading
 from modelpress_plugins.targets.ncnn.files import BIN, PARAM, write_bin, write_param
 from modelpress_plugins.targets.ncnn.layer_passes import finish
@@ -84,11 +84,11 @@ def _smallest(layers: Sequence[Layer], dims: Mapping[str, int]) -> dict[str, int
     }
 
 
-def _batch_axis(value: Value, batch: Batch | None) -> int | None:
+def _batch_axis(value: Value, batch: BatchAxis | None) -> int | None:
     return batch.axes.get(value.name) if batch else None
 
 
-def _feed(net: Network, value: Value, batch: Batch | None) -> Feed:
+def _feed(net: Network, value: Value, batch: BatchAxis | None) -> Feed:
     tables = [node["weight"].shape[0] for node in value.users if node.op == "embedding"]
     return Feed(
         rank=len(net.tensor(value).layout),
@@ -106,7 +106,7 @@ def _reading(tensor: Tensor, value: Value, blob: str, batch_axis: int | None) ->
     return Reading(blob=blob, shape=shape, dtype=value.dtype, batch_axis=batch_axis)
 
 
-def _output(net: Network, graph: Graph, index: int, batch: Batch | None) -> Reading:
+def _output(net: Network, graph: Graph, index: int, batch: BatchAxis | None) -> Reading:
     value = graph.outputs[index]
     if reading := _reading(net.outputs[index], value, f"out{index}", _batch_axis(value, batch)):
         return reading
@@ -114,7 +114,9 @@ def _output(net: Network, graph: Graph, index: int, batch: Batch | None) -> Read
     raise UnsupportedOp("ncnn", node, "its result has too many dynamic axes", FIX_THE_SIZES)
 
 
-def _values(net: Network, batch: Batch | None, offsets: Mapping[str, float]) -> dict[str, Reading]:
+def _values(
+    net: Network, batch: BatchAxis | None, offsets: Mapping[str, float]
+) -> dict[str, Reading]:
     readings = {}
     for value, tensor in net.tensors.items():
         blob, axis = tensor.blob, _batch_axis(value, batch)

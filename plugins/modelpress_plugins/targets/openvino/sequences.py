@@ -8,7 +8,7 @@ import numpy as np
 from modelpress.api import Block, Builder, Graph, Node, TensorType, Value
 
 
-class Packed(NamedTuple):
+class PackedSequence(NamedTuple):
     numbers: Value
     """Every element, flattened, one after another."""
     shapes: Value
@@ -16,18 +16,18 @@ class Packed(NamedTuple):
 
 
 def pack_sequences(graph: Graph) -> bool:
-    packed: dict[Value, Packed] = {}
+    packed: dict[Value, PackedSequence] = {}
     _pack_block(graph, packed)
     return bool(packed)
 
 
-def _pack_block(block: Block, packed: dict[Value, Packed]) -> None:
+def _pack_block(block: Block, packed: dict[Value, PackedSequence]) -> None:
     block.inputs = _declare(block.graph, block.inputs, packed)
     for node in list(block.nodes):
         if node.op in _OPS:
             args = {**node.args, "input": packed.get(node.args.get("input"))}  # type: ignore[arg-type]
             result = _OPS[node.op](_Ops(node), node.output, args)
-            if isinstance(result, Packed):
+            if isinstance(result, PackedSequence):
                 packed[node.output] = result
             else:
                 node.output.replace_uses(result)
@@ -43,10 +43,12 @@ def _pack_block(block: Block, packed: dict[Value, Packed]) -> None:
     block.outputs = _spread(block.outputs, packed)
 
 
-def _declare(graph: Graph, values: Sequence[Value], packed: dict[Value, Packed]) -> list[Value]:
+def _declare(
+    graph: Graph, values: Sequence[Value], packed: dict[Value, PackedSequence]
+) -> list[Value]:
     for value in values:
         if value.type.sequence:
-            packed[value] = Packed(
+            packed[value] = PackedSequence(
                 graph.new_value(f"{value.name}.numbers", TensorType(value.dtype, (None,))),
                 graph.new_value(
                     f"{value.name}.shapes", TensorType("int64", (None, value.rank + 1))
@@ -55,7 +57,7 @@ def _declare(graph: Graph, values: Sequence[Value], packed: dict[Value, Packed])
     return _spread(values, packed)
 
 
-def _spread(values: Sequence[Value], packed: dict[Value, Packed]) -> list[Value]:
+def _spread(values: Sequence[Value], packed: dict[Value, PackedSequence]) -> list[Value]:
     return [part for value in values for part in packed.get(value, [value])]
 
 
@@ -86,19 +88,19 @@ class _Ops:
         return result
 
 
-def _new(ops: _Ops, output: Value, args: dict[str, Any]) -> Packed:
+def _new(ops: _Ops, output: Value, args: dict[str, Any]) -> PackedSequence:
     numbers, shapes = np.zeros(0, output.dtype), np.zeros((0, output.rank + 1), "int64")
-    result = Packed(ops.constant(numbers), ops.constant(shapes))
+    result = PackedSequence(ops.constant(numbers), ops.constant(shapes))
     for tensor in args["tensors"]:
         result = _append(ops, output, {"input": result, "tensor": tensor})
     return result
 
 
-def _append(ops: _Ops, output: Value, args: dict[str, Any]) -> Packed:
+def _append(ops: _Ops, output: Value, args: dict[str, Any]) -> PackedSequence:
     tensor = args["tensor"]
     sizes = [ops.size(input=tensor, dim=dim) for dim in range(tensor.rank)]
     row = [ops.reshape(input=size, shape=[1, 1]) for size in (ops.product(sizes), *sizes)]
-    return Packed(
+    return PackedSequence(
         ops.cat(tensors=[args["input"].numbers, ops.reshape(input=tensor, shape=[-1])], dim=0),
         ops.cat(tensors=[args["input"].shapes, ops.cat(tensors=row, dim=1)], dim=0),
     )
@@ -151,7 +153,7 @@ def _known(declared: Sequence[Any], computed: Sequence[Value]) -> list[Any]:
     ]
 
 
-_OPS: dict[str, Callable[[_Ops, Value, dict[str, Any]], Value | Packed]] = {
+_OPS: dict[str, Callable[[_Ops, Value, dict[str, Any]], Value | PackedSequence]] = {
     "sequence": _new,
     "sequence_append": _append,
     "sequence_get": _get,

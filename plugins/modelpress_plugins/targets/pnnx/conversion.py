@@ -8,7 +8,7 @@ from modelpress.api import Graph, ModuleCall, Node, lowering_rules
 from modelpress_plugins.targets.pnnx import functions, layers, modules
 from modelpress_plugins.targets.pnnx.calls import is_known
 from modelpress_plugins.targets.pnnx.emitter import Emitter
-from modelpress_plugins.targets.pnnx.module_matching import Call, Candidate, Trial
+from modelpress_plugins.targets.pnnx.module_matching import Call, Candidate, RandomRun
 from modelpress_plugins.targets.pnnx.operators import Operator, body_key
 from modelpress_plugins.targets.pnnx.unmapped_ops import leftover
 
@@ -80,7 +80,7 @@ class _Regrouper:
                 if is_outermost:
                     self.keep_whole(pnnx, call, candidate, depth)
                 return is_outermost
-            trial = trial or Trial(call)
+            trial = trial or RandomRun(call)
             if slots := trial.slots_of(candidate):
                 candidate.emit(pnnx, call.path, slots)
                 return True

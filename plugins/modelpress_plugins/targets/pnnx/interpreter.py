@@ -21,7 +21,7 @@ from modelpress_plugins.targets.pnnx.python_calls import evaluate
 Observer = Callable[[Operator, list[Any]], None]
 
 
-class Program:
+class OperatorInterpreter:
     """Call it with tensors; it returns a flat list of them. Any fault is `Malformed`."""
 
     def __init__(self, operators: Sequence[Operator]) -> None:
@@ -29,7 +29,7 @@ class Program:
         self.outputs = [o for op in operators if op.type == OUTPUT for o in op.inputs]
         if not self.outputs:
             raise Malformed("it has no pnnx.Output")
-        self._steps = [Step(op) for op in operators if op.type not in (INPUT, OUTPUT)]
+        self._steps = [BoundOperator(op) for op in operators if op.type not in (INPUT, OUTPUT)]
         last_uses = {operand: step for step in self._steps for operand in step.operator.inputs}
         for operand, step in last_uses.items():
             if operand not in self.outputs:
@@ -55,7 +55,7 @@ class Program:
         return outputs
 
 
-class Step:
+class BoundOperator:
     """One operator, ready to run."""
 
     def __init__(self, operator: Operator) -> None:
@@ -68,7 +68,9 @@ class Step:
                 self._term = to_tensor(tensor)
             else:
                 self._term = term_of(operator)
-                self._module = Program(operator.body) if operator.body else _module_of(operator)
+                self._module = (
+                    OperatorInterpreter(operator.body) if operator.body else _module_of(operator)
+                )
         except Exception as error:  # Torch rejects arguments with every kind of exception.
             raise self._fault(error) from error
 

@@ -8,7 +8,7 @@ from modelpress_plugins.targets.pnnx.emitter import Emitter
 from modelpress_plugins.targets.pnnx.functions import Rule, direct
 
 
-class Layer(NamedTuple):
+class WeightedOperator(NamedTuple):
     type: str
     params: dict[str, Any]
     tensors: dict[str, Any]
@@ -18,7 +18,7 @@ def _own(node: Node, *keys: str) -> dict[str, Any]:
     return {key: node[key] for key in keys}
 
 
-def convolution(node: Node) -> Layer:
+def convolution(node: Node) -> WeightedOperator:
     first, second, *kernel = node["weight"].shape
     params = _own(node, "stride", "padding", "dilation", "groups")
     params |= {"kernel_size": kernel, "bias": node["bias"] is not None}
@@ -29,15 +29,15 @@ def convolution(node: Node) -> Layer:
         params |= {"in_channels": second * node["groups"], "out_channels": first}
         params |= {"padding_mode": "zeros"}
     type = f"nn.Conv{'Transpose' * node['transposed']}{len(kernel)}d"
-    return Layer(type, params, _own(node, "weight", "bias"))
+    return WeightedOperator(type, params, _own(node, "weight", "bias"))
 
 
-def _linear(node: Node) -> Layer | None:
+def _linear(node: Node) -> WeightedOperator | None:
     given, taken = node["weight"].shape
     if node["bias"] is not None and node["bias"].shape != (given,):
         return None
     params = {"in_features": taken, "out_features": given, "bias": node["bias"] is not None}
-    return Layer("nn.Linear", params, _own(node, "weight", "bias"))
+    return WeightedOperator("nn.Linear", params, _own(node, "weight", "bias"))
 
 
 def affine(node: Node) -> dict[str, Array]:
@@ -48,41 +48,41 @@ def affine(node: Node) -> dict[str, Array]:
     return {"weight": weight, "bias": weight * 0 if bias is None else bias}
 
 
-def _batch_norm(node: Node) -> Layer | None:
+def _batch_norm(node: Node) -> WeightedOperator | None:
     if node["input"].rank > 5:
         return None
     params = {"num_features": node["running_mean"].shape[0], "affine": bool(affine(node))}
-    return Layer(
+    return WeightedOperator(
         f"nn.BatchNorm{max(node['input'].rank - 2, 1)}d",
         params | _own(node, "eps"),
         affine(node) | _own(node, "running_mean", "running_var"),
     )
 
 
-def _layer_norm(node: Node) -> Layer:
+def _layer_norm(node: Node) -> WeightedOperator:
     params = _own(node, "normalized_shape", "eps") | {"elementwise_affine": bool(affine(node))}
-    return Layer("nn.LayerNorm", params, affine(node))
+    return WeightedOperator("nn.LayerNorm", params, affine(node))
 
 
-def _group_norm(node: Node) -> Layer | None:
+def _group_norm(node: Node) -> WeightedOperator | None:
     if not isinstance(channels := node["input"].shape[1], int):
         return None
     params = {"num_channels": channels, "affine": bool(affine(node))}
-    return Layer("nn.GroupNorm", params | _own(node, "num_groups", "eps"), affine(node))
+    return WeightedOperator("nn.GroupNorm", params | _own(node, "num_groups", "eps"), affine(node))
 
 
-def _embedding(node: Node) -> Layer:
+def _embedding(node: Node) -> WeightedOperator:
     count, width = node["weight"].shape
     params = {"num_embeddings": count, "embedding_dim": width, "sparse": False}
-    return Layer("nn.Embedding", params, _own(node, "weight"))
+    return WeightedOperator("nn.Embedding", params, _own(node, "weight"))
 
 
-def _prelu(node: Node) -> Layer:
+def _prelu(node: Node) -> WeightedOperator:
     slopes = node["weight"].data.reshape(-1)
-    return Layer("nn.PReLU", {"num_parameters": len(slopes)}, {"weight": slopes})
+    return WeightedOperator("nn.PReLU", {"num_parameters": len(slopes)}, {"weight": slopes})
 
 
-def recurrent(nodes: list[Node]) -> Layer:
+def recurrent(nodes: list[Node]) -> WeightedOperator:
     """A stack of `lstm` or `gru` nodes, time first."""
     directions, _, width = nodes[0]["weight_ih"].shape
     has_bias = any(node[key] is not None for node in nodes for key in ("bias_ih", "bias_hh"))
@@ -101,8 +101,8 @@ def recurrent(nodes: list[Node]) -> Layer:
             for suffix, part in zip(("", "_reverse"), data, strict=False):
                 tensors[f"{key}_l{depth}{suffix}"] = part
     if nodes[0].op == "gru":
-        return Layer("nn.GRU", params, tensors)
-    return Layer("nn.LSTM", params | {"proj_size": 0}, tensors)
+        return WeightedOperator("nn.GRU", params, tensors)
+    return WeightedOperator("nn.LSTM", params | {"proj_size": 0}, tensors)
 
 
 _ACTIVATIONS = ("input", "indices", "h0", "c0")
@@ -126,7 +126,9 @@ def _path(node: Node) -> str | None:
     return node.scope[-1].path if node.scope else None
 
 
-def _rule(describe: Callable[[Node], Layer | None], function: Rule | None = None) -> Rule:
+def _rule(
+    describe: Callable[[Node], WeightedOperator | None], function: Rule | None = None
+) -> Rule:
     def rule(pnnx: Emitter, node: Node) -> Any:
         if not has_constant_weights(node) or (layer := describe(node)) is None:
             return function and function(pnnx, node)

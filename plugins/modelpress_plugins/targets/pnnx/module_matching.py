@@ -15,7 +15,7 @@ import torch
 
 from modelpress.api import Dim, ModuleCall, Node, StageError, Value, run_node
 from modelpress_plugins.targets.pnnx.emitter import Emitter
-from modelpress_plugins.targets.pnnx.interpreter import Program, to_tensor
+from modelpress_plugins.targets.pnnx.interpreter import OperatorInterpreter, to_tensor
 from modelpress_plugins.targets.pnnx.operators import Malformed, Operand
 
 Slots = list[Value | None]
@@ -71,7 +71,7 @@ class Call:
         return Candidate(type, inputs or self.tensors, arguments, tensors, results)
 
 
-class Trial:
+class RandomRun:
     """A call's outputs for one set of random inputs."""
 
     def __init__(self, call: Call) -> None:
@@ -103,7 +103,7 @@ class Trial:
         pnnx.begin(self._call.inputs)
         candidate.emit(pnnx, "candidate", slots)
         try:
-            program = Program(pnnx.finish(self._call.outputs))
+            program = OperatorInterpreter(pnnx.finish(self._call.outputs))
             results = program(*(tensors[value] for value in self._call.inputs))
         except Malformed:
             return False

@@ -12,7 +12,7 @@ import torch
 
 from modelpress.api import Array, BuildInfo, InputError
 from modelpress_plugins.targets.pnnx.files import BIN, PARAM, read_files
-from modelpress_plugins.targets.pnnx.interpreter import Observer, Program, to_tensor
+from modelpress_plugins.targets.pnnx.interpreter import Observer, OperatorInterpreter, to_tensor
 from modelpress_plugins.targets.pnnx.operators import Malformed, Operator
 
 _PROFILED_CALLS = 5
@@ -24,7 +24,7 @@ class PnnxModel:
     def __init__(self, param: Path, bin: Path, bodies: Mapping[str, str] | None = None) -> None:
         self._param = param
         try:
-            self._program = Program(read_files(param, bin, bodies))
+            self._program = OperatorInterpreter(read_files(param, bin, bodies))
         except Malformed as error:
             raise self._cannot_run(error) from error
 

@@ -12,7 +12,7 @@ from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, binary_filter
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS, candidates
 from modelpress_plugins.targets.mkldnn.runtime.fused import bind
-from modelpress_plugins.targets.mkldnn.runtime.layer import Layer, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import KernelSpec, Post
 
 pytestmark = pytest.mark.usefixtures("either_route")
 
@@ -69,9 +69,11 @@ def layer_of(precision, weight, bias, geometry, zero_point):
     if precision == "int8":
         rounded = round_nearest(weight.numpy(), pair_safe=True)
         integers, scale = torch.from_numpy(rounded.integers), torch.from_numpy(rounded.scale)
-        return Layer(precision, integers, bias, *geometry, scale, 0.02, zero_point)
+        return KernelSpec(precision, integers, bias, *geometry, scale, 0.02, zero_point)
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    return Layer(precision, weight.to(dtype), bias if bias is None else bias.to(dtype), *geometry)
+    return KernelSpec(
+        precision, weight.to(dtype), bias if bias is None else bias.to(dtype), *geometry
+    )
 
 
 def draw_tensor(rng, shape, dtype, grid):

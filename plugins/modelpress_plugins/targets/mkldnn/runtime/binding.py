@@ -12,8 +12,14 @@ from modelpress_plugins.targets.mkldnn import dialect, rules
 from modelpress_plugins.targets.mkldnn.runtime import conversions, onednn, primitive_selection
 from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS
 from modelpress_plugins.targets.mkldnn.runtime.fused import Repacking, bind
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post, settings_of
-from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import Step
+from modelpress_plugins.targets.mkldnn.runtime.layer import (
+    Kernel,
+    KernelSpec,
+    Packed,
+    Post,
+    settings_of,
+)
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
 from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import KeptLayer
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
 
@@ -26,13 +32,13 @@ CONVERSIONS: dict[str, Callable[..., Kernel]] = {
 }
 
 
-class Call(NamedTuple):
+class BoundKernel(NamedTuple):
     """`function(*operands, **named)`, where each value stands for its tensor."""
 
     function: Callable[..., Any]
     operands: list[Value]
     named: dict[str, Any]
-    step: Step | None = None
+    step: PrimitiveOp | None = None
     """The same as one kept primitive, which can run in a segment with its neighbours."""
 
 
@@ -41,46 +47,48 @@ class Binder:
         self._keeps = onednn.keeps_primitives(precision)
         self._packed: dict[str, Packed] = {}
 
-    def __call__(self, node: Node) -> Call:
+    def __call__(self, node: Node) -> BoundKernel:
         if node.op == dialect.RUN:
             return self.run(node, Post.of(node))
         call = _on_torch(node)
         if not self._keeps or (found := primitive_selection.step_of(node)) is None:
             return call
         step, operands = found
-        return Call(alone(step, len(operands), _positional(call, operands)), operands, {}, step)
+        return BoundKernel(
+            alone(step, len(operands), _positional(call, operands)), operands, {}, step
+        )
 
-    def run(self, node: Node, post: Post) -> Call:
+    def run(self, node: Node, post: Post) -> BoundKernel:
         operands = [node["input"], node["other"]] if post.binary else [node["input"]]
         prepack = dialect.prepack_of(node)
-        layer = Layer.of(prepack)
+        layer = KernelSpec.of(prepack)
         algorithm = ALGORITHMS[prepack["algorithm"]]
         if not (onednn.has_kernels(layer.precision) and algorithm.applies(layer)):
             algorithm = ALGORITHMS["native"]
         if prepack["dynamic"] and layer.axes:
-            return Call(Repacking(layer, algorithm.prepack, post), operands, {})
+            return BoundKernel(Repacking(layer, algorithm.prepack, post), operands, {})
         shared = repr(map_values(prepack.args, lambda value: value.name))
         if shared not in self._packed:
             self._packed[shared] = algorithm.prepack(layer)
         packed = self._packed[shared]
         step = packed.step(post) if isinstance(packed, KeptLayer) else None
-        return Call(bind(layer, packed, post), operands, {}, step)
+        return BoundKernel(bind(layer, packed, post), operands, {}, step)
 
 
-def _on_torch(node: Node) -> Call:
+def _on_torch(node: Node) -> BoundKernel:
     if node.op in CONVERSIONS:
-        return Call(CONVERSIONS[node.op](**settings_of(node, "input")), [node["input"]], {})
+        return BoundKernel(CONVERSIONS[node.op](**settings_of(node, "input")), [node["input"]], {})
     fixed = {name: item for name, item in node.args.items() if not any(values_in(item))}
     if node.op == "max_pool" and node.output.dtype == "uint8":
-        return Call(conversions.uint8_max_pool(**fixed), [node["input"]], {})
+        return BoundKernel(conversions.uint8_max_pool(**fixed), [node["input"]], {})
     named = {name: item for name, item in node.args.items() if name not in fixed}
     kernel = partial(trait(node.op).kernel, **fixed)
     # An op that the graph knows nothing about may read strides; for the other, see `borders`.
     plain = "::" in node.op or node.op == "convolution"
-    return Call(partial(_on_plain, kernel) if plain else kernel, [], named)
+    return BoundKernel(partial(_on_plain, kernel) if plain else kernel, [], named)
 
 
-def _positional(call: Call, operands: list[Value]) -> Kernel:
+def _positional(call: BoundKernel, operands: list[Value]) -> Kernel:
     if call.operands:
         return call.function
     places = {name: operands.index(value) for name, value in call.named.items()}

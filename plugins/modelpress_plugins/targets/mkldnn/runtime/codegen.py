@@ -13,17 +13,17 @@ import torch
 
 from modelpress.api import Block, Graph, Node, StageError, Value, describe
 from modelpress_plugins.targets.mkldnn.dialect import PREPACK
-from modelpress_plugins.targets.mkldnn.runtime.binding import Call
+from modelpress_plugins.targets.mkldnn.runtime.binding import BoundKernel
 from modelpress_plugins.targets.mkldnn.runtime.primitives.plan import Wired
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import Segment
 
 _FILE = "<mkldnn build>"
 
 
-class Program:
+class GeneratedFunction:
     """It keeps no reference to the graph, so weights are freed once they are prepacked."""
 
-    def __init__(self, graph: Graph, bind: Callable[[Node], Call]) -> None:
+    def __init__(self, graph: Graph, bind: Callable[[Node], BoundKernel]) -> None:
         writer = _Writer(bind)
         writer.line(0, f"def run({writer.targets(graph.inputs)}):")
         writer.block(graph, 1)
@@ -58,7 +58,7 @@ def _reads(node: Node) -> Iterator[Value]:
 
 
 class _Writer:
-    def __init__(self, bind: Callable[[Node], Call]) -> None:
+    def __init__(self, bind: Callable[[Node], BoundKernel]) -> None:
         self.bind = bind
         self.lines: list[str] = []
         self.places: dict[int, str] = {}
@@ -124,7 +124,7 @@ class _Writer:
         if values:
             self.line(depth, f"del {self.targets(values)}")
 
-    def segment(self, calls: dict[Node, Call], dead: list[Value], depth: int) -> None:
+    def segment(self, calls: dict[Node, BoundKernel], dead: list[Value], depth: int) -> None:
         """It ends with `else:`, for the same nodes one by one, where the segment declines."""
         made = [node.output for node in calls]
         read = dict.fromkeys(value for call in calls.values() for value in call.operands)
@@ -145,7 +145,7 @@ class _Writer:
         self.delete(depth + 1, [value for value in dead if value not in made])
         self.line(depth, "else:")
 
-    def call(self, node: Node, bound: Call, depth: int) -> None:
+    def call(self, node: Node, bound: BoundKernel, depth: int) -> None:
         function, operands, named, _ = bound
         pairs = ", ".join(f"{self.held(name)}: {self.read(item)}" for name, item in named.items())
         call = f"{self.held(function)}({self.targets(operands)}{f'**{{{pairs}}}' if named else ''})"

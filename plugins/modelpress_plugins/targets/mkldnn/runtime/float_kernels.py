@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.onednn import operator
 
 CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
@@ -14,7 +14,7 @@ CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 class Convolution(Packed):
     broadcasts = True
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: KernelSpec) -> None:
         geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
         packed = operator("prepack_convolution")(layer.weight, *geometry, layer.input_size)
         self._args = (packed, layer.bias, *geometry)
@@ -34,7 +34,7 @@ class Convolution(Packed):
 
 
 class Transposed(Packed):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: KernelSpec) -> None:
         geometry = (layer.padding, layer.output_padding, layer.stride, layer.dilation, layer.groups)
         packed = operator("prepack_transposed")(layer.weight, *geometry, layer.input_size)
         self._args = (packed, layer.bias, *geometry)
@@ -45,7 +45,7 @@ class Transposed(Packed):
 
 
 class Linear(Packed):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: KernelSpec) -> None:
         rows = max(torch.Size(layer.input_size[:-1]).numel(), 1)
         self._args = (operator("prepack_linear")(layer.weight, rows), layer.bias)
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from modelpress.api import trait
 from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, takes_broadcast
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer, quantizer
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import is_hazardous
 
 
-def bind(layer: Layer, packed: Packed, post: Post) -> Kernel:
+def bind(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
     """The passes saw only the captured sizes, so each call checks that `other` still fits."""
     result_shape = functools.lru_cache(maxsize=16)(layer.shape_rule())
     stepwise, fused = _stepwise(layer, packed, post), packed.kernel(post)
@@ -37,7 +37,7 @@ def bind(layer: Layer, packed: Packed, post: Post) -> Kernel:
     return run
 
 
-def _stepwise(layer: Layer, packed: Packed, post: Post) -> Kernel:
+def _stepwise(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
     bare, result_shape, dtype = packed.bare(), layer.shape_rule(), layer.float_dtype
     binary = trait(post.binary).kernel if post.binary else None
     widen: Kernel = dequantizer(*post.other_grid) if post.other_grid else Tensor.float
@@ -65,7 +65,9 @@ class Repacking:
     a row gets its own.
     """
 
-    def __init__(self, layer: Layer, prepack: Callable[[Layer], Packed], post: Post) -> None:
+    def __init__(
+        self, layer: KernelSpec, prepack: Callable[[KernelSpec], Packed], post: Post
+    ) -> None:
         self._layer, self._prepack, self._post = layer, prepack, post
         self._last = tuple(layer.input_size)
         self._packed_for = self._pack(self._last)

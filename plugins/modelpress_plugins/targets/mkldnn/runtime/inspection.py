@@ -12,8 +12,8 @@ import torch
 
 from modelpress.api import Array, Block, BuildInfo, Grid, Node, StageError, Value
 from modelpress_plugins.targets.mkldnn.dialect import REORDER, RUN, WIDENING
-from modelpress_plugins.targets.mkldnn.runtime.binding import Binder, Call
-from modelpress_plugins.targets.mkldnn.runtime.codegen import Program
+from modelpress_plugins.targets.mkldnn.runtime.binding import Binder, BoundKernel
+from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer
 from modelpress_plugins.targets.mkldnn.runtime.layer import Post
 from modelpress_plugins.targets.mkldnn.runtime.loading import read_graph, running, tensors
@@ -28,7 +28,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
     repeated = _in_loops(graph)
     seen: dict[str, Array] = {}
 
-    def watched(node: Node) -> Call:
+    def watched(node: Node) -> BoundKernel:
         call = binder(node)
         if node in repeated or node.op in (*WIDENING, REORDER):
             return call
@@ -49,7 +49,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
 
     # Where a wrong size makes a later layer fail, the values until then show the cause.
     with running(None), contextlib.suppress(StageError):
-        Program(graph, watched)(*tensors(inputs))
+        GeneratedFunction(graph, watched)(*tensors(inputs))
     return seen
 
 
@@ -74,7 +74,7 @@ def profile(
     binder = Binder(info.precision)
     calls: list[Counter[str]] = []
 
-    def timed(node: Node) -> Call:
+    def timed(node: Node) -> BoundKernel:
         call, layer = binder(node), node.layer
 
         def function(*operands: Any, **named: Any) -> Any:
@@ -86,7 +86,7 @@ def profile(
         return call._replace(function=function, step=None)
 
     with running(threads):
-        program = Program(read_graph(folder, info), timed)
+        program = GeneratedFunction(read_graph(folder, info), timed)
         deadline = time.perf_counter() + PROFILE_SECONDS
         while len(calls) < PROFILE_CALLS.start or (
             len(calls) < PROFILE_CALLS.stop and time.perf_counter() < deadline

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from modelpress_plugins.targets.mkldnn.runtime.float_kernels import CHANNELS_LAST
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.onednn import operator
 
 UNIT_GRID = (1.0, 0)
@@ -22,7 +22,7 @@ class Affine:
     Every grid that oneDNN is told of costs time in each call and for each result.
     """
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: KernelSpec) -> None:
         assert layer.weight_scale is not None
         self.scale = layer.weight_scale.double() * layer.input_scale
         self.bias = torch.zeros_like(self.scale) if layer.bias is None else layer.bias.double()
@@ -64,7 +64,7 @@ def _accumulator(post: Post, format: torch.memory_format) -> Callable[[Tensor], 
 
 
 class Int8Convolution(Packed):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: KernelSpec) -> None:
         self._affine = affine = Affine(layer)
         self._geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
         grids = (affine.scale.float(), 1.0, affine.zero_point)
@@ -83,7 +83,7 @@ class Int8Convolution(Packed):
 
 
 class Int8Linear(Packed):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: KernelSpec) -> None:
         self._affine = Affine(layer)
         *leading, width = layer.input_size
         size = [max(torch.Size(leading).numel(), 1), width]

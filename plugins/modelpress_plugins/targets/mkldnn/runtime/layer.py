@@ -21,7 +21,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.uint8}
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class KernelSpec:
     """A convolution or, with no spatial axes, a linear layer."""
 
     precision: str
@@ -39,7 +39,7 @@ class Layer:
     input_zero_point: int = 0
 
     @classmethod
-    def of(cls, prepack: Node) -> Layer:
+    def of(cls, prepack: Node) -> KernelSpec:
         return cls(**settings_of(prepack, "algorithm", "dynamic"))
 
     @property

@@ -12,7 +12,7 @@ from modelpress.api import Array, BuildInfo, Graph, InputError, load_graph
 from modelpress_plugins.targets.mkldnn import FORMAT
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.binding import Binder
-from modelpress_plugins.targets.mkldnn.runtime.codegen import Program
+from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
 
 
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Any]]:
@@ -20,7 +20,7 @@ def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., li
     if shortcoming := onednn.shortcoming(info.precision):
         warnings.warn(shortcoming, RuntimeWarning, stacklevel=4)
     with running(threads):
-        program = Program(graph, Binder(info.precision))
+        program = GeneratedFunction(graph, Binder(info.precision))
 
     def run(*inputs: Array) -> list[Any]:
         with running(threads):

@@ -10,35 +10,35 @@ from dataclasses import replace
 from torch import Tensor
 from torch.nn import functional
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Layer, Packed
+from modelpress_plugins.targets.mkldnn.runtime.layer import KernelSpec, Packed
 from modelpress_plugins.targets.mkldnn.runtime.reshaped_layers import Prepack, Rearranged
 
 
-def is_hazardous(layer: Layer) -> bool:
+def is_hazardous(layer: KernelSpec) -> bool:
     hazards = (_misses, _padded_plane, _one_column, _padded_multiplier)
     return bool(layer.axes) and not layer.transposed and any(found(layer) for found in hazards)
 
 
-def _padded_plane(layer: Layer) -> bool:
+def _padded_plane(layer: KernelSpec) -> bool:
     return layer.axes == 3 and layer.input_size[2] == 1 and layer.padding[0] > 0
 
 
-def _padded_multiplier(layer: Layer) -> bool:
+def _padded_multiplier(layer: KernelSpec) -> bool:
     multiplies = layer.weight.shape[1] == 1 and 1 < layer.groups < len(layer.weight)
     return multiplies and bool(layer.input_zero_point) and any(layer.padding)
 
 
-def _misses(layer: Layer) -> bool:
+def _misses(layer: KernelSpec) -> bool:
     sizes = layer.input_size[2:]
     axes = zip(sizes, layer.spans, layer.padding, layer.dilation, strict=True)
     return any(pad >= span or (pad and step > size) for size, span, pad, step in axes)
 
 
-def _one_column(layer: Layer) -> bool:
+def _one_column(layer: KernelSpec) -> bool:
     return layer.stride[-1] > 1 and layer.shape_rule()(layer.input_size)[-1] == 1
 
 
-def without_hazard(layer: Layer, prepack: Prepack) -> Packed:
+def without_hazard(layer: KernelSpec, prepack: Prepack) -> Packed:
     """The result is valid for other input sizes only if the layer was not hazardous."""
     if not is_hazardous(layer):
         return prepack(layer)

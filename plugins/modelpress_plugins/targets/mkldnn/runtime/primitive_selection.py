@@ -16,12 +16,12 @@ from modelpress_plugins.targets.mkldnn import dialect, rules
 from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, Site
 from modelpress_plugins.targets.mkldnn.runtime.layer import Post, settings_of
 from modelpress_plugins.targets.mkldnn.runtime.primitives import steps
-from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import Step
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
 
 LARGEST_AVERAGE = 4096
 """oneDNN adds a window's pixels one by one in float32, so the error grows with their number."""
 
-Found = tuple[Step, list[Value]] | None
+Found = tuple[PrimitiveOp, list[Value]] | None
 """The step and its operands."""
 
 

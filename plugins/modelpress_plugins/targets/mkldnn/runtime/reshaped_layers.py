@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
 
-Prepack = Callable[[Layer], Packed]
+Prepack = Callable[[KernelSpec], Packed]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Rearranged(Packed):
         return lambda x, other: result(run(source(x), operand(other)))
 
 
-def as_2d(layer: Layer, prepack: Prepack) -> Packed:
+def as_2d(layer: KernelSpec, prepack: Prepack) -> Packed:
     """A 1-D convolution as one over an image of one row: only that has a channels-last kernel."""
     batch, channels, length = layer.input_size
     image = replace(
@@ -52,7 +52,7 @@ def as_2d(layer: Layer, prepack: Prepack) -> Packed:
     return Rearranged(prepack(image), row, row, lambda y: y.squeeze(2))
 
 
-def as_matmul(layer: Layer, prepack: Prepack) -> Packed:
+def as_matmul(layer: KernelSpec, prepack: Prepack) -> Packed:
     """A 1 x 1 convolution as a linear layer over the pixels."""
     batch, _, *sizes = layer.shape_rule()(layer.input_size)
     linear = replace(
@@ -74,7 +74,7 @@ def as_matmul(layer: Layer, prepack: Prepack) -> Packed:
     return Rearranged(prepack(linear), source, pixels, lambda y: y.permute(first))
 
 
-def as_convolution(layer: Layer, prepack: Prepack) -> Packed:
+def as_convolution(layer: KernelSpec, prepack: Prepack) -> Packed:
     """A linear layer as a 1 x 1 convolution over a column of pixels, one for each row."""
     *leading, width = layer.input_size
     convolution = replace(
@@ -109,7 +109,7 @@ _PAIRS = {1: torch.int16, 2: torch.int32, 4: torch.int64}
 """By the bytes in an element, a dtype that moves two elements at once."""
 
 
-def space_to_depth(layer: Layer, prepack: Prepack) -> Packed:
+def space_to_depth(layer: KernelSpec, prepack: Prepack) -> Packed:
     """A stem of stride 2 with each two columns as one, of twice the channels, and of stride 1.
 
     Three channels fill the kernels' groups of two or four badly. Padding is done here, so that

@@ -8,11 +8,11 @@ from torch.nn import functional
 
 from modelpress_plugins.targets.mkldnn import rules
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
 
 
 class Native(Packed):
-    def __init__(self, layer: Layer, channels_last: bool) -> None:
+    def __init__(self, layer: KernelSpec, channels_last: bool) -> None:
         weight = layer.weight.float()
         if layer.weight_scale is not None:
             weight = weight * layer.weight_scale.view(-1, *[1] * (weight.ndim - 1))

@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.reshaped_layers import Prepack
 
 TILE = 4
@@ -30,7 +30,7 @@ _G_TIMES_24 = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 
 _A = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 
 
-def applies(layer: Layer) -> bool:
+def applies(layer: KernelSpec) -> bool:
     plain = layer.precision == "fp32" and layer.groups == 1 and not layer.transposed
     unit = all(list(steps) == [1, 1] for steps in (layer.stride, layer.dilation, layer.padding))
     return plain and unit and layer.weight.shape[2:] == (3, 3)
@@ -53,7 +53,7 @@ def _transforms(rows: int, width: int) -> tuple[Tensor, Tensor]:
 
 
 class Winograd(Packed):
-    def __init__(self, layer: Layer, prepack: Prepack) -> None:
+    def __init__(self, layer: KernelSpec, prepack: Prepack) -> None:
         batch, channels, height, width = layer.input_size
         taps = torch.tensor(_G_TIMES_24, dtype=torch.float32) / 24
         weight = torch.einsum("pw,oihw->poih", taps, layer.weight).flatten(0, 1).unsqueeze(3)

@@ -18,7 +18,7 @@ from modelpress_plugins.targets.ncnn.rearranging import (
     split,
     strided,
 )
-from modelpress_plugins.targets.ncnn.sizes import Axis, Inexpressible
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, WindowAxis
 from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 
@@ -34,7 +34,7 @@ _OUTPUT_PADDING_IDS = (18, 19, 20)
 _DYNAMIC_WEIGHT = 19
 
 
-def _window_params(axes: Sequence[Axis]) -> dict[int, Any]:
+def _window_params(axes: Sequence[WindowAxis]) -> dict[int, Any]:
     pairs = zip(_IDS, reversed(axes), strict=False)
     return {id: int(item) for ids, axis in pairs for id, item in zip(ids, axis, strict=True)}
 
@@ -51,7 +51,7 @@ def _convolution(
     output_padding: list[int],
     groups: int,
 ) -> Tensor:
-    axes = list(map(Axis, weight.shape[2:], stride, padding, padding, dilation))
+    axes = list(map(WindowAxis, weight.shape[2:], stride, padding, padding, dilation))
     late_bias = bias is not None and (bias.data is None or weight.data is None)
     filter = Filter(weight, None if late_bias else bias, groups)
     if transposed:
@@ -60,24 +60,26 @@ def _convolution(
     else:
         x = int8.unrounded_input(net) or input
         if len(axes) == 1:
-            result = _images(x.reshape(*x.shape[:2], 1, x.shape[2]), filter, [Axis(), *axes])
+            result = _images(x.reshape(*x.shape[:2], 1, x.shape[2]), filter, [WindowAxis(), *axes])
             result = result.reshape(*result.shape[:2], result.shape[3])
         else:
             result = (_images if len(axes) == 2 else _volumes)(x, filter, axes)
     return result + bias.reshape(-1, *[1] * len(axes)) if bias and late_bias else result
 
 
-def _images(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+def _images(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     return move_axis(_frames(move_axis(x, 0, 1), filter, axes), 0, 1)
 
 
-def _volumes(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+def _volumes(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     """The filter's taps in depth become input channels, and each depth of the result a frame."""
     depth, *plane = axes
     batch, channels, size, height, width = x.shape
     count = depth.windows(size)
-    if plane == [Axis(), Axis()]:
-        result = _images(x.reshape(batch, channels, size, height * width), filter, [depth, Axis()])
+    if plane == [WindowAxis(), WindowAxis()]:
+        result = _images(
+            x.reshape(batch, channels, size, height * width), filter, [depth, WindowAxis()]
+        )
         return result.reshape(*result.shape[:3], height, width)
     x = pad_axis(x, 2, depth.before, depth.after)
     taps = [strided(x, 2, tap * depth.dilation, count, depth.stride) for tap in range(depth.kernel)]
@@ -87,7 +89,7 @@ def _volumes(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
     return move_axis(result.reshape(*replaced(result.shape, 1, batch, count)), 0, 1)
 
 
-def _frames(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+def _frames(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     """Convolve (c, frames, h, w), as one tall image in which each frame has its own padding."""
     rows, columns = axes
     channels, frames, height, width = x.shape
@@ -102,11 +104,11 @@ def _frames(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
     return crop(result, 2, 0, rows.windows(height))
 
 
-def _plane(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
+def _plane(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     net, (weight, bias, groups) = x.net, filter
     given = weight.shape[0]
     type = "Convolution" if groups == 1 else "ConvolutionDepthWise"
-    layout = (given, *map(Axis.windows, axes, x.shape[1:]))
+    layout = (given, *map(WindowAxis.windows, axes, x.shape[1:]))
     params = {0: given, **_window_params(axes), 6: math.prod(weight.shape)}
     params |= {7: groups} if groups > 1 else {}
     inputs = [x.view(x.shape)]
@@ -132,7 +134,9 @@ def _plane(x: Tensor, filter: Filter, axes: Sequence[Axis]) -> Tensor:
     return concat(results, 0)
 
 
-def _transposed(x: Tensor, filter: Filter, axes: list[Axis], output_padding: list[int]) -> Tensor:
+def _transposed(
+    x: Tensor, filter: Filter, axes: list[WindowAxis], output_padding: list[int]
+) -> Tensor:
     weight, bias, groups = filter
     if weight.data is None:
         raise Inexpressible("a transposed convolution needs constant weights")
@@ -142,7 +146,7 @@ def _transposed(x: Tensor, filter: Filter, axes: list[Axis], output_padding: lis
         for size, axis, extra in zip(x.shape[2:], axes, output_padding, strict=True)
     ]
     flat = (1,) * (len(axes) == 1)
-    params = {0: per_group * groups, **_window_params([Axis()] * len(flat) + axes)}
+    params = {0: per_group * groups, **_window_params([WindowAxis()] * len(flat) + axes)}
     params |= dict(
         zip(_OUTPUT_PADDING_IDS, [*output_padding[::-1], *[0] * len(flat)], strict=False)
     )
@@ -171,10 +175,10 @@ def _fold(
     if self.rank != 3 or not all(isinstance(size, int) for size in output_size):
         raise Inexpressible("it folds only batches, into a fixed size")
     axes, taps = (
-        list(map(Axis, kernel_size, stride, padding, padding, dilation)),
+        list(map(WindowAxis, kernel_size, stride, padding, padding, dilation)),
         math.prod(kernel_size),
     )
-    channels, counts = int(self.shape[1]) // taps, list(map(Axis.windows, axes, output_size))
+    channels, counts = int(self.shape[1]) // taps, list(map(WindowAxis.windows, axes, output_size))
     weight = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *kernel_size)
     unreached = [
         (n + 2 * a.before - a.extent) % a.stride for a, n in zip(axes, output_size, strict=True)

@@ -9,7 +9,7 @@ from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
 from modelpress_plugins.targets.ncnn.network import Network
 from modelpress_plugins.targets.ncnn.rearranging import pad_axis, pad_planes, strided
-from modelpress_plugins.targets.ncnn.sizes import Axis, Shape, Size, is_fixed
+from modelpress_plugins.targets.ncnn.sizes import Shape, Size, WindowAxis, is_fixed
 from modelpress_plugins.targets.ncnn.tensor import Tensor, binary
 
 _MAX, _AVERAGE = 0, 1
@@ -25,9 +25,9 @@ def pooling_axes(
     padding: list[int],
     ceil_mode: bool,
     dilation: Sequence[int] = (1, 1, 1),
-) -> list[Axis]:
+) -> list[WindowAxis]:
     """Ceil mode is floor mode with more padding at the end, short of a window of padding alone."""
-    axes = list(map(Axis, kernel_size, stride, padding, padding, dilation))
+    axes = list(map(WindowAxis, kernel_size, stride, padding, padding, dilation))
     if not ceil_mode:
         return axes
     return [a._replace(after=min(a.after + a.stride, a.extent) - 1) for a in axes]
@@ -51,16 +51,18 @@ def _layer(x: Tensor, sizes: Shape, params: dict[int, Any]) -> Tensor:
     return x.net.layer("Pooling", [blob], layouts.planes(shape, 2), params, shape=shape)
 
 
-def _slide(x: Tensor, axes: Sequence[Axis], type: int, counts_padding: bool = False) -> Tensor:
-    def pool(x: Tensor, *plane: Axis) -> Tensor:
-        if plane == (Axis(), Axis()):
+def _slide(
+    x: Tensor, axes: Sequence[WindowAxis], type: int, counts_padding: bool = False
+) -> Tensor:
+    def pool(x: Tensor, *plane: WindowAxis) -> Tensor:
+        if plane == (WindowAxis(), WindowAxis()):
             return x
         params = {0: type, 5: _FLOOR_MODE, 6: int(counts_padding)}
         for ids, axis in zip(_IDS, plane, strict=True):
             params.update(zip(ids, axis, strict=False))
-        return _layer(x, tuple(map(Axis.windows, plane, x.shape[-2:])), params)
+        return _layer(x, tuple(map(WindowAxis.windows, plane, x.shape[-2:])), params)
 
-    return _by_planes(x, axes, pool, Axis())
+    return _by_planes(x, axes, pool, WindowAxis())
 
 
 def _max_pool(net: Network, input: Tensor, **window: Any) -> Tensor:
@@ -72,7 +74,7 @@ def _max_pool(net: Network, input: Tensor, **window: Any) -> Tensor:
             starts = range(0, axis.extent, axis.dilation)
             taps = [strided(padded, dim, start, count, axis.stride) for start in starts]
             input = functools.reduce(functools.partial(binary, "maximum"), taps)
-    return _slide(input, [axis if axis.dilation == 1 else Axis() for axis in axes], _MAX)
+    return _slide(input, [axis if axis.dilation == 1 else WindowAxis() for axis in axes], _MAX)
 
 
 def _avg_pool(
@@ -105,7 +107,7 @@ def _adaptive(type: int, reduction: str) -> Callable[..., Tensor]:
             return x
         pairs = list(zip(old, sizes, strict=True))
         if is_fixed(*old, *sizes) and not any(size % new for size, new in pairs):
-            return _slide(x, [Axis(size // new, size // new) for size, new in pairs], type)
+            return _slide(x, [WindowAxis(size // new, size // new) for size, new in pairs], type)
         height, width = (-233 if new == size else int(new) for size, new in pairs)
         return _layer(x, sizes, {0: type, 7: 1, 8: width, 18: height})
 

@@ -181,5 +181,5 @@ class View(NamedTuple):
     result: Spec
 
 
-Step = Callable[..., Described | View]
+PrimitiveOp = Callable[..., Described | View]
 """A node as at most one primitive, given a dense `Spec` of each operand. It may raise `Refused`."""

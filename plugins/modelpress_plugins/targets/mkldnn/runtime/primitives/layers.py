@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import UNIT_GRID, Affine
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, Layer, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Attributes,
     Constant,
     Described,
     Description,
+    PrimitiveOp,
     Spec,
-    Step,
     layout,
 )
 from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
@@ -53,7 +53,7 @@ class _Weights:
 
 
 class KeptLayer(Packed):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: KernelSpec) -> None:
         self.broadcasts = bool(layer.axes) and layer.precision != "int8"
         self._axes, self._groups = layer.axes, layer.groups
         self._result_shape, self._float_dtype = layer.shape_rule(), layer.float_dtype
@@ -67,7 +67,7 @@ class KeptLayer(Packed):
         # Packs the weights at load, in the layout for the example's size.
         self._describe(Post(), Spec.plain([max(n, 1) for n in layer.input_size], layer.dtype))
 
-    def step(self, post: Post) -> Step:
+    def step(self, post: Post) -> PrimitiveOp:
         return partial(self._describe, post)
 
     def kernel(self, post: Post) -> Kernel:

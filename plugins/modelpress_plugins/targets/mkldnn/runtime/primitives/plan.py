@@ -13,8 +13,8 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Constant,
     Described,
     Description,
+    PrimitiveOp,
     Spec,
-    Step,
     View,
     size_of,
 )
@@ -27,7 +27,7 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
 
 
 class Wired(NamedTuple):
-    step: Step
+    step: PrimitiveOp
     operands: Sequence[int]
     """Indices into the inputs, followed by the result of each step."""
 
@@ -58,7 +58,7 @@ class _Call:
         self.arguments = primitive, made.stream, len(arguments), arguments
 
 
-class Plan:
+class CompiledSegment:
     """Its memory objects point at one call's tensors, so it serves one call at a time."""
 
     def __init__(
@@ -92,7 +92,7 @@ class Plan:
         self._point = library().functions["memory_set_data_handle"]
         self._execute = library().functions["primitive_execute"]
 
-    def _add_step(self, step: Step, operands: list[_Placed]) -> _Placed:
+    def _add_step(self, step: PrimitiveOp, operands: list[_Placed]) -> _Placed:
         described = step(*(operand.spec for operand in operands))
         if isinstance(described, View):
             return _Placed(described.result, self._lying(operands[0], described.operand))

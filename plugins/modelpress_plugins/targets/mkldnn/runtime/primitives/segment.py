@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel
-from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import Spec, Step
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp, Spec
 from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Refused, exclusive
-from modelpress_plugins.targets.mkldnn.runtime.primitives.plan import Plan, Wired
+from modelpress_plugins.targets.mkldnn.runtime.primitives.plan import CompiledSegment, Wired
 
 SIZES_KEPT = 64
 
@@ -22,7 +22,7 @@ class _Plans:
         """A primitive divides its work among the threads that there were when it was made."""
         self.specs = [Spec(tuple(shape), strides, dtype) for shape, strides, dtype in inputs]
         self.dense = all(spec.is_dense for spec in self.specs)
-        self.idle: list[Plan] = []
+        self.idle: list[CompiledSegment] = []
         self.refusal: str | None = None
 
 
@@ -54,17 +54,17 @@ class Segment:
         plans.idle.append(plan)
         return outputs
 
-    def _new(self, plans: _Plans) -> Plan:
+    def _new(self, plans: _Plans) -> CompiledSegment:
         if plans.refusal is None:
             try:
                 with exclusive:  # Steps share their packed weights, and may repack them.
-                    return Plan(self._steps, plans.specs, self._outputs)
+                    return CompiledSegment(self._steps, plans.specs, self._outputs)
             except Refused as error:
                 plans.refusal = str(error)
         raise Refused(plans.refusal)
 
 
-def alone(step: Step, operands: int, otherwise: Kernel | None = None) -> Kernel:
+def alone(step: PrimitiveOp, operands: int, otherwise: Kernel | None = None) -> Kernel:
     """One step as a kernel."""
     segment = Segment([Wired(step, range(operands))], [operands])
     if otherwise is None:
