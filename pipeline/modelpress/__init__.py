@@ -10,8 +10,8 @@ from modelpress import systems
 from modelpress.errors import InputError
 
 if TYPE_CHECKING:
+    from modelpress.builds.loading import load
     from modelpress.runner.run import run
-    from modelpress.serving.loading import load
 
 __all__ = ["InputError", "load", "run"]
 
@@ -22,7 +22,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
-_HOMES = {"load": "modelpress.serving.loading", "run": "modelpress.runner.run"}
+_HOMES = {"load": "modelpress.builds.loading", "run": "modelpress.runner.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,10 @@ from modelpress.cpu import cpu_name, usable_cores
 from modelpress.errors import InputError, StageError, describe
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
+from modelpress.host.metrics import Metric
 from modelpress.host.registry import lowering_rules, suggest
+from modelpress.host.schemes import Scheme
+from modelpress.host.tasks import Task
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
 from modelpress.ir.origins import origins
 from modelpress.ir.storage import load_graph, save_graph
@@ -33,15 +36,17 @@ from modelpress.passes.quantizers import (
     is_quantized,
     simulated,
 )
+from modelpress.passes.single_position import compute_single_positions
 from modelpress.recipe.checking import check_stage_entry
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.runner.stages.standalone import write_build
 from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.image_transform import ImageTransform
+from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.class_scores import class_scores, kl_divergence, score_kind
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model, flatten_outputs
-from modelpress.sources.model_options import ModelOptions, Preprocess, TensorSpec
+from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Samples, Split
 
@@ -67,6 +72,7 @@ __all__ = [
     "Grid",
     "ImageTransform",
     "InputError",
+    "Metric",
     "Model",
     "ModelOptions",
     "ModelSource",
@@ -80,10 +86,12 @@ __all__ = [
     "RecipePath",
     "Runtime",
     "Samples",
+    "Scheme",
     "Split",
     "Stage",
     "StageError",
     "Subplans",
+    "Task",
     "TensorSpec",
     "TensorType",
     "Trait",
@@ -94,6 +102,7 @@ __all__ = [
     "check_integer_weights",
     "check_stage_entry",
     "class_scores",
+    "compute_single_positions",
     "cpu_name",
     "dequantize_weights",
     "describe",

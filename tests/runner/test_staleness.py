@@ -11,8 +11,8 @@ from PIL import Image
 
 import modelpress
 from modelpress.runner.caching.call_recording import behaviour_of
+from modelpress.serving.specs import TensorSpec
 from modelpress.sources.model import Model
-from modelpress.sources.model_options import TensorSpec
 from tests.projects import Project, ran
 
 HEAD = """

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from modelpress.builds.loading import load
 from modelpress.builds.timing import time_calls
 from modelpress.builds.worker import Worker
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import Array
 from modelpress.serving.build_info import BuildInfo
-from modelpress.serving.loading import LoadedBuild
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Build:
 class ServedBuild:
     def __init__(self, folder: Path, threads: int | None) -> None:
         # The files come straight from their stage, and validation names the layer of a fault.
-        self._build = LoadedBuild(folder, threads, verify=False)
+        self._build = load(folder, threads, verify=False)
         self._runtime = registry().find(Runtime, self._build.info.target)
         self._threads = threads
 

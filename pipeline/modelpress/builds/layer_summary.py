@@ -1,17 +1,8 @@
 """A graph in figures, layer by layer."""
 
-from pydantic import BaseModel
-
 from modelpress.ir.graph import Graph, Value
 from modelpress.ops.macs import macs_by_node
-
-
-class LayerSummary(BaseModel):
-    name: str
-    ops: list[str] = []
-    output: str = ""
-    parameters: int = 0
-    macs: int = 0
+from modelpress.serving.build_info import LayerSummary
 
 
 def summarize(graph: Graph) -> list[LayerSummary]:

@@ -12,9 +12,9 @@ from modelpress.host.registry import installed_version, registry
 from modelpress.ir.graph import Graph, Value
 from modelpress.serving.build_info import BuildInfo, Precision
 from modelpress.serving.checksums import checksums_of
+from modelpress.serving.specs import TensorSpec
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
-from modelpress.sources.model_options import TensorSpec
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ import pluggy
 
 if TYPE_CHECKING:
     from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
+    from modelpress.host.metrics import Metric
+    from modelpress.host.schemes import Scheme
+    from modelpress.host.tasks import Task
     from modelpress.ops.trait import Trait
 
 hookspec = pluggy.HookspecMarker("modelpress")
@@ -17,7 +20,7 @@ hookimpl = pluggy.HookimplMarker("modelpress")
 
 @hookspec
 def modelpress_stages() -> Iterable[Stage]:
-    """Stages for `uses`. Like the next three hooks, it must import nothing heavy."""
+    """Stages for `uses`. Like all declarations, it must import nothing heavy."""
     return ()
 
 
@@ -36,6 +39,24 @@ def modelpress_data_sources() -> Iterable[DataSource]:
 @hookspec
 def modelpress_runtimes() -> Iterable[Runtime]:
     """Runtimes, named as the target whose builds they run."""
+    return ()
+
+
+@hookspec
+def modelpress_tasks() -> Iterable[Task]:
+    """Tasks for `model.task`."""
+    return ()
+
+
+@hookspec
+def modelpress_metrics() -> Iterable[Metric]:
+    """Metrics, for gates, `search` and the reports."""
+    return ()
+
+
+@hookspec
+def modelpress_schemes() -> Iterable[Scheme]:
+    """Quantization schemes for `quantize`."""
     return ()
 
 

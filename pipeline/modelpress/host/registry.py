@@ -16,6 +16,9 @@ import pluggy
 from modelpress.errors import InputError, describe
 from modelpress.host import hooks
 from modelpress.host.declarations import DataSource, Declaration, ModelSource, Runtime, Stage
+from modelpress.host.metrics import Metric
+from modelpress.host.schemes import Scheme
+from modelpress.host.tasks import Task
 
 API_VERSION = "v1"
 GROUP_PREFIX = "modelpress.plugins."
@@ -25,6 +28,9 @@ KINDS: dict[type[Declaration], tuple[str, str]] = {
     ModelSource: ("model source", "modelpress_model_sources"),
     DataSource: ("data source", "modelpress_data_sources"),
     Runtime: ("runtime", "modelpress_runtimes"),
+    Task: ("task", "modelpress_tasks"),
+    Metric: ("metric", "modelpress_metrics"),
+    Scheme: ("scheme", "modelpress_schemes"),
 }
 
 D = TypeVar("D", bound=Declaration)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from modelpress.serving.specs import Array
 
 Dim: TypeAlias = int | str | None
 """A size, the name of a dynamic input dimension, or None when only running can tell."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelpress.builds.layer_summary import LayerSummary, summarize
+from modelpress.builds.layer_summary import summarize
 from modelpress.errors import InputError
 from modelpress.host.registry import implementation
 from modelpress.ir.types import TensorType
@@ -14,7 +14,7 @@ from modelpress.recipe.reading import Document
 from modelpress.runner.planning.plan import Plan, make_plan, plan_of
 from modelpress.runner.stages.calling import call_stage
 from modelpress.runner.stages.context import Context
-from modelpress.serving.build_info import FILE, BuildInfo
+from modelpress.serving.build_info import FILE, BuildInfo, LayerSummary
 from modelpress.sources.opening import open_model
 
 

@@ -10,17 +10,15 @@ from typing import Any
 from modelpress.errors import describe
 from modelpress.recipe.overrides import Overrides
 from modelpress.reports.writing import append_step_summary
-from modelpress.results.gates import judge, undecided
-from modelpress.results.manifest import Manifest, SourceRecord, SplitRecord, StageRecord
+from modelpress.results.manifest import Manifest, StageRecord
 from modelpress.results.run_folders import move_latest, new_run_id, write_run_folder
-from modelpress.results.verdicts import build_records, conclude
 from modelpress.runner.caching.cache import Cache
 from modelpress.runner.caching.keys import Keys
-from modelpress.runner.environment import environment_of
 from modelpress.runner.planning.plan import Plan, make_plan
 from modelpress.runner.planning.splits import draw_splits
 from modelpress.runner.progress import Reporter
 from modelpress.runner.stages.execution import Execution
+from modelpress.runner.stages.records import manifest_of
 from modelpress.runner.stages.steps import Workbench
 from modelpress.runner.stages.subplans import SubplansOfStep
 from modelpress.sources.opening import open_model
@@ -46,13 +44,14 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     reporter, cache = Reporter(), Cache(artifacts)
     with reporter.working("opening the model and the data"):
         bench, keys = _open(plan, cache, reporter)
+    directory = artifacts / plan.name / run_id
     tracker = Tracker(artifacts, plan.name, run_id, reporter.warn)
     with cache.in_use() as scratch:
         try:
             tracker.start()
             execution = Execution(bench, keys, scratch, use_cache, tracker.wait, SubplansOfStep.of)
             execution.run(plan.steps)
-            manifest = _manifest(execution, tracker, artifacts / plan.name / run_id, started)
+            manifest = manifest_of(execution, tracker.baseline(), directory, started)
             manifest.seconds = round(time.perf_counter() - clock, 3)
             with reporter.working("writing the results"):
                 _publish(manifest, execution, tracker)
@@ -79,40 +78,6 @@ def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[Workbench, Keys
             raise
         raise plan.document.error((part,), describe(error)) from error
     return Workbench(plan, model, splits, cache, reporter, keys.weights), keys
-
-
-def _manifest(
-    execution: Execution, tracker: Tracker, directory: Path, started: datetime
-) -> Manifest:
-    bench, keys = execution.bench, execution.keys
-    environment, baseline = environment_of(bench.plan), tracker.baseline()
-    builds = build_records(execution, bench.reporter.warn)
-    metrics = {id: build.metrics for id, build in builds.items()}
-    gates = judge(bench.plan.gates, metrics, baseline, environment.cpu)
-    if evaluation := bench.splits.get("evaluation"):
-        for warning in undecided(bench.plan.gates, builds, len(evaluation.split)):
-            bench.reporter.warn(warning)
-    source = {k: v for found in execution.findings.values() for k, v in found.source.items()}
-    return Manifest(
-        status=conclude(builds, gates, execution.records),
-        directory=str(directory),
-        name=bench.plan.name,
-        run_id=directory.name,
-        started=started.isoformat(timespec="seconds"),
-        seconds=0.0,
-        recipe=bench.plan.document.data,
-        source=SourceRecord(metrics=source, weights=keys.weights),
-        data={
-            name: SplitRecord(samples=len(drawn.split), digest=keys.samples[name])
-            for name, drawn in bench.splits.items()
-        },
-        builds=builds,
-        stages=execution.records,
-        gates=gates,
-        warnings=bench.reporter.warnings,
-        environment=environment,
-        baseline=baseline,
-    )
 
 
 def _publish(manifest: Manifest, execution: Execution, tracker: Tracker) -> None:

@@ -5,15 +5,22 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
 
-from modelpress.builds.layer_summary import LayerSummary
 from modelpress.files.versioned_json import read_document
 from modelpress.serving.input_checks import InputChecks
-from modelpress.sources.model_options import TensorSpec
+from modelpress.serving.specs import TensorSpec
 
 FORMAT = 1
 FILE = "build.json"
 
 Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8", "int4"]
+
+
+class LayerSummary(BaseModel):
+    name: str
+    ops: list[str] = []
+    output: str = ""
+    parameters: int = 0
+    macs: int = 0
 
 
 class BuildInfo(BaseModel):

@@ -1,20 +1,31 @@
 """From a decoded image to a model's input, pixel for pixel as timm and transformers do it."""
 
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
 import numpy as np
 from PIL import Image
 
 from modelpress.errors import InputError
-from modelpress.ir.types import Array
-from modelpress.sources.model import Model
-from modelpress.sources.model_options import Preprocess
+from modelpress.serving.specs import Array, Preprocess, TensorSpec
 
 _MODES = {1: "L", 3: "RGB"}
+
+
+class TakesInputs(Protocol):
+    """A model, or a build's `BuildInfo`."""
+
+    @property
+    def inputs(self) -> Sequence[TensorSpec]: ...
+
+    @property
+    def dims(self) -> Mapping[str, int]: ...
 
 
 class ImageTransform:
     """Applies `settings` to an RGB image, giving one sample of the model's input."""
 
-    def __init__(self, model: Model, settings: Preprocess) -> None:
+    def __init__(self, model: TakesInputs, settings: Preprocess) -> None:
         shape, self.dtype = model.inputs[0].shape, model.inputs[0].dtype
         self.settings = settings
         if (

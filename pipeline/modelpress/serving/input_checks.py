@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from modelpress.errors import InputError, describe
-from modelpress.ir.types import Array
+from modelpress.serving.specs import Array
 
 
 def _slice(input: Array, dim: int, start: Any, end: Any, step: int) -> Array:

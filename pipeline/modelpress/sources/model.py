@@ -10,8 +10,8 @@ import numpy as np
 
 from modelpress.errors import InputError
 from modelpress.ir.types import Array
+from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.code import Code
-from modelpress.sources.model_options import Preprocess, TensorSpec
 
 
 @dataclass

@@ -1,11 +1,10 @@
 """The keys that every model source takes."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     BeforeValidator,
-    PositiveFloat,
     PositiveInt,
     ValidationInfo,
     field_validator,
@@ -13,6 +12,7 @@ from pydantic import (
 
 from modelpress.errors import describe
 from modelpress.options import Options, resolve_path
+from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.code import Code
 
 
@@ -26,38 +26,6 @@ def _check_shape(shape: Any) -> Any:
             "dimensions, such as [batch, 3, 224, 224]"
         )
     return shape
-
-
-class TensorSpec(Options):
-    """An input or output."""
-
-    name: str = ""
-    shape: tuple[int | str | None, ...]
-    """A string is a dynamic dimension. In an output, None is a size known only after running."""
-    dtype: Literal[
-        "float32", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"
-    ] = "float32"
-
-
-class Preprocess(Options):
-    """How an image becomes an input: resize, centre crop, scale to 0..1, normalize."""
-
-    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    """The shorter side, or [height, width]. Default: just enough to cover the crop."""
-    fit: Literal["stretch", "cover", "contain"] = "stretch"
-    """How an image meets a `resize` of [height, width]. `contain` pads it with the mean colour."""
-    crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    """A side, or [height, width]. Default: the input's size."""
-    crop_offset: Literal["nearest", "down"] = "nearest"
-    """How half a pixel of margin is rounded: as torchvision does, or as transformers does."""
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[PositiveFloat, ...] = (1.0,)
-
-    @field_validator("mean", "std", mode="before", json_schema_input_type=float | list[float])
-    @classmethod
-    def _one_for_all_channels(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, int | float) else value
 
 
 def _read_inputs(value: Any) -> Any:

@@ -7,8 +7,9 @@ from modelpress.errors import InputError, describe
 from modelpress.host.declarations import ModelSource
 from modelpress.host.registry import implementation, registry
 from modelpress.options import Options
+from modelpress.serving.specs import Preprocess
 from modelpress.sources.model import Model
-from modelpress.sources.model_options import ModelOptions, Preprocess
+from modelpress.sources.model_options import ModelOptions
 
 
 def open_model(source: str, options: Options) -> Model:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from modelpress.ir.types import Array, Dim
-from modelpress.sources.model_options import TensorSpec
+from modelpress.serving.specs import TensorSpec
 
 
 def real_positions(

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from modelpress.builds.loading import load
 from modelpress.ir.types import Array
-from modelpress.serving.loading import load
 
 
 class BuildModel:

@@ -13,7 +13,7 @@ from mlflow.types import Schema
 from mlflow.types import TensorSpec as MlflowTensor
 
 from modelpress.serving.build_info import BuildInfo
-from modelpress.sources.model_options import TensorSpec
+from modelpress.serving.specs import TensorSpec
 
 _STARTED = "modelpress.started"
 

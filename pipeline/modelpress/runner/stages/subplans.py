@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from modelpress.recipe.reading import Document
-from modelpress.results.verdicts import build_records
 from modelpress.runner.caching.cache import Artifact, Cache
 from modelpress.runner.caching.keys import Imported, Keys
 from modelpress.runner.planning.plan import Plan, Step, plan_of
@@ -20,6 +19,7 @@ from modelpress.runner.planning.splits import Drawn, draw_splits
 from modelpress.runner.progress import SilentReporter
 from modelpress.runner.stages.context import Outcome
 from modelpress.runner.stages.execution import Execution
+from modelpress.runner.stages.records import build_records
 from modelpress.runner.stages.steps import Workbench
 from modelpress.sources.model import Model
 from modelpress.sources.opening import open_model

@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional
 
 from modelpress.api import InputError, Model, class_scores
+from modelpress_plugins.compression.distill import DistillOptions
 from modelpress_plugins.compression.distill.teacher_outputs import Lesson
-from modelpress_plugins.compression.prune import DistillOptions
 
 SMALLEST_PROBABILITY = 1e-12
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from modelpress.api import Context, Graph, InputError, Split, StageError, describe
+from modelpress_plugins.compression.distill import DistillOptions
 from modelpress_plugins.compression.distill.augmentation import is_image
 from modelpress_plugins.compression.distill.batching import Way, at_once, one_by_one, vectorized
 from modelpress_plugins.compression.distill.devices import has_bf16
@@ -15,7 +16,6 @@ from modelpress_plugins.compression.distill.loss import Loss
 from modelpress_plugins.compression.distill.student import Student, channels_last
 from modelpress_plugins.compression.distill.teacher import Teacher
 from modelpress_plugins.compression.distill.teacher_outputs import Lesson, Lessons
-from modelpress_plugins.compression.prune import DistillOptions
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import contextlib
 import torch
 
 from modelpress.api import Context, Graph
+from modelpress_plugins.compression.distill import DistillOptions
 from modelpress_plugins.compression.distill.devices import open_device
 from modelpress_plugins.compression.distill.objective import Objective
 from modelpress_plugins.compression.distill.training import Training
-from modelpress_plugins.compression.prune import DistillOptions
 
 FLOAT_RATE, QUANTIZED_RATE = 0.01, 0.0005
 

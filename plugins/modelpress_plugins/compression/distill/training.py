@@ -10,10 +10,9 @@ import numpy as np
 import torch
 
 from modelpress.api import Context, StageError, describe
-from modelpress_plugins.compression.distill import checkpoints
+from modelpress_plugins.compression.distill import DistillOptions, checkpoints
 from modelpress_plugins.compression.distill.checkpoints import Progress, State
 from modelpress_plugins.compression.distill.objective import Objective
-from modelpress_plugins.compression.prune import DistillOptions
 
 WARM_UP = 0.05
 """The share of the steps over which the learning rate rises. It then falls linearly to zero."""

@@ -1,6 +1,6 @@
-"""Structured pruning, and the distillation that wins back what it or quantization lost."""
+"""Structured pruning."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
@@ -11,7 +11,6 @@ PositiveCount = Annotated[int, Field(strict=True, gt=0)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Patterns = Annotated[tuple[str, ...], one_or_many(str)]
-Augmentation = Literal["flip", "shift", "crop", "mix"]
 
 
 class PruneOptions(Options):
@@ -50,29 +49,6 @@ class PruneOptions(Options):
         return self
 
 
-class DistillOptions(Options):
-    epochs: PositiveCount = 5
-    """Passes over the `train` samples."""
-    batch_size: PositiveCount = 32
-    """Samples per step, also for a model with a fixed batch."""
-    learning_rate: Positive | None = None
-    """Adam's peak step, relative to the weights' size. Default: 0.01; if quantized, 0.0005."""
-    loss: Literal["auto", "kl", "mse"] = "auto"
-    """`auto` is `kl` for the class scores of a model or data with labels, and otherwise `mse`."""
-    temperature: Positive = 2.0
-    """Softens both sides' class probabilities for `kl`."""
-    label_weight: Share = 0.25
-    """The share of the loss that comes from class labels, if the samples have them."""
-    augment: Annotated[tuple[Augmentation, ...], one_or_many(Augmentation)] = ()
-    """Random changes to image inputs. The source then runs on every step, not once per sample."""
-    device: str = "cpu"
-    """Where to train, in torch's words: `cpu`, `cuda`, `cuda:1`, `mps`."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` computes in bf16 where the device has it, unless the graph is quantized."""
-    seed: Count = 0
-    """Decides the order of the batches and the augmentation."""
-
-
 @hookimpl
 def modelpress_stages() -> list[Stage]:
     return [
@@ -84,18 +60,6 @@ def modelpress_stages() -> list[Stage]:
             run="modelpress_plugins.compression.prune.stage:run",
             options=PruneOptions,
             splits=("calibration",),
-            packages=("torch",),
-        ),
-        Stage(
-            name="distill",
-            summary="Fine-tune a pruned or quantized graph against its source.",
-            takes="graph",
-            gives="graph",
-            run="modelpress_plugins.compression.distill.stage:run",
-            options=DistillOptions,
-            splits=("train", "tuning"),
-            needs_data=True,
-            needs_model=True,
             packages=("torch",),
         ),
     ]

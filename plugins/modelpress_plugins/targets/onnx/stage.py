@@ -1,7 +1,14 @@
 """The `onnx` stage."""
 
-from modelpress.api import Context, Graph, Written, dequantize_weights, run_isolated, run_passes
-from modelpress.passes.single_position import compute_single_positions
+from modelpress.api import (
+    Context,
+    Graph,
+    Written,
+    compute_single_positions,
+    dequantize_weights,
+    run_isolated,
+    run_passes,
+)
 from modelpress_plugins.targets.onnx import OnnxOptions
 from modelpress_plugins.targets.onnx.biases import quantize_biases
 from modelpress_plugins.targets.onnx.dynamic import simulate_per_group, simulate_per_tensor

@@ -9,12 +9,12 @@ from modelpress.api import (
     Grid,
     Value,
     Written,
+    compute_single_positions,
     dequantize_weights,
     is_quantized,
     run_isolated,
     run_passes,
 )
-from modelpress.passes.single_position import compute_single_positions
 from modelpress_plugins.targets.onnx.dynamic import quantize_per_row
 from modelpress_plugins.targets.onnx.placement import (
     Kernels,

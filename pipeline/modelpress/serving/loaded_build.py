@@ -1,6 +1,5 @@
-"""Opening a build folder in this process."""
+"""A build in its runtime, behind checks of its files and inputs."""
 
-import os
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,12 +10,10 @@ import numpy as np
 
 from modelpress.cpu import int8_saturates
 from modelpress.errors import InputError, describe
-from modelpress.host.declarations import Runtime
-from modelpress.host.registry import implementation, registry
-from modelpress.ir.types import Array
 from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.checksums import verify_checksums
 from modelpress.serving.forking import protect_from_fork
+from modelpress.serving.specs import Array
 
 _BAD_INDEX = re.compile(
     r"(?<!list )(?<!tuple )\bind(ex|ices)\b.*(out of (data )?(range|bounds)|not in the valid range)"
@@ -29,7 +26,14 @@ _BAD_INDEX = re.compile(
 class LoadedBuild:
     """A build in its runtime. Call it with NumPy arrays; it returns a list of them."""
 
-    def __init__(self, folder: Path, threads: int | None, verify: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        threads: int | None,
+        verify: bool,
+        loader_of: Callable[[str], Callable[..., Any]],
+    ) -> None:
+        """`loader_of(target)` gives the `load` function of that target's runtime."""
         self.folder = folder
         self.info = BuildInfo.read(folder)
         if verify:
@@ -41,18 +45,18 @@ class LoadedBuild:
                 RuntimeWarning,
                 stacklevel=3,
             )
-        runtime = registry().find(Runtime, self.info.target)
+        target = self.info.target
         try:
-            self._run: Callable[..., Sequence[Array]] = implementation(runtime.load)(
+            self._run: Callable[..., Sequence[Array]] = loader_of(target)(
                 folder, self.info, threads
             )
         except InputError:
             raise
         except Exception as error:  # Runtimes share no base class for a damaged file.
             raise InputError(
-                f"{runtime.name} cannot load {folder} ({describe(error)}). Build it again."
+                f"{target} cannot load {folder} ({describe(error)}). Build it again."
             ) from error
-        protect_from_fork(self, runtime.name, self._run)
+        protect_from_fork(self, target, self._run)
 
     def __call__(self, *inputs: Any) -> list[Array]:
         arrays = self._checked(inputs)
@@ -98,15 +102,3 @@ class LoadedBuild:
         named = {spec.name: array for spec, array in zip(specs, arrays, strict=True)}
         self.info.input_checks.check(self.folder, named, sizes)
         return arrays
-
-
-def load(
-    build_folder: str | os.PathLike[str], threads: int | None = None, *, verify: bool = True
-) -> LoadedBuild:
-    """Open a build of any target, importing only that target's runtime.
-
-    With `verify`, each file must have the checksum that `build.json` records for it.
-    """
-    if threads is not None and threads < 1:
-        raise InputError(f"threads must be at least 1, not {threads}.")
-    return LoadedBuild(Path(build_folder), threads, verify)

@@ -1,0 +1,27 @@
+"""Opening a build folder with the installed runtime of its target."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from modelpress.errors import InputError
+from modelpress.host.declarations import Runtime
+from modelpress.host.registry import implementation, registry
+from modelpress.serving.loaded_build import LoadedBuild
+
+
+def load(
+    build_folder: str | os.PathLike[str], threads: int | None = None, *, verify: bool = True
+) -> LoadedBuild:
+    """Open a build of any target, importing only that target's runtime.
+
+    With `verify`, each file must have the checksum that `build.json` records for it.
+    """
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}.")
+    return LoadedBuild(Path(build_folder), threads, verify, _loader_of)
+
+
+def _loader_of(target: str) -> Callable[..., Any]:
+    return implementation(registry().find(Runtime, target).load)

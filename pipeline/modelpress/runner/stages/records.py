@@ -1,0 +1,83 @@
+"""From what the steps left to each build's record and the run's manifest."""
+
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+from modelpress.files.hashes import files_in
+from modelpress.results.gates import judge, undecided
+from modelpress.results.manifest import Baseline, BuildRecord, Manifest, SourceRecord, SplitRecord
+from modelpress.results.verdicts import conclude
+from modelpress.runner.environment import environment_of
+from modelpress.runner.stages.execution import Execution
+from modelpress.serving.build_info import BuildInfo
+
+
+def manifest_of(
+    execution: Execution, baseline: Baseline | None, directory: Path, started: datetime
+) -> Manifest:
+    bench, keys = execution.bench, execution.keys
+    environment = environment_of(bench.plan)
+    builds = build_records(execution, bench.reporter.warn)
+    metrics = {id: build.metrics for id, build in builds.items()}
+    gates = judge(bench.plan.gates, metrics, baseline, environment.cpu)
+    if evaluation := bench.splits.get("evaluation"):
+        for warning in undecided(bench.plan.gates, builds, len(evaluation.split)):
+            bench.reporter.warn(warning)
+    source = {k: v for found in execution.findings.values() for k, v in found.source.items()}
+    return Manifest(
+        status=conclude(builds, gates, execution.records),
+        directory=str(directory),
+        name=bench.plan.name,
+        run_id=directory.name,
+        started=started.isoformat(timespec="seconds"),
+        seconds=0.0,
+        recipe=bench.plan.document.data,
+        source=SourceRecord(metrics=source, weights=keys.weights),
+        data={
+            name: SplitRecord(samples=len(drawn.split), digest=keys.samples[name])
+            for name, drawn in bench.splits.items()
+        },
+        builds=builds,
+        stages=execution.records,
+        gates=gates,
+        warnings=bench.reporter.warnings,
+        environment=environment,
+        baseline=baseline,
+    )
+
+
+def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str, BuildRecord]:
+    """Each build with all that was measured of it, judged by validation but not yet by gates."""
+    records = {}
+    for step in execution.bench.plan.steps:
+        if step.stage.gives != "build" or step.id not in execution.done:
+            continue
+        folder = execution.done[step.id].folder / "build"
+        info, files = BuildInfo.read(folder), files_in(folder)
+        record = records[step.id] = BuildRecord(
+            target=info.target,
+            precision=info.precision,
+            files=[f"{step.id}/{file.relative_to(folder).as_posix()}" for file in files],
+            metrics={
+                "size_mb": sum(file.stat().st_size for file in files) / 1e6,
+                "macs": sum(layer.macs for layer in info.layers),
+            },
+        )
+        failed = False
+        for id, findings in execution.findings.items():
+            if (found := findings.builds.get(step.id)) is not None:
+                if again := sorted(record.metrics.keys() & found.metrics.keys()):
+                    warn(f"stage '{id}' measures {', '.join(again)} again, and its figures stand.")
+                record.metrics |= found.metrics
+                record.standard_errors |= found.standard_errors
+                record.layers |= found.layers
+                record.misses += found.misses
+                failed |= found.error is not None
+        if failed or record.misses:
+            record.verdict = "failed" if failed else "missed"
+        elif "max_error" in record.metrics:
+            record.verdict = "passed"
+    if unchecked := [id for id, record in records.items() if record.verdict == "unchecked"]:
+        warn(f"nothing validated {', '.join(unchecked)}. End the stages with `uses: validate`.")
+    return records
