@@ -1,16 +1,15 @@
 """Torch's own decompositions, taken where they end in a few canonical ops."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from modelpress.aten import rules, schemas
-from modelpress.aten.emitting.emitter import has_scalar
+from modelpress.aten.emitting.emitter import Emitter, has_scalar
 from modelpress.aten.errors import Inexpressible, NoRule
 from modelpress.aten.fx import run_program
 from modelpress.aten.mutation.memory import Tensor
@@ -18,17 +17,23 @@ from modelpress.ir.graph import Block, Value, map_values, values_in
 from modelpress.ops.tensors import torch_dtype
 from modelpress.ops.type_probing import quiet
 
-if TYPE_CHECKING:
-    from modelpress.aten.calls.dispatch import Dispatcher
-
 _MOST_NODES = 60
 _BETTER_WHOLE = ("grid_sampler", "upsample", "_upsample", "max_pool", "adaptive_", "max_unpool")
 """Runtimes have kernels for these, which beat the gathers that they decompose into."""
 
 
-def decompose(calls: Dispatcher, op: Any, args: dict[str, Any]) -> Any:
-    """Emit the decomposition and return its values, or emit nothing and raise `NoRule`."""
-    g, operands = calls.g, list(dict.fromkeys(values_in(args)))
+def decompose(
+    g: Emitter,
+    dispatch: Callable[[Any, dict[str, Any]], Any],
+    tensor_of: Callable[[Value], Tensor],
+    op: Any,
+    args: dict[str, Any],
+) -> Any:
+    """Emit the decomposition and return its values, or emit nothing and raise `NoRule`.
+
+    `dispatch` gets each of its calls, on tensors that `tensor_of` makes.
+    """
+    operands = list(dict.fromkeys(values_in(args)))
     if not operands or any(value.type.sequence for value in operands):
         raise NoRule("there is nothing to trace it on")
     program = _trace(op, args, operands)
@@ -36,14 +41,14 @@ def decompose(calls: Dispatcher, op: Any, args: dict[str, Any]) -> Any:
     def call(inner: Any, positional: Any, named: Any) -> Any:
         if inner is op:
             raise NoRule("it decomposes into itself")
-        return calls.call(inner, schemas.bind(inner, positional, named))
+        return dispatch(inner, schemas.bind(inner, positional, named))
 
     def constant(tensor: torch.Tensor) -> Tensor:
-        return calls.tensor(g.graph.constant(tensor.numpy(force=True)))
+        return tensor_of(g.graph.constant(tensor.numpy(force=True)))
 
     with g.inside(Block(g.graph)) as trial:
         try:
-            result = run_program(program, list(map(calls.tensor, operands)), call, constant)
+            result = run_program(program, list(map(tensor_of, operands)), call, constant)
             result = _values(result)
             if len(trial.nodes) > _MOST_NODES or any("::" in node.op for node in trial.nodes):
                 raise NoRule("its decomposition is no simpler")

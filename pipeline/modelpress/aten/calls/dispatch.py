@@ -82,7 +82,8 @@ class Dispatcher:
 
     def _lower(self, op: Any, args: dict[str, Any]) -> Any:
         types = functools.partial(self.layouts.result_types, op, args)
-        return lower(self.g, op, values_of(args), functools.partial(decompose, self), types)
+        decomposed = functools.partial(decompose, self.g, self.call, self.tensor)
+        return lower(self.g, op, values_of(args), decomposed, types)
 
     def _tensors(self, result: Any) -> Any:
         if isinstance(result, list | tuple):

@@ -5,13 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from modelpress.aten.errors import NoRule
 from modelpress.ir.graph import Value
-
-if TYPE_CHECKING:
-    from modelpress.aten.emitting.emitter import Emitter
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -40,6 +37,14 @@ _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floor_divide": 1}
 _WITH_ITSELF = {"eq": True, "le": True, "ge": True, "ne": False, "lt": False, "gt": False, "sub": 0}
 
 
+class ValueWriter(Protocol):
+    """What arithmetic on run-time numbers needs of the graph's writer."""
+
+    def op(self, op: str, /, **args: Any) -> Value: ...
+
+    def tensor(self, operand: Value | Number, dtype: str | None = None) -> Value: ...
+
+
 def _operator(op: str, reflected: bool = False) -> Callable[[Scalar, Any], Any]:
     def method(self: Scalar, other: Any) -> Any:
         return compute(op, other, self) if reflected else compute(op, self, other)
@@ -50,8 +55,8 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Scalar, Any], Any]:
 class Scalar:
     """A bool, int or float held by a value of rank 0. Unlike a tensor, it never widens a dtype."""
 
-    def __init__(self, emitter: Emitter, value: Value) -> None:
-        self.emitter, self.value = emitter, value
+    def __init__(self, writer: ValueWriter, value: Value) -> None:
+        self.writer, self.value = writer, value
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -79,7 +84,7 @@ def dtype_of(number: Number) -> str:
 def convert(number: Number, dtype: str) -> Any:
     """`bool()`, `int()` or `float()`."""
     if isinstance(number, Scalar):
-        return Scalar(number.emitter, number.emitter.cast(number.value, dtype))
+        return Scalar(number.writer, number.writer.tensor(number, dtype))
     return KINDS[dtype](number)
 
 
@@ -88,7 +93,7 @@ def compute(op: str, *operands: Any) -> Any:
     dynamic = [operand for operand in operands if isinstance(operand, Scalar)]
     if not dynamic:
         return OPERATORS[op](*operands)
-    g = dynamic[0].emitter
+    g = dynamic[0].writer
     if op in ("add", "mul") and not isinstance(operands[0], Scalar):
         operands = operands[::-1]
     dtype = max(map(dtype_of, operands), key=list(KINDS).index)
@@ -107,4 +112,4 @@ def compute(op: str, *operands: Any) -> Any:
             return _WITH_ITSELF[op]
     values = [g.tensor(operand, dtype) for operand in operands]
     result = g.op(op, **dict(zip(("input", "other"), values, strict=False)))
-    return Scalar(g, g.cast(result, "int64") if op in _ROUNDING else result)
+    return Scalar(g, g.tensor(result, "int64") if op in _ROUNDING else result)
