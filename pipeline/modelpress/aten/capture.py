@@ -28,6 +28,7 @@ from modelpress.ir.graph import Graph, Value
 from modelpress.ir.types import ModuleCall, TensorType
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.sources.model import Model, flatten_outputs
+from modelpress.torch_internals import OpOverload, schema_of
 
 
 def _is_symbolic(item: Any) -> bool:
@@ -104,14 +105,14 @@ class Capture:
 
     def call(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Any:
         """Call an overload from `torch.ops`."""
-        with self.blame(op._schema.name):
+        with self.blame(schema_of(op).name):
             operation = containers.OPERATIONS.get(schemas.base_name(op))
             if operation and args and isinstance(args[0], Box | list | tuple):
                 return operation(self._calls, *args)
             bound = unboxed(schemas.bind(op, args, kwargs or {}))
             if not schemas.has_tensors(op) and not _is_symbolic(bound):
                 return op(*unboxed(args), **(kwargs or {}))
-            if not op._schema.returns and not schemas.written(op):
+            if not schema_of(op).returns and not schemas.written(op):
                 return None  # A check or a message.
             bound = {name: containers.materialize(self._calls, x) for name, x in bound.items()}
             if involves_complex(op, bound):
@@ -128,7 +129,7 @@ class Capture:
         """Step through an FX graph. `higher_order(op, args)` gets `cond` and its like."""
 
         def call(op: Any, args: Any, kwargs: Any) -> Any:
-            is_plain = isinstance(op, torch._ops.OpOverload)
+            is_plain = isinstance(op, OpOverload)
             return self.call(op, args, kwargs) if is_plain else higher_order(op, args)
 
         @contextmanager

@@ -12,6 +12,7 @@ import torch
 from modelpress.aten.dynamic_splits import Pieces
 from modelpress.aten.emitting.scalars import compute, convert
 from modelpress.aten.errors import Inexpressible
+from modelpress.torch_internals import OperatorBase
 
 _ARITHMETIC: dict[Any, str] = {
     **{getattr(operator, name): name for name in ("add", "sub", "mul", "pow", "neg", "abs")},
@@ -75,7 +76,7 @@ def _arguments(item: Any, results: dict[torch.fx.Node, Any]) -> Any:
 def _call(node: torch.fx.Node, args: Any, kwargs: Any, call: Callable[..., Any]) -> Any:
     if node.target in _PYTHON:
         return _PYTHON[node.target](*args, **kwargs)
-    if not isinstance(node.target, torch._ops.OperatorBase):
+    if not isinstance(node.target, OperatorBase):
         raise Inexpressible(f"the program calls {node.target}, which is no torch operator")
     result = call(node.target, args, kwargs)
     return result.unpack(len(node.meta["val"])) if isinstance(result, Pieces) else result

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from modelpress.torch_internals import schema_of
+
 # In the order of c10::ScalarType, by which TorchScript numbers them.
 SCALAR_TYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -31,12 +33,12 @@ _UNDECLARED_VIEWS = {
 
 def base_name(op: Any) -> str:
     """`add` for aten::add.Tensor. Names outside aten and prim keep their namespace."""
-    return op._schema.name.removeprefix("aten::").removeprefix("prim::")
+    return schema_of(op).name.removeprefix("aten::").removeprefix("prim::")
 
 
 def full_name(op: Any) -> str:
-    overload = op._schema.overload_name
-    return f"{op._schema.name}.{overload}" if overload else op._schema.name
+    schema = schema_of(op)
+    return f"{schema.name}.{schema.overload_name}".removesuffix(".")
 
 
 def kind_of(parameter: Any) -> str:
@@ -49,12 +51,13 @@ def kind_of(parameter: Any) -> str:
 
 @functools.cache
 def parameters(op: Any) -> dict[str, Any]:
-    return {parameter.name: parameter for parameter in op._schema.arguments}
+    return {parameter.name: parameter for parameter in schema_of(op).arguments}
 
 
 @functools.cache
 def has_tensors(op: Any) -> bool:
-    return any(kind_of(item) == "TensorType" for item in op._schema.arguments + op._schema.returns)
+    schema = schema_of(op)
+    return any(kind_of(item) == "TensorType" for item in schema.arguments + schema.returns)
 
 
 def bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,14 +82,14 @@ def is_view(op: Any) -> bool:
     """Whether the result may share the memory of the first tensor argument."""
     if base_name(op) in VIEWS_OR_COPIES | _UNDECLARED_VIEWS:
         return True
-    first = op._schema.arguments[:1]
+    first = schema_of(op).arguments[:1]
     return bool(first and first[0].alias_info and not first[0].alias_info.is_write)
 
 
 @functools.cache
 def functional_form(op: Any) -> Any:
     """The overload that returns what an in-place or `out=` op writes, if there is one."""
-    namespace, name = op._schema.name.split("::")
+    namespace, name = schema_of(op).name.split("::")
     outs = [key for key in written(op) if parameters(op)[key].kwarg_only]
     if not outs:
         name = "__" + name[3:] if name.startswith("__i") else name.removesuffix("_")

@@ -9,6 +9,7 @@ import torch
 from modelpress.errors import StageError
 from modelpress.ops.tensors import torch_dtype
 from modelpress.ops.trait import Trait
+from modelpress.torch_internals import schema_of
 
 _NUMBERS = {
     "IntType": int,
@@ -27,11 +28,11 @@ _NUMBER_DTYPES = (
 @functools.cache
 def fallback_trait(op: str) -> Trait:
     overload = find_overload(op)
-    parameters = {parameter.name: parameter for parameter in overload._schema.arguments}
+    parameters = {parameter.name: parameter for parameter in schema_of(overload).arguments}
 
     def kernel(**args: Any) -> Any:
         if unknown := [name for name in args if name not in parameters]:
-            raise ValueError(f"{overload._schema} has no argument '{unknown[0]}'")
+            raise ValueError(f"{schema_of(overload)} has no argument '{unknown[0]}'")
         converted = {name: _argument(item, parameters[name]) for name, item in args.items()}
         return _tensors_in(overload(**converted))
 

@@ -1,21 +1,17 @@
 """Output types for an op without a type rule, found by calling its kernel."""
 
-import logging
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from itertools import starmap
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from modelpress.errors import describe
 from modelpress.ir.graph import Value, map_values, values_in
 from modelpress.ir.types import Dim, TensorType
 from modelpress.ops.dims import dim_of, require
 from modelpress.ops.tensors import dtype_name, to_torch, torch_dtype
+from modelpress.torch_internals import SymbolicSizes, quiet
 
 _TRIAL_SIZES = (1, 2, 8)
 _LARGEST_TRIAL = 2**24
@@ -30,16 +26,14 @@ def probe_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[Ten
             return _stand_in_types(kernel, args)
 
 
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Torch logs a traceback for each failure, and here failures are expected."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(level)
+def size_keys(value: Value) -> list[Any]:
+    """Each axis's size or name or, as two unknown sizes need not be equal, its place."""
+    return [(value, axis) if dim is None else dim for axis, dim in enumerate(value.shape)]
+
+
+def symbolic_sizes(values: Iterable[Value]) -> SymbolicSizes:
+    """A symbol for each of the values' `size_keys` that is not a fixed size."""
+    return SymbolicSizes(key for v in values for key in size_keys(v) if not isinstance(key, int))
 
 
 def _call(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -51,36 +45,27 @@ def _fake_call(
     kernel: Callable[..., Any],
     args: Mapping[str, Any],
     sizes: Mapping[Any, int | torch.SymInt],
-    environment: ShapeEnv,
+    symbolic: SymbolicSizes,
 ) -> list[torch.Tensor]:
     def fake(value: Value) -> torch.Tensor:
         require(not value.type.sequence, "a sequence has no known length")
         dtype = torch_dtype(value.dtype)
         if value.data is not None and value.rank == 0:
             return torch.tensor(value.data.item(), dtype=dtype)
-        return torch.empty([sizes.get(key, key) for key in _keys(value)], dtype=dtype)
+        return torch.empty([sizes.get(key, key) for key in size_keys(value)], dtype=dtype)
 
-    with FakeTensorMode(shape_env=environment, allow_fallback_kernels=False):
+    with symbolic.fake_mode(allow_fallback_kernels=False):
         return _call(kernel, map_values(args, fake))
-
-
-def _keys(value: Value) -> list[Any]:
-    """Each axis's size or name or, as two unknown sizes need not be equal, its place."""
-    return [(value, axis) if dim is None else dim for axis, dim in enumerate(value.shape)]
 
 
 def _symbolic_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[TensorType]:
     """Run on tensors without data, whose dynamic sizes have no example for torch to peek at."""
-    environment = ShapeEnv()
-    keys = (key for value in values_in(args) for key in _keys(value) if not isinstance(key, int))
-    symbols = {key: environment.create_unbacked_symint() for key in dict.fromkeys(keys)}
-    for symbol in symbols.values():
-        torch._check(symbol >= 0)
-    outputs = _fake_call(kernel, args, symbols, environment)
+    symbolic = symbolic_sizes(values_in(args))
+    symbols = symbolic.symbols
+    outputs = _fake_call(kernel, args, symbols, symbolic)
 
     # Torch broadcasts a symbol by assuming that it equals the other size, though it may be 1.
-    assumed = {symbol.node._expr: symbol.node.expr for symbol in symbols.values()}
-    changed = [now for before, now in assumed.items() if now != before]
+    changed = symbolic.assumed()
     require(not any(now.is_number for now in changed), "a dynamic size was taken to be fixed")
     names = {s.node.expr: key for key, s in symbols.items() if isinstance(key, str) and not changed}
 
@@ -101,7 +86,7 @@ def _confirmed(
 ) -> list[TensorType]:
     """Drop what does not hold at these sizes. Torch's symbols are silently taken not to be 1."""
     try:
-        outputs = _fake_call(kernel, args, sizes, ShapeEnv())
+        outputs = _fake_call(kernel, args, sizes, SymbolicSizes())
     except Exception:  # noqa: BLE001 - the op does not run at these sizes, so they refute nothing
         return types
 

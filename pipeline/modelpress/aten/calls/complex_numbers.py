@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 from modelpress.aten import schemas
 from modelpress.aten.calls.dispatch import Dispatcher, values_of
 from modelpress.aten.calls.fourier import TRANSFORMS
 from modelpress.aten.errors import Inexpressible
 from modelpress.aten.mutation.memory import Tensor
+from modelpress.torch_internals import tree_leaves, tree_map
 
 aten = torch.ops.aten
 

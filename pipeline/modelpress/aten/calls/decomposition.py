@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from modelpress import torch_internals
 from modelpress.aten import rules, schemas
 from modelpress.aten.emitting.emitter import Emitter, has_scalar
 from modelpress.aten.errors import Inexpressible, NoRule
@@ -15,7 +14,7 @@ from modelpress.aten.fx import run_program
 from modelpress.aten.mutation.memory import Tensor
 from modelpress.ir.graph import Block, Value, map_values, values_in
 from modelpress.ops.tensors import torch_dtype
-from modelpress.ops.type_probing import quiet
+from modelpress.ops.type_probing import size_keys, symbolic_sizes
 
 _MOST_NODES = 60
 _BETTER_WHOLE = ("grid_sampler", "upsample", "_upsample", "max_pool", "adaptive_", "max_unpool")
@@ -57,7 +56,7 @@ def decompose(
                 node.remove()
             raise NoRule(str(error)) from error
     g.splice(trial)
-    is_list = [str(declared.type) for declared in op._schema.returns] == ["List[Tensor]"]
+    is_list = [str(item.type) for item in torch_internals.schema_of(op).returns] == ["List[Tensor]"]
     return tuple(result) if isinstance(result, list) and not is_list else result
 
 
@@ -69,22 +68,16 @@ def _values(result: Any) -> Any:
 
 @functools.cache
 def _table() -> dict[Any, Any]:
-    from torch._decomp import _core_aten_decompositions_post_autograd
-
-    table = _core_aten_decompositions_post_autograd()
+    table = torch_internals.core_decompositions()
     return {op: function for op, function in table.items() if rules.find(op) is None}
 
 
 def _trace(op: Any, args: dict[str, Any], operands: list[Value]) -> torch.fx.GraphModule:
     """Dynamic sizes have no example here, so a decomposition that depends on one fails."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     if schemas.base_name(op).startswith(_BETTER_WHOLE) or any(map(has_scalar, args.values())):
         raise NoRule("it is kept whole")
     function = _table().get(op)
-    if function is None and not torch._C._dispatch_has_kernel(op.name()):
-        raise NoRule("it is TorchScript's alone")
-    if function is None and not op._can_decompose():
+    if function is None and not torch_internals.has_composite_kernel(op):
         raise NoRule("torch has no decomposition")
 
     def run(*tensors: torch.Tensor) -> Any:
@@ -100,27 +93,18 @@ def _trace(op: Any, args: dict[str, Any], operands: list[Value]) -> torch.fx.Gra
                 named[name] = item
         return (function or op)(*positional, **named)
 
-    environment = ShapeEnv()
-    symbols: dict[Any, torch.SymInt] = {}
-
-    def size(value: Value, dim: int) -> Any:
-        known = value.shape[dim]
-        key = known or (value, dim)
-        if not isinstance(known, int) and key not in symbols:
-            symbols[key] = environment.create_unbacked_symint()
-            torch._check(symbols[key] >= 0)
-        return known if isinstance(known, int) else symbols[key]
-
+    sizes = symbolic_sizes(operands)
+    shapes = [[sizes.symbols.get(key, key) for key in size_keys(value)] for value in operands]
     try:
-        with torch.no_grad(), quiet(), FakeTensorMode(shape_env=environment):
+        with torch.no_grad(), torch_internals.quiet(), sizes.fake_mode():
             examples = [
-                torch.empty([size(v, dim) for dim in range(v.rank)], dtype=torch_dtype(v.dtype))
-                for v in operands
+                torch.empty(shape, dtype=torch_dtype(value.dtype))
+                for value, shape in zip(operands, shapes, strict=True)
             ]
-            program = make_fx(run, decomposition_table=_table())(*examples)
+            program = torch_internals.make_fx(run, _table())(*examples)
     except Exception as error:  # Torch raises many kinds when it needs a size or data.
         raise NoRule("its decomposition depends on a dynamic size or on data") from error
-    if any(symbol.node._expr != symbol.node.expr for symbol in symbols.values()):
+    if sizes.assumed():
         raise NoRule("its decomposition takes a dynamic size to equal another size")
     program.graph.eliminate_dead_code()
     return program

@@ -18,6 +18,7 @@ from modelpress.aten.mutation.memory import Box, Journal, Storage, Tensor, View
 from modelpress.aten.mutation.strides import Layouts
 from modelpress.aten.rules.shape import squeezed_axes
 from modelpress.ir.graph import Value
+from modelpress.torch_internals import schema_of
 
 aten = torch.ops.aten
 
@@ -136,7 +137,7 @@ class Dispatcher:
         pure, names = schemas.functional_form(op), schemas.written(op)
         if pure is not None:
             results = self.call(pure, schemas.functional_arguments(op, args))
-        elif len(op._schema.returns) == len(names):
+        elif len(schema_of(op).returns) == len(names):
             results = self._tensors(self._lower(op, args))  # The fallback writes to a copy.
         else:
             raise Inexpressible(

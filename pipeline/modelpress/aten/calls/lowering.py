@@ -15,6 +15,7 @@ from modelpress.aten.schemas import full_name, kind_of, parameters
 from modelpress.ir.graph import Value
 from modelpress.ir.types import DTYPES, TensorType
 from modelpress.ops.tensors import dtype_name
+from modelpress.torch_internals import schema_of
 
 _NUMBER_KINDS = {"IntType", "SymIntType", "FloatType", "BoolType", "NumberType"}
 _PLACEMENT_KINDS = {"DeviceObjType", "LayoutType", "MemoryFormatType"}
@@ -73,7 +74,7 @@ def _plain(g: Emitter, item: Any, kind: str) -> Any:
 def _keep(
     g: Emitter, op: Any, args: dict[str, Any], example_types: Callable[[], list[TensorType]]
 ) -> Any:
-    returns = op._schema.returns
+    returns = schema_of(op).returns
     if not returns:
         return None  # A check or a message: nothing can read it.
     try:

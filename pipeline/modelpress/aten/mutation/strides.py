@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from modelpress.aten.emitting.scalars import KINDS, OPERATORS, Scalar
 from modelpress.aten.mutation.memory import Tensor
@@ -17,7 +15,7 @@ from modelpress.ir.graph import Value
 from modelpress.ir.types import TensorType
 from modelpress.ops.dims import dim_of
 from modelpress.ops.tensors import dtype_name, torch_dtype
-from modelpress.ops.type_probing import quiet
+from modelpress.torch_internals import FakeTensorMode, quiet, tree_leaves, tree_map
 
 _ANY_SIZE = 2
 

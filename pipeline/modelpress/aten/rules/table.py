@@ -10,6 +10,7 @@ from modelpress.aten.emitting.scalars import Number, Scalar
 from modelpress.aten.errors import NoRule
 from modelpress.aten.schemas import base_name, kind_of, parameters
 from modelpress.ir.graph import Value
+from modelpress.torch_internals import schema_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,7 +48,7 @@ def rule(*ops: str, takes_numbers: bool = False) -> Callable[[F], F]:
 
 def find(op: Any) -> Rule | None:
     name = base_name(op)
-    return RULES.get(f"{name}.{op._overloadname}") or RULES.get(name)
+    return RULES.get(f"{name}.{schema_of(op).overload_name or 'default'}") or RULES.get(name)
 
 
 def boxed(g: Emitter, number: Number) -> Value:

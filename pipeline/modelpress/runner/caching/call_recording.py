@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from modelpress.files.hashes import file_digest
 from modelpress.runner.caching.digests import digest, named_tensors, tensor_digest
 from modelpress.sources.model import Model, flatten_outputs
 from modelpress.sources.samples import arrays_digest
+from modelpress.torch_internals import DispatchMode, tree_leaves
 
 log = logging.getLogger(__name__)
 
@@ -134,17 +133,13 @@ class _Calls(TorchFunctionMode):
         return repr(value)
 
 
-class _Kernels(TorchDispatchMode):
+class _Kernels(DispatchMode):
     """Notices work that `_Calls` cannot see into: TorchScript, extensions and custom ops."""
 
     def __init__(self, calls: _Calls) -> None:
         super().__init__()
         self._calls = calls
         self.hidden = self.sizes_follow_data = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.hidden |= not self._calls.within_call or func.namespace not in ("aten", "prim")

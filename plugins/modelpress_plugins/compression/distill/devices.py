@@ -2,7 +2,7 @@
 
 import torch
 
-from modelpress.api import InputError
+from modelpress.api import InputError, torch_internals
 
 
 def open_device(name: str) -> torch.device:
@@ -21,8 +21,4 @@ def has_bf16(device: torch.device) -> bool:
     """Whether the hardware computes in bf16. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return (
-        device.type == "cpu"
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    return device.type == "cpu" and torch_internals.cpu_has_bf16()

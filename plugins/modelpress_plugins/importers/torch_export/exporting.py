@@ -3,16 +3,23 @@
 import contextlib
 import io
 import itertools
-import logging
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import nn
-from torch.export import Dim, ExportedProgram, _patches
+from torch.export import Dim, ExportedProgram
 
-from modelpress.api import Capture, InputError, Model, StageError, describe, flatten_outputs
+from modelpress.api import (
+    Capture,
+    InputError,
+    Model,
+    StageError,
+    describe,
+    flatten_outputs,
+    torch_internals,
+)
 
 _TORCH = str(Path(torch.__file__).parent) + "/"
 
@@ -43,9 +50,11 @@ def export(model: Model) -> tuple[ExportedProgram, list[str], str]:
         {axis: Dim.DYNAMIC for axis, dim in enumerate(spec.shape) if isinstance(dim, str)}
         for spec in model.inputs
     )
-    lengths = _any_length() if model.dims else contextlib.nullcontext()
+    loops = torch_internals.recurrent_layers_as_loops if model.dims else contextlib.nullcontext
+    # A failing export logs and prints the whole graph so far.
+    logs, prints = torch_internals.quiet(), contextlib.redirect_stderr(io.StringIO())
     try:
-        with torch.no_grad(), _quiet(), lengths, Capture.capturable(model.module):
+        with torch.no_grad(), logs, prints, loops(), Capture.capturable(model.module):
             program = torch.export.export(
                 _Flat(model.module, names.extend),
                 example,
@@ -72,34 +81,3 @@ def _summary(error: BaseException) -> str:
     ]
     place = f"\n  in {code[-1].filename}:{code[-1].lineno}: `{code[-1].line}`" if code else ""
     return "\n".join(itertools.takewhile(str.strip, lines[:3])) + place
-
-
-@contextlib.contextmanager
-def _any_length() -> Iterator[None]:
-    """Otherwise export finds a recurrent layer's sizes by unrolling it, which fixes the length."""
-    try:
-        with (
-            _patches.register_lstm_while_loop_decomposition(),
-            _patches.register_gru_while_loop_decomposition(),
-        ):
-            _forget_recurrent_kernels()
-            yield
-    finally:
-        _forget_recurrent_kernels()
-
-
-def _forget_recurrent_kernels() -> None:
-    for op in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
-        op._dispatch_cache.clear()
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """A failing export logs and prints the whole graph so far."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)

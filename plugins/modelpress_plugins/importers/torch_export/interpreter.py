@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from modelpress.api import Capture, ModuleCall, StageError
+from modelpress.api import Capture, ModuleCall, StageError, torch_internals
 
 
 class Interpreter:
@@ -23,7 +23,7 @@ class Interpreter:
         scope, keys = [], tuple[str, ...]()
         for key, (path, cls) in (node.meta.get("nn_module_stack") or {}).items():
             keys, path = (*keys, key), path.removeprefix(self.root).lstrip(".")
-            if path and not path.startswith("_empty_nn_module_stack"):
+            if path and not path.startswith(torch_internals.NO_MODULE):
                 if keys not in self._calls:
                     self._calls[keys] = self.capture.new_call(path, cls)
                 scope.append(self._calls[keys])

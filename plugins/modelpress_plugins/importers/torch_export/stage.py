@@ -7,9 +7,17 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_unflatten
 
-from modelpress.api import Capture, Context, Graph, InputError, Model, Options, StageError
+from modelpress.api import (
+    Capture,
+    Context,
+    Graph,
+    InputError,
+    Model,
+    Options,
+    StageError,
+    torch_internals,
+)
 from modelpress_plugins.importers.torch_export.exporting import export
 from modelpress_plugins.importers.torch_export.interpreter import Interpreter
 
@@ -90,4 +98,4 @@ def _outputs(capture: Capture, program: ExportedProgram, inputs: list[Any], resu
     for spec, result in pairs:
         if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
             capture.call(aten.copy_.default, [by_target[spec.target], result])
-    return tree_unflatten(outputs, program.call_spec.out_spec)
+    return torch_internals.tree_unflatten(outputs, program.call_spec.out_spec)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from modelpress.api import Capture, StageError
+from modelpress.api import Capture, StageError, torch_internals
 
 aten = torch.ops.aten
 
@@ -33,7 +33,7 @@ class _Module:
 
     @property
     def cls(self) -> str:
-        name = self.script._type().qualified_name().removeprefix("__torch__.")
+        name = torch_internals.class_name(self.script).removeprefix("__torch__.")
         return re.sub(r"___torch_mangle_\d+\.", "", name)
 
 
@@ -51,8 +51,9 @@ class Interpreter:
         self._unchanged: list[tuple[str, Any, _Module, str]] = []
 
     def run(self, module: Any, inputs: Sequence[Any]) -> Any:
-        self._module_types = {item._c._type().qualified_name() for item in module.modules()}
-        result = self._method(_Module(module._c, ""), "forward", inputs)
+        compiled = list(map(torch_internals.compiled_module, module.modules()))
+        self._module_types = set(map(torch_internals.class_name, compiled))
+        result = self._method(_Module(compiled[0], ""), "forward", inputs)
         for what, before, owner, name in self._unchanged:
             if not self.capture.is_same(before, self.capture.element(owner.attributes[name], 0)):
                 raise StageError(
@@ -62,7 +63,7 @@ class Interpreter:
         return result
 
     def _method(self, module: _Module, name: str, args: Sequence[Any]) -> Any:
-        method = module.script._get_method(name)
+        method = torch_internals.method_of(module.script, name)
         if name not in module.methods:
             module.methods[name] = self._with_functions_inlined(method.graph)
         defaults = [self._lift(p.default_value) for p in method.schema.arguments[1 + len(args) :]]
@@ -83,7 +84,7 @@ class Interpreter:
                 hidden.output().setType(node.output().type())
                 node.output().replaceAllUsesWith(hidden.output())
                 node.destroy()
-        torch._C._jit_pass_inline(graph)
+        torch_internals.inline_calls(graph)
         return graph
 
     def _block(self, block: Any, args: Sequence[Any], env: dict[int, Any]) -> list[Any]:
@@ -123,13 +124,13 @@ class Interpreter:
         """The program's form of an attribute or a constant."""
         if isinstance(item, torch.Tensor):
             return self.capture.constant(item)
-        if isinstance(item, torch._C.ScriptModule):
+        if isinstance(item, torch_internals.ScriptModule):
             return _Module(item, path)
         if isinstance(item, tuple):
             return tuple(map(self._lift, item))
-        if isinstance(item, list | torch._C.ScriptList):
+        if isinstance(item, list | torch_internals.ScriptList):
             return self.capture.box([self._lift(part) for part in item])
-        if isinstance(item, dict | torch._C.ScriptDict):
+        if isinstance(item, dict | torch_internals.ScriptDict):
             return self.capture.box({key: self._lift(part) for key, part in item.items()})
         is_instance = hasattr(item, "__dict__") and not isinstance(item, enum.Enum)
         if is_instance and not callable(item):  # Of a script class.
@@ -158,7 +159,7 @@ class Interpreter:
         (owner, item), key = args, node.s("name")
         if isinstance(owner, _Module):
             owner, key = owner.attributes.setdefault(key, self.capture.box([item])), 0
-        self.capture.call(aten._set_item.t, [owner, key, item])
+        self.capture.call(torch_internals.SET_ITEM, [owner, key, item])
         return []
 
     def _call_module(self, node: Any, module: _Module, *args: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from modelpress.api import Capture, Context, Graph, Model, StageError, describe
+from modelpress.api import Capture, Context, Graph, Model, StageError, describe, torch_internals
 from modelpress_plugins.importers.torchscript import TorchScriptOptions
 from modelpress_plugins.importers.torchscript.interpreter import Interpreter
 from modelpress_plugins.importers.torchscript.tracing import Traced
@@ -32,7 +32,7 @@ def _script(module: torch.nn.Module) -> Any:
             f"TorchScript cannot compile the model: {describe(error)}\n"
             "Use `mode: trace` or the torch-export stage."
         ) from error
-    if not script._c._has_method("forward"):
+    if torch_internals.method_of(torch_internals.compiled_module(script), "forward") is None:
         raise StageError(
             f"TorchScript cannot choose among the overloads of {type(module).__name__}.forward. "
             "Call it from a module of your own, or use `mode: trace`."

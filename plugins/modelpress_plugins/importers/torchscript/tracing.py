@@ -2,19 +2,24 @@
 
 import linecache
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
-from modelpress.api import Capture, InputError, Model, StageError, describe, flatten_outputs
+from modelpress.api import (
+    Capture,
+    InputError,
+    Model,
+    StageError,
+    describe,
+    flatten_outputs,
+    torch_internals,
+)
 
 _READS_CONTENT = {
     *(torch.Tensor.__bool__, torch.Tensor.__int__, torch.Tensor.__float__, torch.Tensor.__index__),
@@ -37,8 +42,9 @@ class Traced:
     def __init__(self, model: Model) -> None:
         wrapper = _Probed(model.module)
         example = tuple(map(torch.tensor, model.random_inputs()))
+        checks = torch_internals.checks_on_tensors()
         try:
-            with torch.no_grad(), _checks_on_sizes(), Capture.capturable(model.module):
+            with torch.no_grad(), checks, Capture.capturable(model.module):
                 self.module = torch.jit.trace(wrapper, example, check_trace=False, strict=False)
         except InputError:
             raise
@@ -48,19 +54,6 @@ class Traced:
                 "Use `mode: script` or the torch-export stage."
             ) from error
         self.names, self.sites = wrapper.names, wrapper.sites
-
-
-@contextmanager
-def _checks_on_sizes() -> Iterator[None]:
-    """`torch._check` refuses a tensor, and while tracing every comparison of sizes is one."""
-    check = torch._check_with
-
-    def lenient(error: Any, condition: Any, message: Any) -> None:
-        with torch._C.DisableTorchFunction():
-            check(error, bool(condition), message)
-
-    with mock.patch.object(torch, "_check_with", lenient):
-        yield
 
 
 class _Probed(nn.Module):
@@ -135,7 +128,7 @@ def _rebuild(made: torch.Tensor, data: Any, copy: bool) -> torch.Tensor:
     """The tracer records `torch.tensor` as one constant: frozen, and shared by all calls."""
     if isinstance(data, torch.Tensor):
         return data.detach().to(made.dtype, copy=True) if copy else made
-    if not any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(_as_lists(data))):
+    if not _holds_tensor(data):
         return made.clone()
 
     def stacked(item: Any) -> torch.Tensor:
@@ -148,5 +141,7 @@ def _rebuild(made: torch.Tensor, data: Any, copy: bool) -> torch.Tensor:
     return stacked(data)
 
 
-def _as_lists(data: Any) -> Any:
-    return [_as_lists(part) for part in data] if isinstance(data, list | tuple) else data
+def _holds_tensor(data: Any) -> bool:
+    return (
+        any(map(_holds_tensor, data)) if isinstance(data, list | tuple) else torch.is_tensor(data)
+    )

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
-from modelpress.api import Array, Graph, Model, Value, execute
+from modelpress.api import Array, Graph, Model, Value, execute, torch_internals
 from modelpress_plugins.measuring.validate.distances import inner_error, max_error
 
 SKETCH = 4096
@@ -55,7 +54,7 @@ def _tensors_of_source(model: Model, inputs: Sequence[Array]) -> dict[Any, list[
     seen: dict[Any, list[Array]] = defaultdict(list)
 
     def keep(_: Any, *passed: Any) -> None:
-        for tensor in tree_leaves(passed[-1]):
+        for tensor in torch_internals.tree_leaves(passed[-1]):
             if isinstance(tensor, torch.Tensor):
                 seen[tuple(tensor.shape)].append(_sketch(tensor.detach().double().numpy()))
 

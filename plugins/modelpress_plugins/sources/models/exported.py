@@ -1,8 +1,6 @@
 """A `.pt2` file, which knows its own inputs."""
 
-import logging
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +11,8 @@ from pydantic import ValidationError
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.export.passes import move_to_device_pass
-from torch.utils import _pytree as pytree
 
-from modelpress.api import InputError, Model, TensorSpec, describe
+from modelpress.api import InputError, Model, TensorSpec, describe, torch_internals
 from modelpress_plugins.sources.models import FileOptions
 from modelpress_plugins.sources.models.shapes import sizes_of_dynamic_dims
 from modelpress_plugins.sources.models.training_mode import check_program
@@ -64,14 +61,12 @@ def _read(path: Path) -> ExportedProgram:
 @contextmanager
 def _without_unpickling() -> Iterator[None]:
     """torch.export.load has no `weights_only`; it retries without, and logs tracebacks."""
-    before, disabled = os.environ.get(_WEIGHTS_ONLY), logging.root.manager.disable
+    before = os.environ.get(_WEIGHTS_ONLY)
     os.environ[_WEIGHTS_ONLY] = "1"
-    logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with torch_internals.quiet():
             yield
     finally:
-        logging.disable(disabled)
         if before is None:
             del os.environ[_WEIGHTS_ONLY]
         else:
@@ -111,7 +106,7 @@ def _spec(name: str, shape: list[int | str], dtype: torch.dtype, path: Path) -> 
 
 def _positional(program: ExportedProgram) -> torch.nn.Module:
     structure = program.call_spec.in_spec
-    args, kwargs = pytree.tree_unflatten([0] * structure.num_leaves, structure)
+    args, kwargs = torch_internals.tree_unflatten([0] * structure.num_leaves, structure)
     if not kwargs and all(argument == 0 for argument in args):
         return program.module()
     return _Unflatten(program.module(), structure)
@@ -126,5 +121,5 @@ class _Unflatten(torch.nn.Module):
         self.training = False
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        args, kwargs = pytree.tree_unflatten(inputs, self.structure)
+        args, kwargs = torch_internals.tree_unflatten(inputs, self.structure)
         return self.program(*args, **kwargs)

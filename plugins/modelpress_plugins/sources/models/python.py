@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
-from modelpress.api import InputError, Model, describe
+from modelpress.api import InputError, Model, describe, torch_internals
 from modelpress_plugins.sources.models import PythonOptions
 from modelpress_plugins.sources.models.checkpoints import load_weights
 from modelpress_plugins.sources.models.training_mode import check_script
@@ -44,5 +44,5 @@ def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
     """The model inside `DataParallel` and `torch.compile`, which cannot be captured through."""
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         return _unwrapped(module.module)
-    compiled = getattr(module, "_orig_mod", None)
-    return module if compiled is None else _unwrapped(compiled)
+    inner = torch_internals.uncompiled(module)
+    return module if inner is module else _unwrapped(inner)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from modelpress.api import InputError
+from modelpress.api import InputError, torch_internals
 
 
 def check_script(module: torch.jit.ScriptModule, origin: str) -> None:
@@ -13,7 +13,7 @@ def check_script(module: torch.jit.ScriptModule, origin: str) -> None:
     # Branches are not entered, as they may be guarded by `self.training`.
     for node in graph.nodes():
         if node.kind().startswith("aten::") and "bool train" in node.schema():
-            names = [argument.name for argument in torch._C.parse_schema(node.schema()).arguments]
+            names = [item.name for item in torch_internals.parse_schema(node.schema()).arguments]
             values = [
                 value.toIValue() if value.node().kind() == "prim::Constant" else value
                 for value in node.inputs()
@@ -23,7 +23,7 @@ def check_script(module: torch.jit.ScriptModule, origin: str) -> None:
 
 def check_program(program: torch.export.ExportedProgram, origin: str) -> None:
     for node in program.graph.nodes:
-        if schema := getattr(node.target, "_schema", None):
+        if schema := torch_internals.schema_of(node.target):
             names = [argument.name for argument in schema.arguments]
             _check(schema.name, dict(zip(names, node.args, strict=False)) | node.kwargs, origin)
 
