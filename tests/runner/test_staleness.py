@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 import modelpress
-from modelpress.runner.caching.call_recording import behaviour_of
 from modelpress.serving.specs import TensorSpec
+from modelpress.sources.call_recording import behaviour_of
 from modelpress.sources.model import Model
 from tests.projects import Project, ran
 

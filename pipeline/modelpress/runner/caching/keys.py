@@ -19,7 +19,7 @@ from modelpress.sources.model import Model
 from modelpress.sources.samples import Samples, arrays_digest
 
 if TYPE_CHECKING:
-    from modelpress.runner.caching.call_recording import Behaviour
+    from modelpress.sources.call_recording import Behaviour
 
 HOST = "modelpress"
 HOST_PACKAGES = ("numpy", "safetensors", "scipy", "torch")
@@ -93,7 +93,7 @@ class Keys:
 
     @cached_property
     def _behaviour(self) -> "Behaviour":
-        from modelpress.runner.caching.call_recording import behaviour_of  # It imports torch.
+        from modelpress.sources.call_recording import behaviour_of  # It imports torch.
 
         return behaviour_of(self._model)
 
