@@ -11,7 +11,6 @@ from PIL import Image
 
 import modelpress
 from modelpress.serving.specs import TensorSpec
-from modelpress.sources.call_recording import behaviour_of
 from modelpress.sources.model import Model
 from tests.projects import Project, ran
 
@@ -110,7 +109,11 @@ class Function(torch.nn.Module):
 
 def behaviour(function, rows=2):
     dims = {rows: 2} if isinstance(rows, str) else {}
-    return behaviour_of(Model(Function(function), [TensorSpec(name="x", shape=(rows, 3))], dims))
+    return Model(Function(function), [TensorSpec(name="x", shape=(rows, 3))], dims).behaviour()
+
+
+def may_branch(function, rows=2):
+    return behaviour(function, rows)[1]
 
 
 @pytest.mark.parametrize(
@@ -127,20 +130,20 @@ def behaviour(function, rows=2):
     ],
 )
 def test_every_argument_of_every_call_is_recorded(use):
-    first, same, other = (behaviour(lambda x, n=n: use(x, n)).digest for n in (50, 50, 60))
+    first, same, other = (behaviour(lambda x, n=n: use(x, n))[0] for n in (50, 50, 60))
     assert first == same != other
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_only_a_model_that_may_branch_is_imported_again():
     layers = [torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3), torch.nn.Dropout()]
-    assert not behaviour(torch.nn.Sequential(*layers).eval(), "batch").may_branch
-    assert not behaviour(lambda x: x.view(x.size(0), -1)).may_branch
-    assert behaviour(lambda x: x if len(x) < 9 else -x, "batch").may_branch
-    assert behaviour(lambda x: x if float(x.max()) < 9 else -x).may_branch
-    assert behaviour(lambda x: x if x.numpy().max() < 9 else -x).may_branch
-    assert behaviour(lambda x: -x if x[x > 9].numel() else x).may_branch
-    assert behaviour(torch.jit.script(torch.nn.Hardtanh(-9.0, 9.0))).may_branch
+    assert not may_branch(torch.nn.Sequential(*layers).eval(), "batch")
+    assert not may_branch(lambda x: x.view(x.size(0), -1))
+    assert may_branch(lambda x: x if len(x) < 9 else -x, "batch")
+    assert may_branch(lambda x: x if float(x.max()) < 9 else -x)
+    assert may_branch(lambda x: x if x.numpy().max() < 9 else -x)
+    assert may_branch(lambda x: -x if x[x > 9].numel() else x)
+    assert may_branch(torch.jit.script(torch.nn.Hardtanh(-9.0, 9.0)))
 
 
 def test_a_preprocess_function_is_keyed_by_what_it_makes_of_every_photo(project):

@@ -27,7 +27,9 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.ir.graph import Graph, Value
 from modelpress.ir.types import ModuleCall, TensorType
 from modelpress.passes.dead_code import remove_dead_code
-from modelpress.sources.model import Model, flatten_outputs
+from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.model import Model
+from modelpress.sources.outputs import flatten_outputs
 from modelpress.torch_internals import OpOverload, schema_of
 
 
@@ -51,9 +53,9 @@ class Capture:
     """The count of a loop that only its condition ends."""
 
     def __init__(
-        self, model: Model, weights: Iterable[tuple[str, torch.Tensor]] | None = None
+        self, model: AbstractModel, weights: Iterable[tuple[str, torch.Tensor]] | None = None
     ) -> None:
-        """`weights` names the source's tensors. Default: the module's parameters and buffers."""
+        """`weights` names the source's tensors. Default: a `Model`'s parameters and buffers."""
         self._graph = Graph()
         self._graph.dims = dict(model.dims)
         for spec in model.inputs:
@@ -61,12 +63,15 @@ class Capture:
         self._g = Emitter(self._graph)
         self._calls = Dispatcher(self._g)
         if weights is None:
-            weights = itertools.chain(model.module.named_parameters(), model.module.named_buffers())
+            module = Model.require(model).module
+            weights = itertools.chain(module.named_parameters(), module.named_buffers())
         self._weights = Weights(self._calls, weights)
         self._counts: Counter[str] = Counter()
         self.inputs: list[Any] = [self._calls.tensor(value) for value in self._graph.inputs]
+        """The stand-ins for the model's inputs."""
 
     def constant(self, tensor: torch.Tensor) -> Any:
+        """The stand-in for one of the source's own tensors."""
         with self.blame("a weight"):
             if tensor.is_complex():
                 return Complex(*map(self._weights.tensor, (tensor.real, tensor.imag)))
@@ -79,6 +84,7 @@ class Capture:
 
     @property
     def scope(self) -> tuple[ModuleCall, ...]:
+        """The stack of module calls that new nodes get, outermost first."""
         return self._g.scope
 
     @contextmanager
@@ -147,12 +153,15 @@ class Capture:
         return content if isinstance(content, Box) else Box(self._calls.journal, content)
 
     def element(self, container: Any, key: Any) -> Any:
+        """`container[key]`, where either may be a stand-in."""
         return containers.element(self._calls, container, key)
 
     def unpack(self, container: Any, count: int) -> list[Any]:
+        """The `count` elements of a list or tuple, or of a stand-in for one."""
         return containers.unpack(self._calls, container, count)
 
     def is_tensor(self, item: Any) -> bool:
+        """Whether this is a stand-in for a real-valued tensor."""
         return isinstance(item, Tensor)
 
     def is_same(self, first: Any, second: Any) -> bool:
@@ -209,7 +218,9 @@ class Capture:
     capturable = staticmethod(zeros_at_padding)
     """A context in which to trace or export a Python module."""
     check_repeatable = staticmethod(capture_checks.check_repeatable)
+    """Given the model, refuse it if it answers one input in two ways."""
     check_dynamic_sizes = staticmethod(capture_checks.check_dynamic_sizes)
+    """Given the model and its graph, refuse the graph if it departs at other input sizes."""
 
 
 def _is_leaf(item: Any) -> bool:

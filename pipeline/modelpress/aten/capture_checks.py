@@ -9,7 +9,7 @@ from modelpress.ir.graph import Graph, Value
 from modelpress.ir.types import Array
 from modelpress.ops.dims import dim_of
 from modelpress.ops.executor import execute
-from modelpress.sources.model import Model
+from modelpress.sources.abstract_model import AbstractModel
 
 _ROUNDING = 1e-2
 """Far above what another order of summation causes, even in float16."""
@@ -60,7 +60,7 @@ def _difference(actual: Sequence[Array], expected: Sequence[Array]) -> str | Non
     return None
 
 
-def check_repeatable(model: Model) -> None:
+def check_repeatable(model: AbstractModel) -> None:
     """Refuse a source that answers one input in two ways, as one with state in Python does."""
     inputs = model.random_inputs(seed=1)
     try:
@@ -75,7 +75,7 @@ def check_repeatable(model: Model) -> None:
         )
 
 
-def _usual_sizes(model: Model) -> list[dict[str, int]]:
+def _usual_sizes(model: AbstractModel) -> list[dict[str, int]]:
     """Distinct steps tell dimensions apart; multiples suit models that need a divisible size."""
     dims = dict(model.dims)
     return [
@@ -85,7 +85,9 @@ def _usual_sizes(model: Model) -> list[dict[str, int]]:
     ]
 
 
-def _compare(model: Model, graph: Graph, dims: dict[str, int], suspects: Sequence[str]) -> bool:
+def _compare(
+    model: AbstractModel, graph: Graph, dims: dict[str, int], suspects: Sequence[str]
+) -> bool:
     """Whether the source takes these sizes. Raises if it does and the graph departs from it."""
     inputs = model.random_inputs(seed=1, dims=dims)
     try:
@@ -110,7 +112,7 @@ def _compare(model: Model, graph: Graph, dims: dict[str, int], suspects: Sequenc
 
 
 def check_dynamic_sizes(
-    model: Model,
+    model: AbstractModel,
     graph: Graph,
     borders: Iterable[tuple[str, int]] = (),
     suspects: Sequence[str] = (),

@@ -1,4 +1,4 @@
-"""The eager source in a worker, to be timed beside the builds."""
+"""The source model in a worker, to be timed beside the builds."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,10 @@ from modelpress.sources.opening import open_model
 
 class ServedSource:
     def __init__(self, source: str, options: ModelOptions, threads: int | None) -> None:
+        self._model = open_model(source, options)
         if threads is not None:
-            torch.set_num_threads(threads)
-        self._module = open_model(source, options).module
+            self._model.set_threads(threads)
 
+    @torch.no_grad()
     def time(self, inputs: Sequence[Array], seconds: float) -> list[float]:
-        tensors = [torch.tensor(array) for array in inputs]
-        with torch.no_grad():
-            return time_calls(lambda: self._module(*tensors), seconds)
+        return time_calls(self._model.timed_call(inputs), seconds)

@@ -13,8 +13,12 @@ _FLOWS = (("model", "graph"), ("graph", "graph"), ("graph", "build"), ("builds",
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
+    """What every kind of declaration has."""
+
     name: str
+    """What a recipe or a build calls it."""
     summary: str = ""
+    """One line, for `deploy plugins`."""
     packages: tuple[str, ...] = ()
     """The distributions that it needs and whose versions affect its result."""
 
@@ -23,14 +27,17 @@ class Declaration:
 class Stage(Declaration):
     """A step of a recipe: `run(what it takes, options, context)` returns what it gives.
 
-    It takes a `Model`, its own copy of a `Graph`, or a list of every earlier `Build`. It gives a
-    `Graph`, a `Written` that describes the files it put in `context.folder`, or `Findings`.
+    It leads from model to graph, graph to graph, graph to build, or builds to metrics.
     """
 
     takes: Literal["model", "graph", "builds"]
+    """An `AbstractModel`, its own copy of a `Graph`, or a list of every earlier `Build`."""
     gives: Literal["graph", "build", "metrics"]
+    """A `Graph`, a `Written` that describes the files it put in `context.folder`, or `Findings`."""
     run: str
+    """The function, as `"module:function"`."""
     options: type[Options] = Options
+    """Its own keys in a recipe."""
     splits: tuple[SplitName, ...] = ()
     """The samples that it may read. Their content is part of its cache key."""
     needs_data: bool = False
@@ -43,6 +50,7 @@ class Stage(Declaration):
     """The metrics that it can measure, or a function of its options that names them, so that a
     misspelt gate is found before any work."""
     cacheable: bool = True
+    """False for a stage that measures time, and so must always run."""
 
     def __post_init__(self) -> None:
         if (self.takes, self.gives) not in _FLOWS:
@@ -51,18 +59,22 @@ class Stage(Declaration):
 
     @property
     def reads_model(self) -> bool:
+        """Whether it gets `context.model`, and the source is part of its cache key."""
         return self.takes != "graph" or self.needs_model
 
     def metric_names(self, options: Options) -> list[str]:
+        """The metrics that it can measure with these options."""
         return list(self.metrics(options) if callable(self.metrics) else self.metrics)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSource(Declaration):
-    """`load(options)` returns a `Model`. Its options extend `ModelOptions`."""
+    """`load(options)` returns a `Model`, or an instance of another `AbstractModel`."""
 
     load: str
+    """The function, as `"module:function"`."""
     options: type[Options]
+    """The keys of a recipe's `model`: a subclass of `ModelOptions`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,21 +82,21 @@ class DataSource(Declaration):
     """`load(options, model)` returns `Samples` in the form that the model takes."""
 
     load: str
+    """The function, as `"module:function"`."""
     options: type[Options] = Options
+    """Its own keys in a recipe's `data`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime(Declaration):
-    """Runs the builds of one target. Each function starts with `(folder, info: BuildInfo)`.
-
-    `load(folder, info, threads)` returns a callable from NumPy arrays to a list of them.
-    `probe(folder, info, inputs)` returns the intermediate values that the runtime computed, by
-    the names, shapes and dtypes they have in `Written.graph`; fused-away values may be missing.
-    `profile(folder, info, inputs, threads)` returns milliseconds per call by module path.
-    """
+    """Runs the builds of one target. Each function starts with `(folder, info: BuildInfo)`."""
 
     load: str
+    """`load(folder, info, threads)` returns a callable from NumPy arrays to a list of them."""
     probe: str | None = None
+    """`probe(folder, info, inputs)` returns the intermediate values that the runtime computed, by
+    the names, shapes and dtypes they have in `Written.graph`; fused-away values may be missing."""
     profile: str | None = None
+    """`profile(folder, info, inputs, threads)` returns milliseconds per call by module path."""
     keeps_nan: bool = True
     """Whether a model's own tests for NaN work. If not, such a model's builds refuse NaN too."""

@@ -15,6 +15,7 @@ from modelpress.runner.planning.plan import Plan, make_plan, plan_of
 from modelpress.runner.stages.calling import call_stage
 from modelpress.runner.stages.context import Context
 from modelpress.serving.build_info import FILE, BuildInfo, LayerSummary
+from modelpress.sources.model import Model
 from modelpress.sources.opening import open_model
 
 
@@ -42,8 +43,8 @@ def inspect_path(path: Path, shapes: Sequence[str], settings: Sequence[str]) -> 
     plan = plan_of(Document(path, {"name": "inspect", "model": model, "stages": [importer]}))
     if not shapes:
         loaded = implementation(plan.model.declaration.load)(plan.model.options)
-        if not loaded.inputs:
-            return _inspect_weights(loaded.module)
+        if isinstance(loaded, Model) and not loaded.inputs:
+            return _inspect_script(loaded.module)
     return _inspect_model(plan)
 
 
@@ -73,7 +74,8 @@ def _inspect_model(plan: Plan) -> Inspection:
     )
 
 
-def _inspect_weights(module: Any) -> Inspection:
+def _inspect_script(module: Any) -> Inspection:
+    """Without input shapes it cannot be run or imported, so this reads TorchScript itself."""
     schema = module.forward.schema
     layers = [
         LayerSummary(name=name or "(model)", parameters=count)

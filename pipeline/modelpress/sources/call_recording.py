@@ -3,8 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,9 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils.weak import WeakIdKeyDictionary
 
 from modelpress.files.hashes import file_digest
-from modelpress.runner.caching.digests import digest, named_tensors, tensor_digest
-from modelpress.sources.model import Model, flatten_outputs
+from modelpress.ir.types import Array
+from modelpress.sources.digests import digest, named_tensors, tensor_digest
+from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.samples import arrays_digest
 from modelpress.torch_internals import DispatchMode, tree_leaves
 
@@ -26,25 +26,22 @@ _READS_SIZE = re.compile(r"\.(shape|size|numel|__len__)\b")
 _ASKS_IF_CAPTURED = re.compile(rb"is_(scripting|tracing|exporting|compiling|in_onnx_export)")
 
 
-@dataclass(frozen=True)
-class Behaviour:
-    digest: str
-    """Of what decides the model's results besides its weights, wherever its code got that from."""
-    may_branch: bool
-    """Whether another input, or an importer, could meet calls that the digest does not cover."""
-
-
-def behaviour_of(model: Model) -> Behaviour:
-    files = _source_files(model.module)
-    calls = _Calls(model.module)
+def behaviour_of(
+    module: torch.nn.Module, inputs: Sequence[Array], dynamic: bool
+) -> tuple[str, bool]:
+    """`Model.behaviour`. `dynamic` says whether other inputs may have other sizes."""
+    files = _source_files(module)
+    calls = _Calls(module)
     kernels = _Kernels(calls)
-    inputs = [torch.tensor(array) for array in model.random_inputs()]
+    tensors = list(map(torch.tensor, inputs))
     try:
         with torch.no_grad(), calls, kernels:
-            result = model.module(*inputs)
+            result = module(*tensors)
     except Exception:  # The model is known to run, but torch.cond and its like refuse a watcher.
         log.debug("cannot record the model's calls", exc_info=True)
-        record, may_branch = [arrays_digest(model.run(model.random_inputs()))], True
+        with torch.no_grad():
+            result = module(*map(torch.tensor, inputs))
+        record, may_branch = [tensor_digest(x) for _, x in flatten_outputs(result)], True
     else:
         outputs = [
             (name, calls.name_of(x), tensor_digest(x)) for name, x in flatten_outputs(result)
@@ -53,18 +50,18 @@ def behaviour_of(model: Model) -> Behaviour:
         may_branch = (
             calls.reads_data
             or kernels.hidden
-            or (calls.reads_size and (bool(model.dims) or kernels.sizes_follow_data))
+            or (calls.reads_size and (dynamic or kernels.sizes_follow_data))
             or any(_ASKS_IF_CAPTURED.search(file.read_bytes()) for file in files)
         )
-    settings = _settings(model) if may_branch else []
-    return Behaviour(digest(sorted(map(file_digest, files)), record, settings), may_branch)
+    settings = _settings(module) if may_branch else []
+    return digest(sorted(map(file_digest, files)), record, settings), may_branch
 
 
-def _settings(model: Model) -> list[Any]:
+def _settings(module: torch.nn.Module) -> list[Any]:
     """The layers' plain attributes, in which libraries keep what a branch may depend on."""
     return [
         (type(layer).__qualname__, name, repr(value))
-        for layer in model.module.modules()
+        for layer in module.modules()
         for name, value in vars(layer).items()
         if _is_setting(value)
     ]

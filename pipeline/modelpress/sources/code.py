@@ -27,11 +27,13 @@ class Code:
     location: str
     """An absolute file path, or a module's name."""
     function: str
+    """The function's name there."""
     folder: Path
     """Where the user's modules are looked for first."""
 
     @classmethod
     def parse(cls, text: Any, info: ValidationInfo) -> Code:
+        """Read `file.py:function` or `module:function`, relative to the recipe's folder."""
         if isinstance(text, Code):
             return text
         location, _, function = str(text).rpartition(":")
@@ -72,6 +74,7 @@ class Code:
         return noting_imports()(function)
 
     def digest(self) -> str:
+        """A hash of the function's name, its file, and the local files that this imports."""
         contents = [self.function.encode(), *(path.read_bytes() for path in self._files())]
         return hashlib.sha256(b"\0".join(contents)).hexdigest()
 

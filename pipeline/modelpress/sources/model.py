@@ -1,22 +1,30 @@
-"""The source model: what every build is compared with."""
+"""A PyTorch module as the source model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
-from modelpress.errors import InputError
 from modelpress.ir.types import Array
 from modelpress.serving.specs import Preprocess, TensorSpec
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code
+from modelpress.sources.digests import module_digest
+from modelpress.sources.outputs import flatten_outputs
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass
-class Model:
-    """What a model source returns. The recipe's `ModelOptions` override the fields they set."""
+class Model(AbstractModel):
+    """A PyTorch module as the source. `AbstractModel` describes the other fields and methods."""
+
+    kind: ClassVar[str] = "a PyTorch module"
 
     module: Any
     """An eager or TorchScript `torch.nn.Module` that takes the inputs by position."""
@@ -27,66 +35,65 @@ class Model:
     program: Any = None
     """The `torch.export.ExportedProgram` that `module` came from, for a `.pt2` file."""
     tokenize: Callable[[Sequence[str]], Sequence[Array]] | None = None
-    """For a text model: from sentences to one padded array per input."""
     integer_limits: Mapping[str, int] = field(default_factory=dict)
-    """By input name, the bound below which random integers are valid. Default: 2."""
     notes: Sequence[str] = ()
-    """What the user should know about the model as it was opened. Each is shown as a warning."""
+    state: Mapping[str, int] = field(default_factory=dict, kw_only=True)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Run the source eagerly, on copies, as it may write to its inputs."""
+        """Run the module eagerly, on copies, as it may write to its inputs."""
         import torch
 
         with torch.no_grad():
-            result = self.module(*(torch.tensor(array) for array in inputs))
+            result = self.module(*map(torch.tensor, inputs))
         return [tensor.numpy().copy() for _, tensor in flatten_outputs(result)]
 
-    def random_inputs(self, seed: int = 0, dims: Mapping[str, int] | None = None) -> list[Array]:
-        """Seeded inputs, with dynamic dimensions at `dims` or else at their captured sizes."""
-        return random_inputs(self.inputs, {**self.dims, **(dims or {})}, seed, self.integer_limits)
+    def weights_digest(self) -> str:
+        """A hash of the parameters, the buffers and the tensors held as plain attributes."""
+        return module_digest(self.module)
 
+    def behaviour(self) -> tuple[str, bool]:
+        """Hashes the layers' source files, and the torch calls of one run with their arguments."""
+        from modelpress.sources.call_recording import behaviour_of  # It imports torch.
 
-def random_inputs(
-    specs: Sequence[TensorSpec],
-    dims: Mapping[str, int],
-    seed: int = 0,
-    integer_limits: Mapping[str, int] | None = None,
-) -> list[Array]:
-    rng = np.random.default_rng(seed)
-    arrays = []
-    for spec in specs:
-        shape = [dim if isinstance(dim, int) else dims[str(dim)] for dim in spec.shape]
-        if spec.dtype.startswith("float"):
-            array: Array = rng.standard_normal(shape)
-        else:
-            array = rng.integers(0, (integer_limits or {}).get(spec.name, 2), shape)
-            if array.ndim:
-                # If this is a mask, no row may be all zero: attention is undefined there.
-                array[..., 0] = np.maximum(array[..., 0], 1)
-        arrays.append(np.asarray(array, dtype=spec.dtype))
-    return arrays
+        return behaviour_of(self.module, self.random_inputs(), dynamic=bool(self.dims))
 
+    def set_threads(self, count: int) -> None:
+        """Set torch's threads, for the whole process."""
+        import torch
 
-def flatten_outputs(result: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
-    """A model's result as (name, tensor) pairs: depth first, dictionaries in insertion order.
+        torch.set_num_threads(count)
 
-    Importers pass `is_leaf` to flatten their own stand-ins for tensors in the same way.
-    """
-    import torch
+    def timed_call(self, inputs: Sequence[Array]) -> Callable[[], Any]:
+        """The bare call of the module. The worker turns gradients off."""
+        import torch
 
-    def leaves(item: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-        if isinstance(item, torch.Tensor) or (is_leaf is not None and is_leaf(item)):
-            yield path, item
-        elif isinstance(item, bool | int | float):
-            yield path, torch.from_numpy(np.asarray(item))
-        elif isinstance(item, Mapping | list | tuple):
-            for key, child in item.items() if isinstance(item, Mapping) else enumerate(item):
-                yield from leaves(child, (*path, str(key)))
-        elif item is not None:
-            raise InputError(
-                f"the model returns a {type(item).__name__}. Wrap it so that it returns tensors, "
-                "or tuples, lists and dictionaries of them."
-            )
+        return functools.partial(self.module, *map(torch.tensor, inputs))
 
-    root = () if isinstance(result, Mapping) else ("output",)
-    return [("_".join(path), leaf) for path, leaf in leaves(result, root)]
+    def observe_layers(self, inputs: Sequence[Array], observe: Callable[[Array], None]) -> bool:
+        """Shows values as float64. A scripted or exported module calls no hooks, and shows none."""
+        import torch
+
+        from modelpress.torch_internals import tree_leaves
+
+        def hook(_: Any, *passed: Any) -> None:
+            for tensor in filter(torch.is_tensor, tree_leaves(passed[-1])):
+                observe(tensor.detach().double().numpy())
+
+        if isinstance(self.module, torch.jit.ScriptModule | torch.fx.GraphModule):
+            return False
+        with ExitStack() as hooks:
+            for layer in self.module.modules():
+                if not isinstance(layer, torch.jit.ScriptModule):
+                    hooks.enter_context(layer.register_forward_pre_hook(hook))
+                    hooks.enter_context(layer.register_forward_hook(hook))
+            self.run(inputs)
+        return True
+
+    def weight_sizes(self) -> Mapping[str, int]:
+        """Of the tensors in the module's `state_dict`."""
+        return {name: tensor.numel() for name, tensor in self.module.state_dict().items()}
+
+    def on_device(self, device: torch.device) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
+        """Off the CPU it runs a copy of the module, which other stages share."""
+        module = self.module if device.type == "cpu" else copy.deepcopy(self.module).to(device)
+        return lambda inputs: [y for _, y in flatten_outputs(module(*(x.clone() for x in inputs)))]

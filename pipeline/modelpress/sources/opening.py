@@ -1,18 +1,24 @@
-"""From a model source and its options to a `Model` that is known to run."""
+"""From a model source and its options to a model that is known to run."""
 
-import dataclasses
-from typing import Any
+import copy
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
 
 from modelpress.errors import InputError, describe
 from modelpress.host.declarations import ModelSource
 from modelpress.host.registry import implementation, registry
+from modelpress.ir.types import Array, TensorType
 from modelpress.options import Options
 from modelpress.serving.specs import Preprocess
-from modelpress.sources.model import Model
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model_options import ModelOptions
 
+M = TypeVar("M", bound=AbstractModel)
 
-def open_model(source: str, options: Options) -> Model:
+
+def open_model(source: str, options: Options) -> AbstractModel:
     """Load the model, let the recipe's keys override what the source filled in, and try it."""
     import torch
 
@@ -24,7 +30,8 @@ def open_model(source: str, options: Options) -> Model:
     # Seeded, so that a factory without weights gives every process the same model.
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        model: Model = implementation(registry().find(ModelSource, source).load)(options)
+        model = implementation(registry().find(ModelSource, source).load)(options)
+    _check_class(model, f"what the model source '{source}' returns")
     given: dict[str, Any] = {
         key: getattr(options, key)
         for key in ("inputs", "preprocess", "labels")
@@ -38,10 +45,10 @@ def open_model(source: str, options: Options) -> Model:
             known.model_copy(update=spec.model_dump(exclude_unset=True))
             for known, spec in zip(model.inputs, options.inputs, strict=True)
         ]
-    return complete(dataclasses.replace(model, **given), options.dims)
+    return complete(_replaced(model, **given), options.dims)
 
 
-def complete(model: Model, dims: dict[str, int]) -> Model:
+def complete(model: M, dims: Mapping[str, int]) -> M:
     """Name the inputs, size the dynamic dimensions, and check that the model takes such inputs."""
     if not model.inputs:
         raise InputError(
@@ -55,18 +62,48 @@ def complete(model: Model, dims: dict[str, int]) -> Model:
     ]
     if len({spec.name for spec in inputs}) < len(inputs):
         raise InputError("two of model.inputs have the same name. Rename one.")
+    if unsized := [spec.name for spec in inputs if None in spec.shape]:
+        raise InputError(
+            f"the input '{unsized[0]}' has a dimension with no size or name. Give it one in "
+            "model.inputs."
+        )
     symbols = dict.fromkeys(dim for spec in inputs for dim in spec.shape if isinstance(dim, str))
-    if unused := [name for name in dims if name not in symbols]:
+    parts = {name: _complete_part(name, part, dims) for name, part in model.parts.items()}
+    known = {*symbols, *(name for part in parts.values() for name in part.dims)}
+    if unused := [name for name in dims if name not in known]:
         raise InputError(f"model.dims sizes '{unused[0]}', which no shape in model.inputs has.")
     # Sizes 0 and 1 are special to torch, and a convolution stack needs some room.
     leading = {spec.shape[0] for spec in inputs if spec.shape}
-    sizes = {name: 2 if name in leading else 32 for name in symbols} | dict(model.dims) | dims
-    model = dataclasses.replace(model, inputs=inputs, dims={name: sizes[name] for name in symbols})
-    _try(model)
+    sizes = {name: 2 if name in leading else 32 for name in symbols} | {**model.dims, **dims}
+    model = _replaced(model, inputs=inputs, dims={n: sizes[n] for n in symbols}, parts=parts)
+    _check_state(model, _trial_outputs(model))
     return model
 
 
-def _try(model: Model) -> None:
+def _complete_part(name: str, part: AbstractModel, dims: Mapping[str, int]) -> AbstractModel:
+    _check_class(part, f"the part '{name}'")
+    own = {dim: size for dim, size in dims.items() if any(dim in s.shape for s in part.inputs)}
+    try:
+        return complete(part, own)
+    except InputError as error:
+        raise InputError(f"in the part '{name}', {error}") from error
+
+
+def _replaced(model: M, **attributes: Any) -> M:
+    changed = copy.copy(model)
+    vars(changed).update(attributes)  # It may be a frozen dataclass.
+    return changed
+
+
+def _check_class(model: Any, what: str) -> None:
+    if not isinstance(model, AbstractModel):
+        raise InputError(
+            f"{what} is a {type(model).__name__}. Wrap a PyTorch module in Model, and anything "
+            "else in a subclass of AbstractModel."
+        )
+
+
+def _trial_outputs(model: AbstractModel) -> list[Array]:
     example = model.random_inputs()
     try:
         outputs = model.run(example)
@@ -79,5 +116,26 @@ def _try(model: Model) -> None:
             f"the model does not run on inputs of the shape {shapes}: {cause}\n"
             "Set model.inputs to the shapes and dtypes that its forward() takes."
         ) from error
+    if not isinstance(outputs, list) or not all(isinstance(x, np.ndarray) for x in outputs):
+        raise InputError(f"{type(model).__name__}.run() must return a list of NumPy arrays.")
     if not outputs:
         raise InputError("the model returns no tensor.")
+    return outputs
+
+
+def _check_state(model: AbstractModel, outputs: list[Array]) -> None:
+    specs = {spec.name: spec for spec in model.inputs}
+    for name, position in model.state.items():
+        if name not in specs or position not in range(len(outputs)):
+            raise InputError(
+                f"the model's state feeds '{name}' from output {position!r}. Give one of the "
+                f"inputs {', '.join(specs)}, and an output's position, below {len(outputs)}."
+            )
+        wanted, output = TensorType(specs[name].dtype, specs[name].shape), outputs[position]
+        sizes = zip(wanted.shape, output.shape, strict=True)
+        alike = (wanted.dtype, len(wanted.shape)) == (output.dtype.name, output.ndim)
+        if not alike or any(isinstance(dim, int) and dim != size for dim, size in sizes):
+            raise InputError(
+                f"the model's state feeds '{name}', {wanted}, from output {position}, which is "
+                f"{TensorType.of(output)}. Name another output, or make a size that grows dynamic."
+            )

@@ -12,14 +12,14 @@ from modelpress.host.declarations import Stage
 from modelpress.host.registry import registry
 from modelpress.ir.graph import Graph
 from modelpress.ir.storage import save_graph
-from modelpress.runner.caching.digests import weights_digest
 from modelpress.runner.planning.plan import Step
 from modelpress.runner.stages.steps import Notes
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
 from modelpress.testing import results
 from modelpress.testing.declarations import check_declaration
 from modelpress.testing.differences import require
-from modelpress.testing.dry_run import Entry, Rehearsal
+from modelpress.testing.dry_run import DryRun, Entry
 from modelpress.testing.models import small_model
 
 _BEFORE: dict[str, list[Entry]] = {
@@ -38,7 +38,7 @@ def assert_stage_conforms(
     name: str,
     options: Mapping[str, Any] | None = None,
     *,
-    model: Model | str = "convnet",
+    model: AbstractModel | str = "convnet",
     after: Sequence[Entry] | None = None,
     tolerance: float = 1e-3,
 ) -> None:
@@ -58,16 +58,16 @@ def assert_stage_conforms(
     entries = [*before, own, *(["validate"] if stage.gives == "build" else [])]
     source = small_model(model) if isinstance(model, str) else model
     with tempfile.TemporaryDirectory() as folder:
-        rehearsal = Rehearsal(source, entries, Path(folder))
-        for position, earlier in enumerate(rehearsal.steps[: len(before)]):
-            rehearsal.perform(earlier, f"before-{position}")
-        step = rehearsal.steps[len(before)]
-        notes = _leaving_inputs_alone(rehearsal, step)
-        _check_paths(rehearsal.folder / "first", rehearsal.bench.cache.root)
+        dry_run = DryRun(source, entries, Path(folder))
+        for position, earlier in enumerate(dry_run.steps[: len(before)]):
+            dry_run.perform(earlier, f"before-{position}")
+        step = dry_run.steps[len(before)]
+        notes = _leaving_inputs_alone(dry_run, step)
+        _check_paths(dry_run.folder / "first", dry_run.bench.cache.root)
         if stage.cacheable:
-            _check_repeatable(rehearsal, step, notes)
-        _move_as_the_cache_does(rehearsal, step)
-        _CHECKS[stage.gives](rehearsal, step, notes, tolerance)
+            _check_repeatable(dry_run, step, notes)
+        _move_as_the_cache_does(dry_run, step)
+        _CHECKS[stage.gives](dry_run, step, notes, tolerance)
 
 
 def _unused_id(name: str, before: Sequence[Entry]) -> str:
@@ -75,32 +75,32 @@ def _unused_id(name: str, before: Sequence[Entry]) -> str:
     return f"{name}-again" if name in used else name
 
 
-def _leaving_inputs_alone(rehearsal: Rehearsal, step: Step) -> Notes:
-    earlier = {id: folder_digests(result.folder) for id, result in rehearsal.done.items()}
-    source, options = _state_of(rehearsal.model), copy.deepcopy(step.options)
-    notes = rehearsal.perform(step, "first")
+def _leaving_inputs_alone(dry_run: DryRun, step: Step) -> Notes:
+    earlier = {id: folder_digests(result.folder) for id, result in dry_run.done.items()}
+    source, options = _state_of(dry_run.model), copy.deepcopy(step.options)
+    notes = dry_run.perform(step, "first")
     require(
-        _state_of(rehearsal.model) == source,
+        _state_of(dry_run.model) == source,
         "it changes the source model, which every build is compared with. Change a copy.",
     )
     require(step.options == options, "it changes its options.")
     for id, digests in earlier.items():
-        unchanged = folder_digests(rehearsal.done[id].folder) == digests
+        unchanged = folder_digests(dry_run.done[id].folder) == digests
         require(unchanged, f"it changes the files of '{id}', which belong to the cache.")
-    if isinstance(rehearsal.bench.taken, Graph):
-        save_graph(rehearsal.bench.taken, rehearsal.folder / "taken")
-        given = rehearsal.done[step.inputs[0]].folder / "graph"
+    if isinstance(dry_run.bench.taken, Graph):
+        save_graph(dry_run.bench.taken, dry_run.folder / "taken")
+        given = dry_run.done[step.inputs[0]].folder / "graph"
         require(
-            folder_digests(rehearsal.folder / "taken") == folder_digests(given),
+            folder_digests(dry_run.folder / "taken") == folder_digests(given),
             "it writes to an array of its input graph, and copies of a graph share their arrays. "
             "Assign a new array to `value.data` instead.",
         )
     return notes
 
 
-def _state_of(model: Model) -> list[Any]:
-    layers = [(path, type(layer), layer.training) for path, layer in model.module.named_modules()]
-    return [weights_digest(model), layers]
+def _state_of(model: AbstractModel) -> list[Any]:
+    layers = model.module.named_modules() if isinstance(model, Model) else ()
+    return [model.weights_digest(), [(path, type(layer), layer.training) for path, layer in layers]]
 
 
 def _check_paths(result: Path, cache: Path) -> None:
@@ -113,9 +113,9 @@ def _check_paths(result: Path, cache: Path) -> None:
         )
 
 
-def _check_repeatable(rehearsal: Rehearsal, step: Step, notes: Notes) -> None:
-    again = rehearsal.perform(step, "second")
-    first, second = (folder_digests(rehearsal.folder / name) for name in ("first", "second"))
+def _check_repeatable(dry_run: DryRun, step: Step, notes: Notes) -> None:
+    again = dry_run.perform(step, "second")
+    first, second = (folder_digests(dry_run.folder / name) for name in ("first", "second"))
     # Notes may hold a stage's timings, and no later stage reads them.
     changed = sorted({name for name, _ in first.items() ^ second.items()} - {"notes.json"})
     changed += ["its findings"] * (notes.findings != again.findings)
@@ -126,7 +126,7 @@ def _check_repeatable(rehearsal: Rehearsal, step: Step, notes: Notes) -> None:
     )
 
 
-def _move_as_the_cache_does(rehearsal: Rehearsal, step: Step) -> None:
-    moved = (rehearsal.folder / "first").rename(rehearsal.folder / "moved")
-    shutil.rmtree(rehearsal.bench.cache.root, ignore_errors=True)
-    rehearsal.find_in(step, moved)
+def _move_as_the_cache_does(dry_run: DryRun, step: Step) -> None:
+    moved = (dry_run.folder / "first").rename(dry_run.folder / "moved")
+    shutil.rmtree(dry_run.bench.cache.root, ignore_errors=True)
+    dry_run.find_in(step, moved)

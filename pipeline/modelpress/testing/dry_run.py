@@ -13,7 +13,6 @@ from modelpress.errors import InputError, describe
 from modelpress.ops.trait import UnsupportedOp
 from modelpress.recipe.reading import Document
 from modelpress.runner.caching.cache import Artifact, Cache
-from modelpress.runner.caching.digests import weights_digest
 from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import Step, plan_of
 from modelpress.runner.planning.splits import draw_splits
@@ -21,6 +20,7 @@ from modelpress.runner.progress import SilentReporter
 from modelpress.runner.stages.execution import Execution
 from modelpress.runner.stages.steps import Notes, Workbench
 from modelpress.runner.stages.subplans import SubplansOfStep
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
 
 Entry = str | Mapping[str, Any]
@@ -30,7 +30,7 @@ SAMPLES = 80
 PICKLE = "source.pickle"
 
 
-class _Watching(Workbench):
+class _RecordingWorkbench(Workbench):
     taken: Any = None
     """What the latest stage was given. The host hands over a copy that shares its arrays."""
 
@@ -44,11 +44,16 @@ class _Watching(Workbench):
 
     def pickle_source(self) -> None:
         """Only when it is needed, since not every module can be pickled."""
+        if not isinstance(self.model, Model):
+            raise InputError(
+                "the test kit can open only a PyTorch module in another process. Check this stage "
+                "on a Model."
+            )
         (self.cache.artifacts / PICKLE).write_bytes(pickle.dumps(self.model.module))
 
 
-class Rehearsal:
-    def __init__(self, model: Model, stages: Sequence[Entry], folder: Path) -> None:
+class DryRun:
+    def __init__(self, model: AbstractModel, stages: Sequence[Entry], folder: Path) -> None:
         self.model, self.folder = model, folder
         self.done: dict[str, Artifact] = {}
         source = {
@@ -71,7 +76,9 @@ class Rehearsal:
             plan = dataclasses.replace(plan, data=None)
         reporter = SilentReporter()
         splits = draw_splits(plan, model, reporter.warn)
-        self.bench = _Watching(plan, model, splits, Cache(folder), reporter, weights_digest(model))
+        self.bench = _RecordingWorkbench(
+            plan, model, splits, Cache(folder), reporter, model.weights_digest()
+        )
         self.steps = plan.steps
 
     def perform(self, step: Step, name: str) -> Notes:
@@ -107,7 +114,7 @@ def unpickled(path: str) -> Any:
     return pickle.loads(Path(path).read_bytes())
 
 
-def _write_samples(model: Model, path: Path) -> None:
+def _write_samples(model: AbstractModel, path: Path) -> None:
     """Random inputs, labelled with the source's top class if it scores classes."""
     batches = [model.random_inputs(seed) for seed in range(100, 100 + SAMPLES)]
     arrays: dict[str, Any] = {

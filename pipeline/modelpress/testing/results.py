@@ -16,22 +16,22 @@ from modelpress.ops.executor import execute
 from modelpress.passes.quantizers import simulated
 from modelpress.runner.planning.plan import Step
 from modelpress.runner.stages.steps import Notes
-from modelpress.sources.model import Model
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.testing.differences import describes, difference, require
-from modelpress.testing.dry_run import Rehearsal
+from modelpress.testing.dry_run import DryRun
 
 EXACT = 1e-3
 """What `validate` allows a float graph that is not lossy."""
 
 
-def check_graph(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float) -> None:
-    graph, model = load_graph(rehearsal.done[step.id].folder / "graph"), rehearsal.model
+def check_graph(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> None:
+    graph, model = load_graph(dry_run.done[step.id].folder / "graph"), dry_run.model
     wanted = [TensorType(spec.dtype, tuple(spec.shape)) for spec in model.inputs]
     require(
         [value.type for value in graph.inputs] == wanted and graph.dims == dict(model.dims),
         "the graph's inputs, or their captured sizes, are not the source's.",
     )
-    if isinstance(given := rehearsal.bench.taken, Graph):
+    if isinstance(given := dry_run.bench.taken, Graph):
         require(_names(graph) == _names(given), "it renames the graph's inputs or outputs.")
         require(
             _is_layered(graph) or not _is_layered(given),
@@ -58,7 +58,7 @@ def _is_layered(graph: Graph) -> bool:
     return not graph.nodes or any(node.scope for node in graph.walk())
 
 
-def _trials(model: Model) -> Iterator[tuple[list[Array], dict[str, int], list[Array]]]:
+def _trials(model: AbstractModel) -> Iterator[tuple[list[Array], dict[str, int], list[Array]]]:
     """Inputs other than the captured one, their dynamic sizes, and the source's answers."""
     inputs = model.random_inputs(1)
     yield inputs, dict(model.dims), model.run(inputs)
@@ -86,14 +86,14 @@ def _run(graph: Graph, inputs: Sequence[Array], sizes: dict[str, int]) -> list[A
         raise AssertionError(f"the graph is not valid: {error}") from error
 
 
-def check_build(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float) -> None:
-    build = rehearsal.bench.build(step.id, rehearsal.done)
+def check_build(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> None:
+    build = dry_run.bench.build(step.id, dry_run.done)
     try:
         registry().find(Runtime, build.info.target)
     except InputError as error:
         raise AssertionError(f"nothing runs the build: {error}") from error
     files = folder_digests(build.folder)
-    found = rehearsal.perform(rehearsal.steps[-1], "validated").findings.builds[step.id]
+    found = dry_run.perform(dry_run.steps[-1], "validated").findings.builds[step.id]
     require(not found.error, f"the build does not run in a process of its own: {found.error}")
     require(not found.misses, f"the build fails validation: {' '.join(found.misses)}")
     # Validation trusts a target's own account of what rounding costs.
@@ -103,15 +103,15 @@ def check_build(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float
         f"the build does not match the source: max_error is {reached:.3g}, above {tolerance:g}.",
     )
     served = ServedBuild(build.folder, None)
-    _check_calls(served, rehearsal.model)
-    _check_inspection(served, build, rehearsal.model)
+    _check_calls(served, dry_run.model)
+    _check_inspection(served, build, dry_run.model)
     require(
         folder_digests(build.folder) == files,
         "the runtime writes to the build's folder, which damages its entry in the cache.",
     )
 
 
-def _check_calls(served: ServedBuild, model: Model) -> None:
+def _check_calls(served: ServedBuild, model: AbstractModel) -> None:
     inputs = model.random_inputs(1)
     outputs = served.run(inputs)
     require(not difference(inputs, model.random_inputs(1), 0), "the runtime writes to its inputs.")
@@ -125,7 +125,7 @@ def _check_calls(served: ServedBuild, model: Model) -> None:
     require(not fault, f"the runtime is not repeatable: for the same input, {fault}.")
 
 
-def _check_inspection(served: ServedBuild, build: Build, model: Model) -> None:
+def _check_inspection(served: ServedBuild, build: Build, model: AbstractModel) -> None:
     graph, inputs = load_graph(build.simulation_folder), model.random_inputs(1)
     values = {v.name: v for v in [*graph.inputs, *(v for n in graph.walk() for v in n.outputs)]}
     values = dict(zip(graph.output_names, graph.outputs, strict=True)) | values
@@ -142,7 +142,7 @@ def _check_inspection(served: ServedBuild, build: Build, model: Model) -> None:
     )
 
 
-def check_findings(rehearsal: Rehearsal, step: Step, notes: Notes, tolerance: float) -> None:
+def check_findings(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> None:
     builds, declared = notes.findings.builds, step.stage.metric_names(step.options)
     require(
         set(builds) <= set(step.inputs),

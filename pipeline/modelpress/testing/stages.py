@@ -1,4 +1,4 @@
-"""Stand-ins for the runner: a model from a module, samples from arrays, one stage at a time."""
+"""Inputs for testing a stage: a model from a module, samples from arrays, a graph."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
 from modelpress.runner.stages.standalone import run_stage
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.opening import complete
@@ -31,7 +32,7 @@ def split_of(*inputs: Array, labels: Array | None = None, fixed_batch: int | Non
     return Split(_Arrays(inputs, labels), range(len(inputs[0])), fixed_batch)
 
 
-def import_graph(model: Model, importer: str = "torchscript", /, **options: Any) -> Graph:
+def import_graph(model: AbstractModel, importer: str = "torchscript", /, **options: Any) -> Graph:
     """Import and simplify a model."""
     return run_stage("simplify", run_stage(importer, model, **options))
 

@@ -1,10 +1,8 @@
-"""Hashes of content: of files, options, code and weights."""
+"""Hashes of content: of files, options and code."""
 
 import functools
-import hashlib
 import importlib.util
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +11,7 @@ from pydantic import BaseModel
 from modelpress.errors import InputError
 from modelpress.files.hashes import file_digest, folder_digests
 from modelpress.sources.code import Code
-from modelpress.sources.model import Model
-
-
-def digest(*parts: Any) -> str:
-    """Hash plain data."""
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+from modelpress.sources.digests import digest
 
 
 def content_of(value: Any, files: bool = True) -> Any:
@@ -49,35 +42,3 @@ def package_digest(name: str) -> str:
     if not folders:
         return Code(name, "", Path(spec.origin).parent).digest() if spec and spec.origin else ""
     return digest(*(folder_digests(Path(folder)) for folder in folders))
-
-
-def weights_digest(model: Model) -> str:
-    hashed = hashlib.sha256()
-    for name, tensor in named_tensors(model.module):
-        hashed.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
-        hashed.update(_bytes_of(tensor))
-    return hashed.hexdigest()
-
-
-def tensor_digest(tensor: Any) -> str:
-    content = hashlib.sha256(_bytes_of(tensor)).hexdigest()
-    return digest(str(tensor.dtype), tuple(tensor.shape), content)
-
-
-def _bytes_of(tensor: Any) -> Any:
-    import torch
-
-    dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
-    # The stride of a single element may be anything, and a view as bytes needs it to be 1.
-    flat = dense.contiguous().reshape(-1).as_strided([dense.numel()], [1])
-    return flat.view(torch.uint8).numpy()
-
-
-def named_tensors(module: Any) -> Iterator[tuple[str, Any]]:
-    import torch
-
-    yield from module.named_parameters()
-    yield from module.named_buffers()
-    for path, child in module.named_modules():
-        plain = vars(child).items()
-        yield from ((f"{path}.{name}", v) for name, v in plain if isinstance(v, torch.Tensor))

@@ -3,23 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from modelpress.builds.writing import described_preprocess
 from modelpress.cpu import cpu_name
+from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource, Declaration, ModelSource, Runtime, Stage
 from modelpress.host.registry import Plugin, installed_version, registry
 from modelpress.runner.caching.cache import Artifact
-from modelpress.runner.caching.digests import content_of, digest, package_digest, weights_digest
+from modelpress.runner.caching.digests import content_of, package_digest
 from modelpress.runner.planning.plan import Plan, Step
 from modelpress.runner.planning.splits import Drawn
 from modelpress.serving.build_info import BuildInfo
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code, holds_code
-from modelpress.sources.model import Model
+from modelpress.sources.digests import digest
 from modelpress.sources.samples import Samples, arrays_digest
-
-if TYPE_CHECKING:
-    from modelpress.sources.call_recording import Behaviour
 
 HOST = "modelpress"
 HOST_PACKAGES = ("numpy", "safetensors", "scipy", "torch")
@@ -36,9 +35,11 @@ class Imported:
 
 
 class Keys:
-    def __init__(self, plan: Plan, model: Model, splits: Mapping[str, Drawn]) -> None:
+    def __init__(self, plan: Plan, model: AbstractModel, splits: Mapping[str, Drawn]) -> None:
         self._plan, self._model, self._drawn = plan, model, splits
-        self.weights = weights_digest(model)
+        self.weights = model.weights_digest()
+        if not isinstance(self.weights, str):
+            raise InputError(f"{type(model).__name__}.weights_digest() must return a string.")
         self.samples = {name: _samples_digest(drawn) for name, drawn in splits.items()}
         self.imported: list[Imported] = []
         """The runner adds to it for each step that `must_import`."""
@@ -48,7 +49,10 @@ class Keys:
 
     def must_import(self, step: Step) -> bool:
         """Whether this is an importer whose key is not known until it has run."""
-        return step.stage.takes == "model" and self._is_users_code() and self._behaviour.may_branch
+        if step.stage.takes != "model" or not self._is_users_code():
+            return False
+        _, may_branch = self._behaviour
+        return may_branch
 
     def _is_users_code(self) -> bool:
         """Otherwise a built-in source makes the model, from files and libraries in the key."""
@@ -88,14 +92,12 @@ class Keys:
             content_of(configured.options),
             content_of([model.inputs, model.dims, model.integer_limits]),
             self.weights,
-            self._behaviour.digest,
+            self._behaviour,
         )
 
     @cached_property
-    def _behaviour(self) -> "Behaviour":
-        from modelpress.sources.call_recording import behaviour_of  # It imports torch.
-
-        return behaviour_of(self._model)
+    def _behaviour(self) -> tuple[str, bool]:
+        return self._model.behaviour()
 
     def _prepared_digest(self, name: str) -> str | None:
         """What the user's `preprocess` makes of a split whose samples are known by their files."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from modelpress.builds.writing import Written
-from modelpress.errors import StageError
+from modelpress.errors import InputError, StageError
 from modelpress.host.declarations import Stage
 from modelpress.host.registry import implementation
 from modelpress.ir.graph import Graph
@@ -11,11 +11,17 @@ from modelpress.ir.verify import verify
 from modelpress.options import Options
 from modelpress.passes.integer_weights import check_integer_weights
 from modelpress.runner.stages.context import Context, Findings
+from modelpress.sources.abstract_model import AbstractModel
 
 _RESULTS = {"graph": Graph, "build": Written, "metrics": Findings}
 
 
 def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> Any:
+    if isinstance(taken, AbstractModel) and taken.parts:
+        raise InputError(
+            f"the model has parts ({', '.join(taken.parts)}) that each need a build of their own, "
+            "and a recipe makes one build per target. Use a source that returns one of the parts."
+        )
     result = implementation(stage.run)(
         taken.copy() if isinstance(taken, Graph) else taken, options, context
     )

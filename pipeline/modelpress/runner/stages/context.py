@@ -15,7 +15,7 @@ from modelpress.errors import StageError
 if TYPE_CHECKING:
     from modelpress.builds.build import Build
     from modelpress.builds.worker import Worker
-    from modelpress.sources.model import Model
+    from modelpress.sources.abstract_model import AbstractModel
     from modelpress.sources.samples import Split
 
 T = TypeVar("T")
@@ -31,13 +31,16 @@ def _no_source(threads: int | None) -> Worker:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of a sub-plan. The builds' folders last until the run ends."""
+    """The result of `Subplans.run`. The builds' folders last until the run ends."""
 
     builds: dict[str, Build]
+    """By build id."""
     metrics: dict[str, dict[str, float]]
+    """By build id, and then by name."""
     problems: list[str]
     """Stages' errors and validation's misses."""
     cached: list[str]
+    """The ids of the stages that came from the cache."""
 
 
 class Subplans(Protocol):
@@ -50,7 +53,8 @@ class Subplans(Protocol):
     graph_id: str
     """What `from` calls that graph."""
 
-    def run(self, stages: Sequence[Mapping[str, Any]]) -> Outcome: ...
+    def run(self, stages: Sequence[Mapping[str, Any]]) -> Outcome:
+        """Run these stages. A stage that fails is one of the outcome's `problems`."""
 
     def recipe(self, stages: Sequence[Mapping[str, Any]]) -> str:
         """A whole recipe, as YAML, that ends with these stages."""
@@ -58,9 +62,11 @@ class Subplans(Protocol):
 
 @dataclass
 class Context:
+    """What the host gives a running stage, and where the stage leaves notes for the user."""
+
     folder: Path
     """An empty folder for the stage's files. It is moved afterwards: store no path to it."""
-    model: Model | None = None
+    model: AbstractModel | None = None
     """The source, for a stage that takes the model or builds, or declares `needs_model`."""
     splits: Mapping[str, Split] = field(default_factory=dict)
     """The splits that the stage declared, as far as the recipe has data."""
@@ -71,12 +77,15 @@ class Context:
     subplans: Subplans | None = None
     """For a stage that declares `runs_stages`."""
     warnings: list[str] = field(default_factory=list)
+    """What `warn` was given."""
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    """The steps and values that `record` was given, by curve."""
     facts: dict[str, Any] = field(default_factory=dict)
     """What the stage decided, as plain data. It is shown, and kept in the manifest."""
     progress: Callable[[Iterable[Any], str, int | None], Iterator[Any]] = _no_progress
+    """What `track` calls."""
     start_source: Callable[[int | None], Worker] = _no_source
-    """Given a number of threads, load the eager source in a worker that `interleave` can time."""
+    """Given a number of threads, load the source in a worker that `interleave` can time."""
 
     def warn(self, message: str) -> None:
         """Tell the user, in this run and in every one that takes the stage from the cache."""
@@ -93,7 +102,10 @@ class Context:
 
 
 class BuildFindings(BaseModel):
+    """What a measuring stage found out about one build."""
+
     metrics: dict[str, float] = {}
+    """By name. The stage declares each in `Stage.metrics`."""
     standard_errors: dict[str, float] = {}
     """Of the metrics that are means over samples. A gate too close to call gets a warning."""
     layers: dict[str, dict[str, float]] = {}
@@ -105,6 +117,8 @@ class BuildFindings(BaseModel):
 
 
 class Findings(BaseModel):
+    """What a stage that takes builds returns."""
+
     source: dict[str, float] = {}
     """The source's own metrics."""
     builds: dict[str, BuildFindings] = {}

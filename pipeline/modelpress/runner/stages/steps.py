@@ -18,7 +18,7 @@ from modelpress.runner.planning.splits import Drawn
 from modelpress.runner.progress import Reporter
 from modelpress.runner.stages.calling import call_stage
 from modelpress.runner.stages.context import Context, Findings, Subplans
-from modelpress.sources.model import Model
+from modelpress.sources.abstract_model import AbstractModel
 
 
 class Notes(BaseModel):
@@ -43,7 +43,7 @@ class Workbench:
     """What all the steps of one run share."""
 
     plan: Plan
-    model: Model
+    model: AbstractModel
     splits: Mapping[str, Drawn]
     cache: Cache
     reporter: Reporter

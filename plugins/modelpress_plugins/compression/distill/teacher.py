@@ -1,11 +1,10 @@
-"""The source model, as what the student learns from."""
+"""Runs the source model to get the outputs that the student is trained towards."""
 
-import copy
 from collections.abc import Sequence
 
 import torch
 
-from modelpress.api import Graph, Model, flatten_outputs
+from modelpress.api import AbstractModel, Graph
 from modelpress_plugins.compression.distill.batching import (
     Function,
     Way,
@@ -17,20 +16,17 @@ from modelpress_plugins.compression.distill.student import channels_last
 
 
 class Teacher:
-    """Runs in float32, and on whole batches if the module turns out to allow them."""
+    """Runs in float32, and on whole batches if the model turns out to allow them."""
 
     def __init__(
         self,
-        model: Model,
+        model: AbstractModel,
         graph: Graph,
         device: torch.device,
         fixed_batch: int | None,
         example: Sequence[torch.Tensor],
     ) -> None:
-        # Other stages share the module.
-        self._module = (
-            model.module if device.type == "cpu" else copy.deepcopy(model.module).to(device)
-        )
+        self._run = model.on_device(device)
         self._size = fixed_batch or 0
         self._way: Way = one_by_one if fixed_batch else at_once
         # Where the data picks a branch, a batch that comes out right says nothing of the next.
@@ -41,10 +37,6 @@ class Teacher:
     @torch.no_grad()
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return self._way(self._run, [x.contiguous() for x in inputs], self._size)
-
-    def _run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        # The source may write to its inputs.
-        return [y for _, y in flatten_outputs(self._module(*(x.clone() for x in inputs)))]
 
 
 def _channels_last(

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from modelpress.api import (
+    AbstractModel,
     Capture,
     Context,
     Graph,
@@ -24,7 +25,8 @@ from modelpress_plugins.importers.torch_export.interpreter import Interpreter
 aten = torch.ops.aten
 
 
-def run(model: Model, options: Options, context: Context) -> Graph:
+def run(source: AbstractModel, options: Options, context: Context) -> Graph:
+    model = Model.require(source)
     with warnings.catch_warnings(action="ignore"):
         program, names, root = (model.program, None, "") if model.program else export(model)
         stored = {**program.state_dict, **program.constants}

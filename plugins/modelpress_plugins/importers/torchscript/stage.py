@@ -5,13 +5,23 @@ from typing import Any
 
 import torch
 
-from modelpress.api import Capture, Context, Graph, Model, StageError, describe, torch_internals
+from modelpress.api import (
+    AbstractModel,
+    Capture,
+    Context,
+    Graph,
+    Model,
+    StageError,
+    describe,
+    torch_internals,
+)
 from modelpress_plugins.importers.torchscript import TorchScriptOptions
 from modelpress_plugins.importers.torchscript.interpreter import Interpreter
 from modelpress_plugins.importers.torchscript.tracing import Traced
 
 
-def run(model: Model, options: TorchScriptOptions, context: Context) -> Graph:
+def run(source: AbstractModel, options: TorchScriptOptions, context: Context) -> Graph:
+    model = Model.require(source)
     # Torch calls TorchScript deprecated, and warns of each size that a trace reads.
     with warnings.catch_warnings(action="ignore"):
         if isinstance(model.module, torch.jit.ScriptModule):

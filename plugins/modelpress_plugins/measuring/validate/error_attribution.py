@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
-from modelpress.api import Graph, Model, Node, Value
+from modelpress.api import AbstractModel, Graph, Node, Value
 from modelpress_plugins.measuring.validate.layers import ROUNDINGS
 
 MOST = 3
@@ -45,14 +45,15 @@ def worst_rounded(
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
-def most_pruned(graph: Graph, model: Model) -> dict[str, float]:
+def most_pruned(graph: Graph, model: AbstractModel) -> dict[str, float]:
     """The layers that lost the largest share of their weights, each with that share."""
-    sizes = {name: tensor.numel() for name, tensor in model.module.state_dict().items()}
+    sizes = model.weight_sizes()
     lost = {
         node.layer: 1 - value.data.size / sizes[value.parameter]
         for node in graph.walk()
         for value in _weights(node)
-        if value.data is not None and sizes.get(value.parameter, 0) > value.data.size
+        if value.data is not None and value.parameter in sizes
+        if sizes[value.parameter] > value.data.size
     }
     return dict(sorted(lost.items(), key=lambda item: -item[1])[:MOST])
 

@@ -1,27 +1,26 @@
-"""Finding where a graph departs from its source, from what the source's modules return."""
+"""Finding where a graph departs from its source, from what the source's layers return."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
-import torch
-
-from modelpress.api import Array, Graph, Model, Value, execute, torch_internals
+from modelpress.api import AbstractModel, Array, Graph, Value, execute
 from modelpress_plugins.measuring.validate.distances import inner_error, max_error
 
 SKETCH = 4096
 """Only this many evenly spaced elements of each tensor are kept."""
 
 
-def locate_in_source(graph: Graph, model: Model, inputs: Sequence[Array], tolerance: float) -> str:
+def locate_in_source(
+    graph: Graph, model: AbstractModel, inputs: Sequence[Array], tolerance: float
+) -> str:
     """Name the first layer, on the way to a wrong output, whose result the source never had.
 
-    A graph's value may answer to any module of the source: a convolution with a batch norm folded
+    A graph's value may answer to any layer of the source: a convolution with a batch norm folded
     into it gives the batch norm's result.
     """
-    if isinstance(model.module, torch.jit.ScriptModule | torch.fx.GraphModule):
-        return "A saved or scripted source shows no intermediate values, so the layer is unknown."
-    seen = _tensors_of_source(model, inputs)
+    seen: dict[tuple[int, ...], list[Array]] = defaultdict(list)
+    if not model.observe_layers(inputs, lambda array: seen[array.shape].append(_sketch(array))):
+        return "The source shows no intermediate values, so the layer is unknown."
     errors: dict[Value, float] = {}
 
     def compare(value: Value, array: Array) -> None:
@@ -48,25 +47,6 @@ def locate_in_source(graph: Graph, model: Model, inputs: Sequence[Array], tolera
                     f"{errors[value]:.3g}, and that of its inputs {max(arrived):.3g}."
                 )
     return "Every layer matches one of the source's, so the source chose another for this input."
-
-
-def _tensors_of_source(model: Model, inputs: Sequence[Array]) -> dict[Any, list[Array]]:
-    seen: dict[Any, list[Array]] = defaultdict(list)
-
-    def keep(_: Any, *passed: Any) -> None:
-        for tensor in torch_internals.tree_leaves(passed[-1]):
-            if isinstance(tensor, torch.Tensor):
-                seen[tuple(tensor.shape)].append(_sketch(tensor.detach().double().numpy()))
-
-    eager = [m for m in model.module.modules() if not isinstance(m, torch.jit.ScriptModule)]
-    handles = [module.register_forward_pre_hook(keep) for module in eager]
-    handles += [module.register_forward_hook(keep) for module in eager]
-    try:
-        model.run(inputs)
-    finally:
-        for handle in handles:
-            handle.remove()
-    return seen
 
 
 def _sketch(array: Array) -> Array:
