@@ -88,13 +88,11 @@ def test_the_cache_notices_a_changed_file(project):
     np.testing.assert_allclose(np.ravel(built(SAMPLES[:1])), changed(SAMPLES[0]), atol=2e-6)
 
 
-def test_an_onnx_file_teaches_its_quantized_graph(project):
-    stages = ["toy-import", {"uses": "quantize", "scheme": "weights", "bits": 4}, "distill"]
-    onnx_recipe(project, [*stages, "onnx"], train=30)
-    distill = project.run()["stages"][2]
-    assert not distill["error"]
-    before, after = map(float, distill["facts"]["held_out_loss"].split(" to "))
-    assert 0 < after < before
+def test_distill_finds_the_imported_graph_equal_to_its_onnx_teacher(project):
+    distill = {"uses": "distill", "loss": "mse", "label_weight": 0, "precision": "fp32"}
+    onnx_recipe(project, ["toy-import", distill | {"epochs": 1}, "onnx"], train=30)
+    loss, _ = project.run()["stages"][1]["facts"]["held_out_loss"].split(" to ")
+    assert float(loss) < 1e-10
 
 
 def test_inspect_and_the_test_kit_take_an_onnx_file(project):

@@ -52,8 +52,8 @@ def most_pruned(graph: Graph, model: AbstractModel) -> dict[str, float]:
         node.layer: 1 - value.data.size / sizes[value.parameter]
         for node in graph.walk()
         for value in _weights(node)
-        if value.data is not None and value.parameter in sizes
-        if sizes[value.parameter] > value.data.size
+        if value.data is not None and value.parameter is not None
+        if sizes.get(value.parameter, 0) > value.data.size
     }
     return dict(sorted(lost.items(), key=lambda item: -item[1])[:MOST])
 
