@@ -43,17 +43,21 @@ from modelpress.runner.stages.standalone import write_build
 from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess, TensorSpec
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.class_scores import class_scores, kl_divergence, score_kind
 from modelpress.sources.code import Code
-from modelpress.sources.model import Model, flatten_outputs
+from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
+from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Samples, Split
 
 if TYPE_CHECKING:
+    from modelpress import torch_internals
     from modelpress.aten.capture import Capture
 
 __all__ = [
+    "AbstractModel",
     "Array",
     "Batch",
     "Block",
@@ -131,6 +135,7 @@ __all__ = [
     "simulated",
     "start_workers",
     "suggest",
+    "torch_internals",
     "trait",
     "usable_cores",
     "values_in",
@@ -139,8 +144,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Capture":
-        raise AttributeError(f"module 'modelpress.api' has no attribute '{name}'")
-    from modelpress.aten.capture import Capture  # The one name that needs torch.
+    """The two names that need torch."""
+    if name == "Capture":
+        from modelpress.aten.capture import Capture
 
-    return Capture
+        return Capture
+    if name == "torch_internals":
+        from modelpress import torch_internals
+
+        return torch_internals
+    raise AttributeError(f"module 'modelpress.api' has no attribute '{name}'")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from modelpress.api import StageError, trait
+from modelpress.api import StageError, torch_internals, trait
 
 
 def _names(prefix: str, text: str) -> set[str]:
@@ -67,7 +67,7 @@ def torch_operator(name: str) -> Any:
             trait(name)  # Plugins and torchvision register their operators when first asked.
     packet = getattr(getattr(torch.ops, match[1]), match[2], None)
     overload = getattr(packet, match[3] or "default", None)
-    schema = getattr(overload, "_schema", None)
+    schema = torch_internals.schema_of(overload)
     if schema is None or schema.is_mutable or not schema.returns:
         return None
     takes_tensor = any("Tensor" in str(argument.type) for argument in schema.arguments)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Sequence
 
 import torch
 
+from modelpress.api import torch_internals
 from modelpress_plugins.targets.pnnx.allowed_calls import torch_operator
 from modelpress_plugins.targets.pnnx.calls import COLLECTIONS, constructor_of, term_of
 from modelpress_plugins.targets.pnnx.operators import ATTRIBUTE, INPUT, OUTPUT, Operator, body_key
@@ -122,7 +123,7 @@ def _targets(operator: Operator) -> str:
     if operator.type in _TUPLES and len(names) == 1:
         return f"{names[0]}, *_"
     if "::" in operator.type and operator.type not in COLLECTIONS and len(names) == 1:
-        returns = torch_operator(operator.type)._schema.returns
+        returns = torch_internals.schema_of(torch_operator(operator.type)).returns
         return names[0] + "," * (returns[0].type.kind() == "ListType")
     return ", ".join(names)
 

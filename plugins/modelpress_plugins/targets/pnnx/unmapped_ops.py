@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelpress.api import Node, Value, values_in
+from modelpress.api import Node, Value, torch_internals, values_in
 from modelpress_plugins.targets.pnnx.allowed_calls import torch_operator
 from modelpress_plugins.targets.pnnx.emitter import Emitter
 from modelpress_plugins.targets.pnnx.functions import dtype_name
@@ -16,7 +16,7 @@ def leftover(pnnx: Emitter, node: Node) -> list[Operand]:
         return pnnx.add(node.op, *node.inputs, outputs=len(node.outputs))
     arguments = {
         parameter.name: _argument(pnnx, node[parameter.name], str(parameter.real_type))
-        for parameter in overload._schema.arguments
+        for parameter in torch_internals.schema_of(overload).arguments
         if parameter.name in node.args
     }
     return pnnx.add_with(node.op, [], arguments, outputs=len(node.outputs))
