@@ -1,6 +1,7 @@
-"""What earlier releases stored still opens. The examples are never rewritten: add new ones."""
+"""The oldest example of each format still opens. tests/compatibility has what releases wrote."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,7 @@ import pytest
 
 import modelpress
 from modelpress.api import execute, load_graph
-from modelpress.reports.writing import write_reports
-from modelpress.results.manifest import Manifest
-from modelpress.runner.planning.plan import make_plan
+from tests.compatibility.interface import deploy
 
 EXAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/recipe.yaml"))
 BUILDS = sorted(path.parent for example in EXAMPLES for path in example.glob("*/build.json"))
@@ -24,13 +23,14 @@ def error_of(run, example):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_the_recipe_manifest_and_graph_open(example, tmp_path):
-    manifest = Manifest.read(example)
-    assert [s.id for s in make_plan(example / "recipe.yaml").steps] == [
-        s.id for s in manifest.stages
-    ]
-    assert all((example / file).exists() for b in manifest.builds.values() for file in b.files)
-    write_reports(manifest, tmp_path)
+def test_the_recipe_manifest_and_graph_open(example):
+    manifest = json.loads((example / "manifest.json").read_text())
+    steps = re.findall(r"^  (\S+) +\S+ +from ", deploy("check", example / "recipe.yaml"), re.M)
+    assert steps == [stage["id"] for stage in manifest["stages"]]
+    comparison = deploy("compare", example, example)
+    for id, build in manifest["builds"].items():
+        assert re.search(rf"^{id} +verdict +passed +passed", comparison, re.M)
+        assert all((example / file).exists() for file in build["files"])
     graph = load_graph(example / "graph")
     assert graph.scheme == "affine"
     assert error_of(lambda x: execute(graph, [x]), example) < 1e-5

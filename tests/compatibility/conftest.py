@@ -1,0 +1,1 @@
+collect_ignore = ["releases"]  # The scaffolded plugins' tests need their plugin installed.
