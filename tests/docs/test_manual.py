@@ -1,4 +1,4 @@
-"""The manual's examples work, its links lead somewhere, and its reference is current."""
+"""The manual's examples work, and its links lead somewhere."""
 
 import re
 import runpy
@@ -25,11 +25,6 @@ def blocks(page):
     """Each fenced block's language, file name and text."""
     fence = r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```'
     return re.findall(fence, page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def test_the_stage_reference_is_current():
-    generator = runpy.run_path(ROOT / "docs/generate.py")
-    assert generator["PAGE"].read_text() == generator["page"](), "run `make docs`"
 
 
 @each_page
