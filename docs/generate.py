@@ -14,7 +14,7 @@ import typer
 from pydantic import BaseModel
 
 import modelpress
-from modelpress.api import DataSource, ModelOptions, ModelSource, Runtime, Stage
+from modelpress.api import DataSource, Metric, ModelOptions, ModelSource, Scheme, Stage, Task
 from modelpress.cli.commands import app
 from modelpress.host.listing import describe_options
 from modelpress.host.registry import KINDS, registry
@@ -32,12 +32,17 @@ GROUPS = {
     "Graphs": ("ir",),
     "Ops": ("ops",),
     "Rewriting and quantizing graphs": ("passes",),
-    "Importing from ATen": ("aten",),
+    "Importing from PyTorch": ("aten", "torch_internals"),
     "Builds": ("builds", "serving"),
     "Runs and reports": ("results", "reports"),
 }
 OTHER_GROUP = "Other names"
 OPERATORS = ("__call__", "__getitem__", "__len__", "__iter__", "__contains__")
+# The name leads each row. The others say nothing about the result, or only how reports print it.
+UNLISTED_FIELDS = {
+    *("name", "packages", "needs", "perfect"),
+    *("title", "short_title", "decimals", "in_table", "gives_way_to"),
+}
 STAGE_GROUPS = {
     "Importers": ("model", "graph"),
     "Passes": ("graph", "graph"),
@@ -75,7 +80,9 @@ def nested_models(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
         return [found for argument in get_args(annotation) for found in within(argument)]
 
     found = {f.alias or name: within(f.annotation) for name, f in model.model_fields.items()}
-    return {key: models[0] for key, models in found.items() if models}
+    nested = {key: models[0] for key, models in found.items() if models}
+    # Within a plugin's options, an entry with `uses` has the keys of whatever it names.
+    return {k: m for k, m in nested.items() if model is Recipe or "uses" not in m.model_fields}
 
 
 def option_table(model: Any, without: Iterable[str] = ()) -> str:
@@ -156,13 +163,12 @@ def declared_value(value: Any) -> str:
 
 
 def declarations_page() -> Blocks:
-    kinds = [kind for kind in KINDS if kind not in (Stage, ModelSource, DataSource, Runtime)]
     yield "# Tasks, metrics and schemes"
     yield "These are built in. `deploy plugins list` also shows those of other plugins."
-    for kind in filter(built_in, kinds):
+    for kind in filter(built_in, (Task, Metric, Scheme)):
         yield f"## {KINDS[kind][0].capitalize()}s"
-        yield f"The columns are the fields of [`{kind.__name__}`](api.md#{kind.__name__.lower()})."
-        fields = [f.name for f in dataclasses.fields(kind) if f.name not in ("name", "packages")]
+        yield f"The columns are fields of [`{kind.__name__}`](api.md#{kind.__name__.lower()})."
+        fields = [f.name for f in dataclasses.fields(kind) if f.name not in UNLISTED_FIELDS]
         rows = [
             [code(found.name), *(declared_value(getattr(found, field)) for field in fields)]
             for found in built_in(kind)
@@ -174,7 +180,9 @@ def declarations_page() -> Blocks:
 
 
 def command_blocks(name: str, command: Any) -> Blocks:
-    usage, rows = [name], []
+    # A plugin's command is imported only when it gets a context.
+    context = command.make_context(name, [], resilient_parsing=True)
+    command, usage, rows = context.command, [name], []
     for parameter in command.params:
         default = parameter.default
         default = "" if default is None or default is False else code(default)
@@ -186,7 +194,8 @@ def command_blocks(name: str, command: Any) -> Blocks:
         elif not parameter.hidden:
             flag = ", ".join(parameter.opts) + ("" if parameter.is_flag else f" {value}")
             rows.append((code(flag), default, parameter.help or ""))
-    commands = getattr(command, "commands", {})
+    words = command.list_commands(context) if hasattr(command, "list_commands") else []
+    commands = {word: command.get_command(context, word) for word in words}
     yield f"## {name}"
     yield f"`{' '.join(usage + ['COMMAND'] * bool(commands))}`: {command.help}"
     yield table(["Argument", "Default", "Meaning"], dict.fromkeys(rows))
@@ -222,7 +231,10 @@ def hooks() -> dict[str, Any]:
 
 
 def public_members(cls: Any) -> dict[str, Any]:
-    """With those of its bases, in the order of a dataclass's fields."""
+    """A module's own, or a class's with those of its bases, in the order of their fields."""
+    if cls.is_module:
+        own = {name: member for name, member in cls.members.items() if not member.is_alias}
+        return {name: member for name, member in own.items() if not name.startswith("_")}
     return {
         name: definition(member)
         for owner in reversed([cls, *cls.mro()])
@@ -312,6 +324,11 @@ def name_blocks(name: str, member: Any) -> Blocks:
     if member.is_class:
         yield from class_blocks(name, member)
         return
+    if member.is_module:
+        yield docstring(member)
+        for key, inner in public_members(member).items():
+            yield from name_blocks(f"{name}.{key}", inner)
+        return
     if member.is_function:
         yield code(signature(name, member.parameters, member.returns))
     elif not re.search(r"\b_", str(member.value)):
@@ -353,7 +370,12 @@ def undocumented() -> dict[str, list[str]]:
     """What the pages show without a word of explanation."""
     names = {name: member for m in MODULES for name, member in public_names(m).items()} | hooks()
     names[loaded_build().name] = loaded_build()
-    members = [m for cls in names.values() if cls.is_class for m in public_members(cls).values()]
+    members = [
+        m
+        for cls in names.values()
+        if cls.is_class or cls.is_module
+        for m in public_members(cls).values()
+    ]
     models = [Recipe, *(d.options for k in KINDS for d in built_in(k) if hasattr(d, "options"))]
     for model in models:
         models += [inner for inner in nested_models(model).values() if inner not in models]

@@ -10,6 +10,7 @@ import importlib
 import inspect
 import io
 import json
+import math
 import operator
 import re
 import runpy
@@ -29,7 +30,7 @@ BOUNDS = {
 
 def interface():
     recipe = recipe_keys(json.loads(deploy("schema")))
-    return dict([*_names(), *_hooks(), *_command("deploy"), *recipe.items()])
+    return dict([*_names(), *_hooks(), *commands(), *recipe.items()])
 
 
 def breaks(old, new):
@@ -61,6 +62,9 @@ def _kept(fact, before, now):
 def _covers(new, old):
     if (old.get("type"), new.get("type")) == ("integer", "number"):
         old = old | {"type": "number"}
+    if type(choice := old.get("const")) in (int, float):
+        old = old | {"minimum": choice, "maximum": choice}
+        old |= {"exclusiveMinimum": math.nextafter(choice, -math.inf)}
     return all(key in old and BOUNDS[key](bound, old[key]) for key, bound in new.items())
 
 
@@ -72,9 +76,14 @@ def _names():
 
 
 def describe(path, value):
-    """The entries for a class, a function or a constant."""
+    """The entries for a class, a module, a function or a constant."""
     if inspect.isclass(value):
         yield from _class(path, value)
+    elif inspect.ismodule(value):
+        yield path, {}
+        for name, member in vars(value).items():
+            if not name.startswith("_") and getattr(member, "__module__", None) == value.__name__:
+                yield from describe(f"{path}/{name}", member)
     elif inspect.isroutine(value):
         yield from _function(path, _parameters(value))
     else:
@@ -170,7 +179,7 @@ def deploy(*arguments):
     return printed.getvalue()
 
 
-def _command(path):
+def commands(path="deploy"):
     yield path, {}
     text = deploy(*path.split("/")[1:], "--help")
     assert "\nOptions:\n" in text, "the help is drawn for a terminal: unset FORCE_COLOR and omit -s"
@@ -181,7 +190,7 @@ def _command(path):
             if default := re.search(r"\[default: ([^;\]]*)", row):
                 facts["default"] = default[1]
             if title == "Commands":
-                yield from _command(f"{path}/{head}")
+                yield from commands(f"{path}/{head}")
             elif title == "Arguments":
                 yield f"{path}/({position})", facts | ({"many": True} if "..." in head else {})
             else:

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import modelpress
-from modelpress.api import execute, load_graph, simulated
-from modelpress.testing import build
+from modelpress.api import Context, execute, load_graph, simulated
+from modelpress.testing import build, run_stage, split_of
 from tests.compatibility.interface import deploy
 from tests.compatibility.recorded import each, each_release, error, recorded
 
@@ -42,6 +42,17 @@ def test_the_graph_computes_what_it_did_and_can_be_built(release, path, tmp_path
     assert error(execute(simulated(graph), inputs)[0], expected) < tolerance(path.name)
     built = build("ncnn" if path.name == "ncnn" else "onnx", graph, tmp_path)
     assert error(modelpress.load(built.folder)(*inputs)[0], expected) < tolerance(path.name)
+
+
+@each_release
+@pytest.mark.parametrize("scheme", ["affine", "ncnn", "dynamic", "weights"])
+def test_a_scheme_rounds_to_the_bits_that_it_did(release, scheme, tmp_path):
+    def bits(graph):
+        return [value.quantized.bits for value in graph.constants() if value.quantized]
+
+    context = Context(tmp_path, splits={"calibration": split_of(recorded(release, "input"))})
+    graph = run_stage("quantize", load_graph(release / "graphs/fp32"), context, scheme=scheme)
+    assert bits(graph) == bits(load_graph(release / "graphs" / scheme)) != []
 
 
 @each_release

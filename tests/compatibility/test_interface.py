@@ -13,6 +13,12 @@ from tests.compatibility.recorded import FOLDER, RELEASES
 
 IMPORTS = {name for release in RELEASES for name in (release / "imports.txt").read_text().split()}
 
+# Changes in how something is written that leave its meaning as it was. Each needs a test of that.
+SAME_MEANING = {
+    # The scheme supplies the bits: `test_a_scheme_rounds_to_the_bits_that_it_did`.
+    "recipe/stages/[]/uses=quantize/bits: default was '8', and is 'null'",
+}
+
 
 @pytest.fixture(scope="module")
 def current():
@@ -23,7 +29,7 @@ def current():
     "file", sorted(FOLDER.glob("*/interface.json")), ids=lambda file: file.parent.name
 )
 def test_nothing_that_was_public_is_broken(file, current):
-    found = list(breaks(json.loads(file.read_text()), current))
+    found = sorted(set(breaks(json.loads(file.read_text()), current)) - SAME_MEANING)
     assert not found, "\n".join(found)
 
 
@@ -81,10 +87,13 @@ def test_a_changed_class_is_found():
         ({"count": (int, Field(2, ge=2))}, True),
         ({"count": (int, Field(2, ge=1, le=9))}, True),
         ({"new": (int, ...)}, True),
+        ({"bits": (int, Field(8, gt=0, le=8))}, False),
+        ({"bits": (int, Field(8, gt=4, le=8))}, True),
     ],
 )
 def test_an_option_that_takes_less_is_found(change, broken):
     fields = {"mode": (Literal["a", "b"], "a"), "count": (int, Field(2, ge=1))}
+    fields["bits"] = (Literal[4, 8], 8)
     earlier, later = (
         recipe_keys(create_model("Options", **each).model_json_schema())
         for each in (fields, fields | change)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from docs import generate
-from tests.compatibility.interface import deploy
+from tests.compatibility.interface import commands, deploy
 
 
 @pytest.mark.parametrize("name", generate.PAGES)
@@ -32,7 +32,20 @@ def test_all_that_is_built_in_is_listed():
     text = "".join(map(generate.page, generate.PAGES))
     for plugin in json.loads(deploy("plugins", "list", "--json")):
         for item in plugin["provides"] if plugin["distribution"] == "modelpress" else []:
-            assert f"### {item['name']}\n" in text or f"\n| `{item['name']}` |" in text, item
+            if item["kind"] in ("stage", "model source", "data source"):
+                assert f"### {item['name']}\n" in text
+            elif item["kind"] in ("task", "metric", "scheme"):
+                assert f"\n| `{item['name']}` |" in text
+
+
+def test_every_command_and_flag_is_listed():
+    text = generate.page("commands.md")
+    for path, _ in commands():
+        *command, last = path.split("/")
+        if not last.startswith(("-", "(")):
+            assert f"## {' '.join([*command, last])}\n" in text
+        elif last.startswith("--") and last != "--help":
+            assert f"`{last}" in text.split(f"## {' '.join(command)}\n")[1].split("\n## ")[0]
 
 
 def test_a_declarations_fields_are_shown_as_a_recipe_would_write_them():
