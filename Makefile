@@ -20,7 +20,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 
-docs: .venv/.installed
+docs: .venv/.installed-dev
 	$(BIN)/python docs/generate.py
 
 bench: .venv/.installed-bench
