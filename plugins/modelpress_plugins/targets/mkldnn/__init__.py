@@ -42,7 +42,7 @@ def modelpress_runtimes() -> list[Runtime]:
         Runtime(
             name="mkldnn",
             summary="oneDNN, through torch.",
-            load="modelpress_plugins.targets.mkldnn.runtime.loading:load",
+            load="modelpress_plugins.targets.mkldnn.runtime.loading:Session",
             probe="modelpress_plugins.targets.mkldnn.runtime.inspection:probe",
             profile="modelpress_plugins.targets.mkldnn.runtime.inspection:profile",
             packages=("torch",),

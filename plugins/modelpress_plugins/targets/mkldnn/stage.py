@@ -43,8 +43,8 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
         )
     if precision == "int8":
         check_integer_weights(graph, "mkldnn", _objection)
-    if shortcoming := onednn.shortcoming(precision):
-        context.warn(shortcoming)
+    if warning := onednn.unfused_warning(precision):
+        context.warn(warning)
     sizes = Sizes(graph)
     given = frozenset(value.name for node in graph.walk() for value in node.outputs)
 

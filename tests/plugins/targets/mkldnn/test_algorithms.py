@@ -136,7 +136,7 @@ def check(rng, layer):
 )
 def test_every_candidate_computes_the_layer(precision, kind):
     if not onednn.has_kernels(precision):
-        pytest.skip(onednn.shortcoming(precision))
+        pytest.skip(onednn.unfused_warning(precision))
     if (precision, kind) == ("int8", "transposed"):
         pytest.skip("quantize leaves transposed convolutions in float")
     rng = random.Random(0)
@@ -160,7 +160,7 @@ def test_every_candidate_computes_the_layer(precision, kind):
 )
 def test_geometries_that_onednn_gets_wrong(precision, size, kernel, stride, padding, dilation):
     if not onednn.has_kernels(precision):
-        pytest.skip(onednn.shortcoming(precision))
+        pytest.skip(onednn.unfused_warning(precision))
     weight = torch.randn(6, size[1], *kernel) / 4
     geometry = (size, stride, padding, dilation, False, [0] * len(kernel), 1)
     with torch.inference_mode():

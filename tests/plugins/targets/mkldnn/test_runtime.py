@@ -49,6 +49,7 @@ def test_without_onednn_a_build_runs_unfused_and_says_so(precision, resnet, nois
         with pytest.warns(RuntimeWarning, match="runs unfused"):
             run = modelpress.load(made.build.folder)
         (actual,) = run(x)
+    assert run.route.startswith("torch's own kernels: oneDNN is switched off")
     assert not [e.name for e in profiler.events() if "mkldnn" in e.name or "onednn" in e.name]
     assert max_error(actual, made.simulate(x)[0]) < (1e-5 if precision == "fp32" else 0.01)
 

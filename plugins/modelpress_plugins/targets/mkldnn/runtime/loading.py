@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,20 @@ from modelpress_plugins.targets.mkldnn.runtime.binding import Binder
 from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
 
 
-def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Any]]:
-    graph = read_graph(folder, info)
-    if shortcoming := onednn.shortcoming(info.precision):
-        warnings.warn(shortcoming, RuntimeWarning, stacklevel=4)
-    with running(threads):
-        program = GeneratedFunction(graph, Binder(info.precision))
+class Session:
+    """A build with its weights prepacked, as a function of NumPy arrays."""
 
-    def run(*inputs: Array) -> list[Any]:
+    def __init__(self, folder: Path, info: BuildInfo, threads: int | None) -> None:
+        graph = read_graph(folder, info)
+        if warning := onednn.unfused_warning(info.precision):
+            warnings.warn(warning, RuntimeWarning, stacklevel=4)
+        self.route, self._threads = onednn.route(info.precision), threads
         with running(threads):
-            return [_array(output) for output in program(*tensors(inputs))]
+            self._function = GeneratedFunction(graph, Binder(info.precision))
 
-    return run
+    def __call__(self, *inputs: Array) -> list[Any]:
+        with running(self._threads):
+            return [_array(output) for output in self._function(*tensors(inputs))]
 
 
 def read_graph(folder: Path, info: BuildInfo) -> Graph:

@@ -1,4 +1,4 @@
-"""torch's oneDNN operators. They are private, so only this module names them."""
+"""torch's private oneDNN operators, which only this module names, and the route a build takes."""
 
 import os
 import re
@@ -39,7 +39,7 @@ def operator(name: str) -> Callable[..., Any]:
     return partial(boxed, found._handle) if boxed and hasattr(found, "_handle") else found
 
 
-def _absence() -> str | None:
+def _why_no_kernels(precision: str) -> str | None:
     if not torch.backends.mkldnn.is_available():
         return "this torch was built without oneDNN"
     if not torch.backends.mkldnn.enabled:
@@ -49,11 +49,13 @@ def _absence() -> str | None:
             operator(name)
         except AttributeError:
             return f"this torch lacks the oneDNN operator {path}"
+    if precision == "bf16" and not _has_bf16_instructions():
+        return "this CPU has no bf16 instructions"
     return None
 
 
 def has_kernels(precision: str) -> bool:
-    return _absence() is None and (precision != "bf16" or _has_bf16_instructions())
+    return _why_no_kernels(precision) is None
 
 
 def _isa_limit() -> str:
@@ -74,20 +76,24 @@ def keeps_primitives(precision: str) -> bool:
     return has_kernels(precision) and library.is_available()
 
 
-def shortcoming(precision: str) -> str | None:
-    """Why a build of that precision is slow here, as a sentence for the user."""
-    if absence := _absence():
-        return f"{absence}, so the mkldnn build runs unfused, on torch's own kernels."
-    if has_kernels(precision):
+def route(precision: str) -> str:
+    """How a build of that precision runs here, and why."""
+    if reason := _why_no_kernels(precision):
+        return f"torch's own kernels: {reason}"
+    if reason := library.why_unavailable():
+        return f"torch's oneDNN operators: {reason}"
+    return f"oneDNN's C interface: version {library.library().version} is tested"
+
+
+def unfused_warning(precision: str) -> str | None:
+    if (reason := _why_no_kernels(precision)) is None:
         return None
-    return (
-        "this CPU has no bf16 instructions, so the bf16 build runs unfused, in float32. "
-        "Use precision: fp32 here."
-    )
+    way_out = " Use precision: fp32 here." if has_kernels("fp32") else ""
+    return f"{reason}, so the mkldnn build runs unfused, in float32.{way_out}"
 
 
 def version() -> str:
     """All that decides which kernels run on a given CPU."""
     built = re.search(r"(?:MKL-DNN|oneDNN) (v\S+)", torch.__config__.show())
-    route = "kept primitives" if library.is_available() else "torch's operators"
-    return f"torch {torch.__version__}, oneDNN {built and built[1]}, to {_isa_limit()}, {route}"
+    calls = "kept primitives" if library.is_available() else "torch's operators"
+    return f"torch {torch.__version__}, oneDNN {built and built[1]}, to {_isa_limit()}, {calls}"

@@ -55,6 +55,7 @@ def test_the_library_that_is_found_is_torchs_own():
     assert library.is_available()
     major, minor = library.library().functions["version"]()[:2]
     assert re.search(rf"DNN\)? v{major}\.{minor}\.", torch.__config__.show())
+    assert f" v{library.library().version} " in torch.__config__.show()
 
 
 def test_the_switch_leaves_it_unused(monkeypatch):

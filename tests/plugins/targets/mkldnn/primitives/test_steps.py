@@ -20,7 +20,7 @@ ROUNDING = {torch.float32: 2e-6, torch.bfloat16: 2**-8}
 @pytest.fixture(params=[torch.float32, torch.bfloat16])
 def dtype(request):
     if request.param == torch.bfloat16 and not onednn.has_kernels("bf16"):
-        pytest.skip(onednn.shortcoming("bf16"))
+        pytest.skip(onednn.unfused_warning("bf16"))
     return request.param
 
 

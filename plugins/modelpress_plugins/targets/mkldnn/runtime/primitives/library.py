@@ -20,8 +20,11 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.symbols import functio
 
 SWITCH = "MODELPRESS_ONEDNN_PRIMITIVES"
 """Set to 0, it leaves every layer to torch's operators."""
-MAJOR_VERSION = 3
-"""Within one, oneDNN keeps its signatures and constants."""
+TESTED_VERSIONS = ("3.12.0",)
+"""Nothing checks a call into C, and each version has its own faulty kernels to avoid.
+
+Add one once this target's tests pass on a torch that has it.
+"""
 MAX_NDIMS = 12
 
 exclusive = threading.RLock()
@@ -145,8 +148,10 @@ class Library:
             prototype = ctypes.CFUNCTYPE if slow else ctypes.PYFUNCTYPE
             types = [_TYPES[letter] for letter in signature.replace(" ", "")]
             self.functions[name] = prototype(*types)(addresses[name])
-        if self.functions["version"]()[0] != MAJOR_VERSION:
-            raise Refused(f"oneDNN's major version is not {MAJOR_VERSION}")
+        self.version = ".".join(map(str, self.functions["version"]()[:3]))
+        if self.version not in TESTED_VERSIONS:
+            tested = ", ".join(TESTED_VERSIONS)
+            raise Refused(f"oneDNN is {self.version}, and its C interface is tested with {tested}")
         self.engine = self.make("engine_create", None, Dnnl.cpu, 0)
         self.stream = self.make("stream_create", None, self.engine, Dnnl.stream_default_flags)
 
@@ -174,28 +179,33 @@ def dims(sizes: Sequence[int]) -> ctypes.Array[c_int64]:
 
 
 @functools.cache
-def _find() -> Library | None:
+def _open() -> Library | str:
+    """The library, or why it cannot be used."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        return None
+        return "oneDNN's C interface is used only on x86-64 Linux"
     addresses = function_addresses(Path(torch.__file__).parent / "lib/libtorch_cpu.so", "dnnl_")
-    if not addresses.keys() >= SIGNATURES.keys():
-        return None
+    if missing := SIGNATURES.keys() - addresses.keys():
+        return f"dnnl_{min(missing)} is not in the symbol table of torch's library"
     try:
         return Library(addresses)
-    except Refused:
-        return None
+    except Refused as error:
+        return str(error)
 
 
-def _found() -> Library | None:
+def why_unavailable() -> str | None:
+    if os.environ.get(SWITCH) == "0":
+        return f"{SWITCH} is 0"
     with exclusive:  # There must be one engine: a primitive refuses another's memory and stream.
-        return _find()
+        opened = _open()
+    return opened if isinstance(opened, str) else None
 
 
 def is_available() -> bool:
-    return os.environ.get(SWITCH) != "0" and _found() is not None
+    return why_unavailable() is None
 
 
 def library() -> Library:
-    found = _found()
-    assert found is not None
-    return found
+    with exclusive:
+        opened = _open()
+    assert isinstance(opened, Library), opened
+    return opened
