@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress_plugins.targets.ncnn.tensor import Tensor, binary
+from modelpress_plugins.targets.ncnn.network import Tensor, binary
 
 LARGEST = float(np.finfo(np.float32).max)
 

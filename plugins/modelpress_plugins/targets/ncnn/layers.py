@@ -9,6 +9,8 @@ from modelpress.api import Array, Value
 from modelpress_plugins.targets.ncnn.sizes import Shape
 
 LARGEST_RANK = 4
+LARGEST_EXACT = 2**24
+"""Blobs hold float32, integers and booleans too. Beyond this, not every integer exists."""
 
 # The parameters that convolutions and InnerProduct share.
 INT8_TERM, ACTIVATION, ACTIVATION_PARAMS, FEATURE_MASK = 8, 9, 10, 31

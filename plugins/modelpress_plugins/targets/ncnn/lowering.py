@@ -19,11 +19,11 @@ from modelpress.api import (
     run_node,
 )
 from modelpress_plugins.targets.ncnn import layouts
-from modelpress_plugins.targets.ncnn.network import Network, size_params
+from modelpress_plugins.targets.ncnn.layer_builder import size_params
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rules import RULES, modules
 from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, Unknown, is_fixed
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 from modelpress_plugins.targets.pnnx.operators import Operator
 
 _SIZE_ARGUMENTS = {

@@ -1,45 +1,38 @@
-"""The layers written so far. A `Network` and its tensors are all that a rule needs."""
+"""What a rule works with: the network, and its tensors, whose arithmetic adds layers to it."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelpress.api import Array, Node, Value
-from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK, Blob, Layer, Tagged
+from modelpress.api import Array, Value
+from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.layer_builder import LayerBuilder
+from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK, Blob, Tagged
 from modelpress_plugins.targets.ncnn.sizes import (
     FIX_THE_SIZES,
     Inexpressible,
     Shape,
     Size,
-    Unknown,
     is_fixed,
+    larger,
 )
-from modelpress_plugins.targets.ncnn.tensor import Tensor
-
-LARGEST_EXACT = 2**24
-"""Blobs hold float32, integers and booleans too. Beyond this, not every integer exists."""
-
-_AXES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
-_SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
-_LONGEST_STRING = 250
 
 
-class Network:
+class Network(LayerBuilder):
     tagged = Tagged
 
     def __init__(self) -> None:
-        self.layers: list[Layer] = []
+        super().__init__()
         self.tensors: dict[Value, Tensor] = {}
         self.outputs: list[Tensor] = []
         self.tokens: set[Value] = set()
         """The inputs that arrive as int32, for Embed. Every other blob holds float32."""
-        self.operator = ""
-        self.node: Node = Node("input", {})
-        """The node that is being lowered, and above the name of its pnnx operator."""
-        self._sized: dict[Unknown, tuple[Blob, str]] = {}
 
     def tensor(self, value: Value) -> Tensor:
         if value not in self.tensors:
@@ -63,46 +56,6 @@ class Network:
         (blob,) = self.add(type, inputs, [layout], params, weights).outputs
         return Tensor(self, tuple(layout if shape is None else shape), blob)
 
-    def add(
-        self,
-        type: str,
-        inputs: Sequence[Blob],
-        layouts: Sequence[Shape],
-        params: Mapping[int, Any] | None = None,
-        weights: Sequence[Array | Tagged] = (),
-    ) -> Layer:
-        """Add a layer with any number of outputs."""
-        outputs = [Blob(tuple(layout)) for layout in layouts]
-        for blob in outputs:
-            if 0 in blob.layout or len(blob.layout) > LARGEST_RANK:
-                raise Inexpressible(f"a blob cannot be empty or have over {LARGEST_RANK} axes")
-            self._sized.update(_dynamic_axes(blob))
-        layer = Layer(type, list(inputs), outputs, dict(params or {}), list(weights))
-        layer.name, layer.module = self.operator, self.node.layer
-        self.layers.append(layer)
-        return layer
-
-    def memory(self, data: Array, layout: Shape) -> Blob:
-        """A blob that holds a constant."""
-        if data.dtype.kind in "iu" and np.abs(data).max(initial=0) > LARGEST_EXACT:
-            raise Inexpressible("its integers are too large for float32, which blobs hold")
-        params = {**size_params(layout), 21: 0}
-        return self.add("MemoryData", [], [layout], params, [Tagged(data)]).outputs[0]
-
-    def reshaped(self, blob: Blob, layout: Shape) -> Blob:
-        origin = blob.origin or blob
-        if layout == origin.layout:
-            return origin
-        if layout not in origin.views:
-            inputs = [origin]
-            if sum(not is_fixed(size) for size in layout) <= 1:
-                params: Any = size_params([size if is_fixed(size) else -1 for size in layout])
-            else:
-                params = {6: self.expression(layout[::-1], inputs)}
-            (origin.views[layout],) = self.add("Reshape", inputs, [layout], params).outputs
-            origin.views[layout].origin = origin
-        return origin.views[layout]
-
     def ones(self, length: Size) -> Tensor:
         """A vector whose length may be dynamic."""
         if is_fixed(length):
@@ -118,34 +71,161 @@ class Network:
         (total,) = self.add("Reduction", [self.ones(size).view()], [(1,)], {0: 0, 1: 1}).outputs
         return Tensor(self, (), total, size=size)
 
-    def expression(self, sizes: Sequence[Size], inputs: list[Blob]) -> str:
-        """Spell sizes in terms of those of a layer's inputs, adding to these what it lacks."""
-        text = ",".join(self._spell(size, inputs) for size in sizes)
-        if len(text) > _LONGEST_STRING or len(inputs) > 10:
-            raise Inexpressible("its dynamic sizes are too long a formula", FIX_THE_SIZES)
-        return text
 
-    def _spell(self, size: Size, inputs: list[Blob]) -> str:
-        if not isinstance(size, Unknown):
-            return str(size)
-        at_hand = {key: place for blob in inputs for key, place in _dynamic_axes(blob).items()}
-        if place := at_hand.get(size) or self._sized.get(size):
-            inputs += [place[0]] * (place[0] not in inputs)
-            return f"{inputs.index(place[0])}{place[1]}"
-        first, *others = size.atoms
-        if others or size.factor != 1:
-            function, parts = "*", [Unknown((first,)), size // Unknown((first,))]
-        elif isinstance(first, tuple):
-            function, *parts = first
-        else:
-            raise Inexpressible(f"no blob has '{first}' as an axis of its own", FIX_THE_SIZES)
-        return f"{function}({','.join(self._spell(part, inputs) for part in parts)})"
+class BinaryOp(NamedTuple):
+    code: int
+    swapped_code: int
+    reference: Any
 
 
-def size_params(layout: Sequence[Size]) -> dict[int, int]:
-    return {_SIZE_IDS[axis]: size for axis, size in zip(_AXES[len(layout)], layout, strict=True)}
+BINARY_OPS = {
+    "add": BinaryOp(0, 0, np.add),
+    "sub": BinaryOp(1, 7, np.subtract),
+    "mul": BinaryOp(2, 2, np.multiply),
+    "div": BinaryOp(3, 8, np.divide),
+    "maximum": BinaryOp(4, 4, np.maximum),
+    "minimum": BinaryOp(5, 5, np.minimum),
+    "pow": BinaryOp(6, 9, np.power),
+    "atan2": BinaryOp(10, 11, np.arctan2),
+}
 
 
-def _dynamic_axes(blob: Blob) -> dict[Unknown, tuple[Blob, str]]:
-    axes = zip(blob.layout, _AXES[len(blob.layout)], strict=True)
-    return {size: (blob, axis) for size, axis in axes if isinstance(size, Unknown)}
+def _operator(op: str, swapped: bool = False) -> Any:
+    return lambda self, other: binary(op, *((other, self) if swapped else (self, other)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tensor:
+    """A constant, or a blob read as `shape`. Changing the shape alone adds no layer."""
+
+    net: Network
+    shape: Shape
+    blob: Blob | None = None
+    data: Array | None = None
+    size: Size | None = None
+    """For a number that follows from the sizes of the inputs, its formula."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def layout(self) -> Shape:
+        return self.blob.layout if self.blob else layouts.natural(self.shape)
+
+    @property
+    def array(self) -> Array:
+        """The data of a tensor that is known to be constant."""
+        assert self.data is not None
+        return self.data
+
+    @property
+    def number(self) -> float | None:
+        """The one element of a constant."""
+        return None if self.data is None or self.data.size != 1 else float(self.data.item())
+
+    def view(self, layout: Sequence[Size] | None = None) -> Blob:
+        """Its elements as a blob of this layout, by default the one they are in."""
+        layout = self.layout if layout is None else tuple(layout)
+        if self.blob is None:
+            return self.net.memory(self.array, layout)
+        return self.blob if layout == self.blob.layout else self.net.reshaped(self.blob, layout)
+
+    def reshape(self, *shape: Size) -> Tensor:
+        if -1 in shape:
+            rest = math.prod(size for size in shape if size != -1)
+            shape = layouts.replaced(shape, shape.index(-1), math.prod(self.shape) // rest)
+        if self.data is None:
+            return dataclasses.replace(self, shape=shape)
+        return Tensor(self.net, shape, data=self.data.reshape(shape))
+
+    def through(
+        self,
+        type: str,
+        params: Mapping[int, Any] | None = None,
+        weights: Sequence[Array | Tagged] = (),
+        layout: Shape | None = None,
+    ) -> Tensor:
+        """Pass it through a layer that keeps the layout."""
+        blob = self.view(layout)
+        return self.net.layer(type, [blob], blob.layout, params, weights, self.shape)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = zip(*(aligned(shape, rank) for shape in shapes), strict=True)
+    return tuple(map(_broadcast_size, columns))
+
+
+def _broadcast_size(sizes: Sequence[Size]) -> Size:
+    sizes = [size for size in sizes if size != 1] or [1]
+    return next(filter(is_fixed, sizes), None) or functools.reduce(larger, sizes)
+
+
+def aligned(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def binary(op: str, left: Any, right: Any) -> Tensor:
+    """BinaryOp lines up outer axes where NumPy does inner ones, so operands get equal ranks."""
+    net = (left if isinstance(left, Tensor) else right).net
+    a, b = (item if isinstance(item, Tensor) else net.constant(item) for item in (left, right))
+    code, swapped_code, reference = BINARY_OPS[op]
+    if a.data is not None and b.data is not None:
+        with np.errstate(all="ignore"):
+            return net.constant(reference(a.data, b.data, dtype=np.float32))
+    shape = broadcast(a.shape, b.shape)
+    for tensor, number, scalar_code in ((a, b.number, code), (b, a.number, swapped_code)):
+        if number is not None and math.isfinite(number):
+            return tensor.through("BinaryOp", {0: scalar_code, 1: 1, 2: number}).reshape(*shape)
+    a, b = (tensor.reshape(*aligned(tensor.shape, len(shape))) for tensor in (a, b))
+    # Two dynamic sizes that differ in name may broadcast or not: such an axis stays alone.
+    kinds = [
+        (x == 1, y == 1) if x == y or 1 in (x, y) else axis
+        for axis, (x, y) in enumerate(zip(a.shape, b.shape, strict=True))
+    ]
+    leader = a if a.shape == shape and a.blob else b
+    if a.shape == b.shape:
+        blobs, layout = [a.view(leader.layout), b.view(leader.layout)], leader.layout
+        if op == "add":  # Eltwise sums a little faster.
+            return net.layer("Eltwise", blobs, layout, {0: 1}, shape=shape)
+    else:
+        groups = layouts.grouping(shape, leader.layout, kinds)
+        if len(groups) > LARGEST_RANK:
+            if not is_fixed(*shape):
+                raise Inexpressible("it broadcasts along too many dynamic axes", FIX_THE_SIZES)
+            return binary(op, expand(a, shape), expand(b, shape))
+        blobs = [tensor.view(layouts.layout_of(tensor.shape, groups)) for tensor in (a, b)]
+        layout = layouts.layout_of(shape, groups)
+    return net.layer("BinaryOp", blobs, layout, {0: code}, shape=shape)
+
+
+def expand(x: Tensor, shape: Shape) -> Tensor:
+    x = x.reshape(*aligned(x.shape, len(shape)))
+    for dim, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
+        if old == 1 and is_fixed(new):
+            x = tile(x, dim, new)
+        elif old != new and not (is_fixed(old) and old != 1):
+            x = x * x.net.ones(new).reshape(*layouts.replaced((1,) * len(shape), dim, new))
+    return x.reshape(*shape)
+
+
+def tile(x: Tensor, dim: int, times: int) -> Tensor:
+    if times == 1:
+        return x
+    if x.data is not None:
+        return x.net.constant(np.tile(x.data, layouts.replaced((1,) * x.rank, dim, times)))
+    layout, axis = layouts.around(x.shape, x.layout, dim)
+    size = x.shape[dim] * times
+    return x.net.layer(
+        "Tile",
+        [x.view(layout)],
+        layouts.replaced(layout, axis, size),
+        {0: axis, 1: times},
+        shape=layouts.replaced(x.shape, dim, size),
+    )

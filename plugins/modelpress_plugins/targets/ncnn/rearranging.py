@@ -11,8 +11,8 @@ from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.elementwise import is_positive
 from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK
 from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.network import Tensor
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_fixed
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 _PADDING_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
 _MOST_PIECES = 1024

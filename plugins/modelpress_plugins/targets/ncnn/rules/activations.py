@@ -7,8 +7,7 @@ from typing import Any
 from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.elementwise import clip, is_positive, unary, where
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce, softmax
-from modelpress_plugins.targets.ncnn.network import Network
-from modelpress_plugins.targets.ncnn.tensor import Tensor
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 
 _HARD = {0: 1 / 6, 1: 0.5}
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from modelpress_plugins.targets.ncnn import elementwise as each
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor, binary
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_natural, larger, smaller
-from modelpress_plugins.targets.ncnn.tensor import Tensor, binary
 
 Rule = Callable[..., Tensor]
 

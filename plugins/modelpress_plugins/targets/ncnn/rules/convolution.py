@@ -9,7 +9,7 @@ import numpy as np
 from modelpress_plugins.targets.ncnn import int8
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.layouts import replaced
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rearranging import (
     concat,
     crop,
@@ -19,7 +19,6 @@ from modelpress_plugins.targets.ncnn.rearranging import (
     strided,
 )
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible, WindowAxis
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 
 class Filter(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.layouts import replaced
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand
 from modelpress_plugins.targets.ncnn.rearranging import concat, crop, strided, take
 from modelpress_plugins.targets.ncnn.sizes import (
     Inexpressible,
@@ -17,7 +17,6 @@ from modelpress_plugins.targets.ncnn.sizes import (
     larger,
     smaller,
 )
-from modelpress_plugins.targets.ncnn.tensor import Tensor, expand
 
 _BEYOND_ANY_SIZE = 2**30
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from modelpress_plugins.targets.ncnn.layers import Tagged
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rules.normalization import rows_of
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 from modelpress_plugins.targets.pnnx.operators import Operator
 
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from modelpress_plugins.targets.ncnn.elementwise import unary
 from modelpress_plugins.targets.ncnn.linear_algebra import per_channel
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Shape
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 
 def _batch_norm(

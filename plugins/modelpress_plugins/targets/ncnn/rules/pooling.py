@@ -7,10 +7,9 @@ from typing import Any
 
 from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor, binary
 from modelpress_plugins.targets.ncnn.rearranging import pad_axis, pad_planes, strided
 from modelpress_plugins.targets.ncnn.sizes import Shape, Size, WindowAxis, is_fixed
-from modelpress_plugins.targets.ncnn.tensor import Tensor, binary
 
 _MAX, _AVERAGE = 0, 1
 _FLOOR_MODE = 1

@@ -11,12 +11,12 @@ import numpy as np
 
 from modelpress.api import Array, map_values
 from modelpress_plugins.targets.ncnn.elementwise import greater, is_nonzero
+from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
-from modelpress_plugins.targets.ncnn.network import LARGEST_EXACT, Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rearranging import take
 from modelpress_plugins.targets.ncnn.rules.pooling import pooling_axes
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 
 def _places(net: Network, sizes: Sequence[int]) -> Tensor:

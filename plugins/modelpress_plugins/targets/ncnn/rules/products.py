@@ -6,8 +6,7 @@ from typing import Any
 from modelpress_plugins.targets.ncnn import int8
 from modelpress_plugins.targets.ncnn.elementwise import clip, is_infinite
 from modelpress_plugins.targets.ncnn.linear_algebra import dense, matmul, reduce, softmax
-from modelpress_plugins.targets.ncnn.network import Network
-from modelpress_plugins.targets.ncnn.tensor import Tensor
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 
 
 def _linear(net: Network, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

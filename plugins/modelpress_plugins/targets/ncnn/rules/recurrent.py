@@ -7,10 +7,9 @@ import numpy as np
 
 from modelpress.api import Array
 from modelpress_plugins.targets.ncnn.layers import Tagged
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rearranging import concat, split
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 _BIDIRECTIONAL = 2
 

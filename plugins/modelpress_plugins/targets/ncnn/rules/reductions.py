@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from modelpress_plugins.targets.ncnn.elementwise import clip, greater, infinity, is_nonzero
+from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT
 from modelpress_plugins.targets.ncnn.layouts import replaced
 from modelpress_plugins.targets.ncnn.linear_algebra import REDUCTIONS, positions, reduce
-from modelpress_plugins.targets.ncnn.network import LARGEST_EXACT, Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rearranging import concat
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 _LARGEST_K = 64
 

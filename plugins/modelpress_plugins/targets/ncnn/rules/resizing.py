@@ -9,10 +9,9 @@ from modelpress.api import Array, Builder, Graph, execute
 from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.elementwise import unary
 from modelpress_plugins.targets.ncnn.linear_algebra import matmul, mix
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rearranging import concat, pad_axis, pad_planes, split, take
 from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size, is_fixed
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
 _NEAREST, _BICUBIC, _REFLECTION = 1, 2, 2  # Torch's codes for grid_sample.
