@@ -4,9 +4,7 @@ import hashlib
 import json
 import logging
 import math
-import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -132,13 +130,10 @@ class TimingCache:
             stored = json.loads((self._folder / f"{key}.json").read_bytes())
             return {name: float(milliseconds) for name, milliseconds in stored.items()}
         except (OSError, ValueError, TypeError, AttributeError):
-            return {}  # Missing or damaged: the layer is timed again.
+            return {}  # Missing, damaged or half written: the layer is timed again.
 
     def write(self, key: str, times: dict[str, float]) -> None:
         self._known[key] = times
         if self._folder is not None:
             self._folder.mkdir(parents=True, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(dir=self._folder)
-            with os.fdopen(descriptor, "w") as file:
-                json.dump(times, file)
-            Path(draft).replace(self._folder / f"{key}.json")
+            (self._folder / f"{key}.json").write_text(json.dumps(times))

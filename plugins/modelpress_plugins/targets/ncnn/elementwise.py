@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from modelpress_plugins.targets.ncnn.layers import LARGEST_FLOAT
 from modelpress_plugins.targets.ncnn.network import Tensor, binary
-
-LARGEST = float(np.finfo(np.float32).max)
 
 UNARY_OPS: dict[str, tuple[int, Any]] = {
     "abs": (0, np.abs),
@@ -41,7 +40,7 @@ def unary(op: str, x: Tensor) -> Tensor:
 
 def clip(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
     """An infinite bound is the largest finite one."""
-    low, high = (float(max(-LARGEST, min(bound, LARGEST))) for bound in (low, high))
+    low, high = (float(max(-LARGEST_FLOAT, min(bound, LARGEST_FLOAT))) for bound in (low, high))
     if x.data is not None:
         return x.net.constant(np.clip(x.data.astype(np.float32), low, high))
     return x.through("Clip", {0: min(low, high), 1: high})
@@ -56,7 +55,7 @@ def is_nonzero(x: Tensor) -> Tensor:
 
 
 def is_infinite(x: Tensor) -> Tensor:
-    return is_positive(unary("abs", x) - LARGEST)
+    return is_positive(unary("abs", x) - LARGEST_FLOAT)
 
 
 def sign(x: Tensor) -> Tensor:
@@ -76,7 +75,7 @@ def greater(a: Tensor, b: Tensor) -> Tensor:
 
 def infinity(truth: Tensor) -> Tensor:
     """Infinity where it is true, else 0, by overflow: 0 times infinity would be NaN."""
-    return truth * LARGEST * LARGEST
+    return truth * LARGEST_FLOAT * LARGEST_FLOAT
 
 
 def where(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:

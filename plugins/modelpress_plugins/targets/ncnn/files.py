@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelpress.api import Array
-from modelpress_plugins.targets.ncnn.layers import Layer, Tagged
+from modelpress_plugins.targets.ncnn.layers import LARGEST_FLOAT, Layer, Tagged
 
 PARAM, BIN = "model.ncnn.param", "model.ncnn.bin"
 
 _MAGIC = "7767517"
 _FLAGS = {"float32": 0, "float16": 0x01306B47, "int8": 0x000D4B38}
 _ARRAY_KEYS = -23300
-_LARGEST = float(np.finfo(np.float32).max)
 _NUMBER = r"[-+]?[0-9.]+(e[-+]?[0-9]+)?"
 _ITEM = re.compile(rf'(-233|)([0-9]{{1,2}})=({_NUMBER}(,{_NUMBER})*|"[^"]*")')
 
@@ -39,7 +38,7 @@ def _item(id: int, value: Any) -> str:
 
 def _number(value: Any) -> str:
     is_float = isinstance(value, float | np.floating)
-    return f"{max(-_LARGEST, min(value, _LARGEST)):.8e}" if is_float else str(int(value))
+    return f"{max(-LARGEST_FLOAT, min(value, LARGEST_FLOAT)):.8e}" if is_float else str(int(value))
 
 
 def write_bin(layers: Sequence[Layer], path: Path, halve: bool) -> None:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from modelpress.api import Array, Value
 from modelpress_plugins.targets.ncnn.sizes import Shape
 
 LARGEST_RANK = 4
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 LARGEST_EXACT = 2**24
 """Blobs hold float32, integers and booleans too. Beyond this, not every integer exists."""
 

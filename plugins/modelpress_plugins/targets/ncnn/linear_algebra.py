@@ -94,13 +94,3 @@ def matmul(a: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
         whole = x if math.prod(x.shape[:-2]) == 1 else expand(x, (*batch, *x.shape[-2:]))
         inputs.append(whole.view(layouts.planes(whole.shape, 2)))
     return a.net.layer("MatMul", inputs, layouts.planes(shape, 2), {0: int(transposed)}, (), shape)
-
-
-def per_channel(x: Tensor, scale: Array, shift: Array) -> Tensor:
-    """Scale and shift each index of axis 1."""
-    layout, axis = layouts.around(x.shape, x.layout, 1)
-    if axis == 0:
-        statistics = [np.zeros_like(scale), np.ones_like(scale)]
-        return x.through("BatchNorm", {0: len(scale), 1: 0.0}, [scale, *statistics, shift], layout)
-    shape = (-1, *[1] * (x.rank - 2))
-    return x * x.net.constant(scale.reshape(shape)) + x.net.constant(shift.reshape(shape))

@@ -150,6 +150,11 @@ class Tensor:
         blob = self.view(layout)
         return self.net.layer(type, [blob], blob.layout, params, weights, self.shape)
 
+    def through_planes(self, type: str, params: Mapping[int, Any], sizes: Shape) -> Tensor:
+        """Pass it through a layer that gives its last two axes these sizes."""
+        shape, blob = (*self.shape[:-2], *sizes), self.view(layouts.planes(self.shape, 2))
+        return self.net.layer(type, [blob], layouts.planes(shape, 2), params, shape=shape)
+
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)

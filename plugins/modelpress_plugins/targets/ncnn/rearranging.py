@@ -141,10 +141,9 @@ def pad_planes(
     top, bottom, left, right = map(int, sides)
     if not any(sides):
         return x
-    shape = (*x.shape[:-2], x.shape[-2] + (top + bottom), x.shape[-1] + (left + right))
+    sizes = (x.shape[-2] + (top + bottom), x.shape[-1] + (left + right))
     params = {0: top, 1: bottom, 2: left, 3: right, 4: _PADDING_TYPES[mode], 5: float(value)}
-    blob = x.view(layouts.planes(x.shape, 2))
-    return x.net.layer("Padding", [blob], layouts.planes(shape, 2), params, shape=shape)
+    return x.through_planes("Padding", params, sizes)
 
 
 def take(x: Tensor, dim: int, index: Tensor) -> Tensor:

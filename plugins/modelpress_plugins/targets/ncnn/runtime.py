@@ -10,12 +10,12 @@ import numpy as np
 from modelpress.api import Array, BuildInfo, InputError
 from modelpress_plugins.targets.ncnn.blob_info import Details, Feed, Reading
 from modelpress_plugins.targets.ncnn.files import BIN, PARAM, read_param
+from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT
 
 _LOWER_PRECISIONS = (
     *("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic"),
     *("use_bf16_packed", "use_bf16_storage"),
 )
-_LARGEST_EXACT = 2**24
 
 
 class Session:
@@ -119,9 +119,9 @@ def _as_blob(array: Array, feed: Feed, what: str) -> Array:
 
 
 def _check_exact(array: Array, what: str) -> None:
-    if max(-int(array.min()), int(array.max())) >= _LARGEST_EXACT:
+    if max(-int(array.min()), int(array.max())) >= LARGEST_EXACT:
         raise InputError(
-            f"{what} has integers of {_LARGEST_EXACT} or more, which ncnn's float32 blobs cannot "
+            f"{what} has integers of {LARGEST_EXACT} or more, which ncnn's float32 blobs cannot "
             "hold exactly. Use the onnx target."
         )
 

@@ -107,19 +107,15 @@ def _cuts(given: dict[str, Any]) -> dict[int, Any]:
         )
         if not isinstance(dim, int) or abs(dim) > LARGEST_RANK:
             raise Malformed(f"it has no axis {dim}")
+        end = None if end == TO_THE_END else end
         cuts[dim] = slice(start or None, end, step) if select is None else select
-    return {dim: _open_ended(cut) for dim, cut in cuts.items()}
+    return cuts
 
 
 def _item(items: Any, position: int) -> Any:
     if isinstance(items, Operand):
         return call("[]", items, position)
     return None if items is None or items[position] == TO_THE_END else items[position]
-
-
-def _open_ended(cut: Any) -> Any:
-    is_open = isinstance(cut, slice) and cut.stop == TO_THE_END
-    return slice(cut.start, None, cut.step) if is_open else cut
 
 
 def _index(subject: Any, cuts: dict[int, Any]) -> Call:

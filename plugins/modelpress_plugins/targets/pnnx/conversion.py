@@ -1,5 +1,6 @@
 """From the graph to the operator graph: calls of known modules whole, the rest node by node."""
 
+import dataclasses
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
@@ -95,12 +96,7 @@ class _Regrouper:
         self.convert(inner, call.nodes, depth + 1)
         body = inner.finish(call.outputs)
         tensors = {body_key(op, key): data for op in body for key, data in op.tensors.items()}
-        whole = Candidate(
-            candidate.type,
-            call.inputs,
-            candidate.arguments,
-            {**(candidate.tensors or {}), **tensors},
-            0,
-        )
+        tensors = {**(candidate.tensors or {}), **tensors}
+        whole = dataclasses.replace(candidate, inputs=call.inputs, tensors=tensors)
         whole.emit(pnnx, call.path, list(call.outputs))
         pnnx.operators[-1].body = body

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from torch import nn
 
-from modelpress.api import Node, TensorType, Value
+from modelpress.api import Node, TensorType, Value, values_in
 from modelpress_plugins.targets.pnnx import layers
 from modelpress_plugins.targets.pnnx.functions import resize_arguments
 from modelpress_plugins.targets.pnnx.module_matching import Call, Candidate
@@ -30,14 +30,10 @@ def _like(op: str, settings: Callable[[Node], dict[str, Any]] | None = None) -> 
     def rule(call: Call) -> Iterator[Candidate]:
         for node in call.find(op):
             params = settings(node) if settings else _without_input(node)
-            if not any(isinstance(item, Value) for item in _flat(params.values())):
+            if not any(values_in(params)):
                 yield call.candidate(_type(call), **params)
 
     return rule
-
-
-def _flat(items: Iterable[Any]) -> Iterator[Any]:
-    return itertools.chain(*(item if isinstance(item, list) else [item] for item in items))
 
 
 def _without_input(node: Node, *others: str) -> dict[str, Any]:

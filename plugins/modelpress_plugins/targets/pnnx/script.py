@@ -93,11 +93,8 @@ def _class_parts(
             members.append(f"self.register_buffer({name!r}, read(archive, {tensor}))")
             lines.append(f"{render(operator.outputs[0])} = self.{name}")
         elif operator.type != OUTPUT:
-            if (
-                member := f"{define(operator)}(archive)"
-                if operator.body
-                else _module(operator, owner)
-            ):
+            member = f"{define(operator)}(archive)" if operator.body else _module(operator, owner)
+            if member:
                 members.append(f"self.{name} = {member}")
             lines.append(f"{_targets(operator)} = {render(term_of(operator), f'self.{name}')}")
     results = [render(operator.inputs[0]) for operator in operators if operator.type == OUTPUT]

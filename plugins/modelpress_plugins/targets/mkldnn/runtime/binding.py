@@ -19,6 +19,7 @@ from modelpress_plugins.targets.mkldnn.runtime.layer import (
     Post,
     settings_of,
 )
+from modelpress_plugins.targets.mkldnn.runtime.primitives import library
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
 from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import KeptLayer
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
@@ -44,7 +45,7 @@ class BoundKernel(NamedTuple):
 
 class Binder:
     def __init__(self, precision: str) -> None:
-        self._keeps = onednn.keeps_primitives(precision)
+        self._keeps = onednn.has_kernels(precision) and library.is_available()
         self._packed: dict[str, Packed] = {}
 
     def __call__(self, node: Node) -> BoundKernel:
@@ -83,7 +84,8 @@ def _on_torch(node: Node) -> BoundKernel:
         return BoundKernel(conversions.uint8_max_pool(**fixed), [node["input"]], {})
     named = {name: item for name, item in node.args.items() if name not in fixed}
     kernel = partial(trait(node.op).kernel, **fixed)
-    # An op that the graph knows nothing about may read strides; for the other, see `borders`.
+    # An op that the graph knows nothing about may read strides; for convolutions, see
+    # `padding_workarounds`.
     plain = "::" in node.op or node.op == "convolution"
     return BoundKernel(partial(_on_plain, kernel) if plain else kernel, [], named)
 

@@ -46,8 +46,7 @@ class Transposed(Packed):
 
 class Linear(Packed):
     def __init__(self, layer: KernelSpec) -> None:
-        rows = max(torch.Size(layer.input_size[:-1]).numel(), 1)
-        self._args = (operator("prepack_linear")(layer.weight, rows), layer.bias)
+        self._args = (operator("prepack_linear")(layer.weight, layer.rows), layer.bias)
 
     def kernel(self, post: Post) -> Kernel:
         args: tuple[Any, ...]

@@ -85,8 +85,7 @@ class Int8Convolution(Packed):
 class Int8Linear(Packed):
     def __init__(self, layer: KernelSpec) -> None:
         self._affine = Affine(layer)
-        *leading, width = layer.input_size
-        size = [max(torch.Size(leading).numel(), 1), width]
+        size = [layer.rows, layer.input_size[-1]]
         self._packed = operator("prepack_int8_linear")(layer.weight, size)
 
     def kernel(self, post: Post) -> Kernel:

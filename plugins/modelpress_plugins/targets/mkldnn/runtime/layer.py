@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,11 @@ class KernelSpec:
     @property
     def axes(self) -> int:
         return len(self.stride)
+
+    @property
+    def rows(self) -> int:
+        """Of the matrix that a linear layer's input is. An empty one counts as one."""
+        return max(math.prod(self.input_size[:-1]), 1)
 
     @property
     def dtype(self) -> torch.dtype:

@@ -72,10 +72,6 @@ def _has_bf16_instructions() -> bool:
     return present and allowed and bool(operator("runs_bf16")())
 
 
-def keeps_primitives(precision: str) -> bool:
-    return has_kernels(precision) and library.is_available()
-
-
 def route(precision: str) -> str:
     """How a build of that precision runs here, and why."""
     if reason := _why_no_kernels(precision):

@@ -55,4 +55,4 @@ def without_hazard(layer: KernelSpec, prepack: Prepack) -> Packed:
     safe = replace(
         layer, input_size=[batch, channels, *sizes], stride=stride, padding=[0] * layer.axes
     )
-    return Rearranged(prepack(safe), padded, lambda other: other, lambda y: y)
+    return Rearranged(prepack(safe), padded)

@@ -14,20 +14,17 @@ Prepack = Callable[[KernelSpec], Packed]
 
 @dataclass(frozen=True)
 class Rearranged(Packed):
+    """`inner`, with a function applied to its input, to its other operand and to its result."""
+
     inner: Packed
     source: Kernel
-    operand: Kernel
-    result: Kernel
+    operand: Kernel = lambda other: other
+    result: Kernel = lambda y: y
 
     def kernel(self, post: Post) -> Kernel | None:
-        run, source, operand, result = (
-            self.inner.kernel(post),
-            self.source,
-            self.operand,
-            self.result,
-        )
-        if run is None:
+        if (run := self.inner.kernel(post)) is None:
             return None
+        source, operand, result = self.source, self.operand, self.result
         if post.binary is None:
             return lambda x: result(run(source(x)))
         return lambda x, other: result(run(source(x), operand(other)))
@@ -76,11 +73,10 @@ def as_matmul(layer: KernelSpec, prepack: Prepack) -> Packed:
 
 def as_convolution(layer: KernelSpec, prepack: Prepack) -> Packed:
     """A linear layer as a 1 x 1 convolution over a column of pixels, one for each row."""
-    *leading, width = layer.input_size
     convolution = replace(
         layer,
         weight=layer.weight[:, :, None, None],
-        input_size=[1, width, max(torch.Size(leading).numel(), 1), 1],
+        input_size=[1, layer.input_size[-1], layer.rows, 1],
         stride=[1, 1],
         padding=[0, 0],
         dilation=[1, 1],
@@ -138,4 +134,4 @@ def space_to_depth(layer: KernelSpec, prepack: Prepack) -> Packed:
         stride=[layer.stride[0], 1],
         padding=[0, 0],
     )
-    return Rearranged(prepack(stem), paired, lambda other: other, lambda y: y)
+    return Rearranged(prepack(stem), paired)

@@ -36,10 +36,6 @@ def applies(layer: KernelSpec) -> bool:
     return plain and unit and layer.weight.shape[2:] == (3, 3)
 
 
-def _takes(post: Post) -> bool:
-    return post.binary != "mul" and post.op in (None, "relu")
-
-
 @functools.lru_cache(maxsize=64)
 def _transforms(rows: int, width: int) -> tuple[Tensor, Tensor]:
     """For each row, the matrices into its tiles' points and back. They do the padding too."""
@@ -66,7 +62,7 @@ class Winograd(Packed):
         self._outputs = len(layer.weight)
 
     def kernel(self, post: Post) -> Kernel | None:
-        if not _takes(post):
+        if post.binary == "mul" or post.op not in (None, "relu"):
             return None
         products, outputs, relu = self._products, self._outputs, post.op == "relu"
         add = Tensor.baddbmm_ if post.in_place else torch.baddbmm

@@ -15,6 +15,7 @@ from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_natura
 
 Rule = Callable[..., Tensor]
 
+_UNARY = ("abs", "exp", "sqrt", "rsqrt", "reciprocal", "sin", "cos")
 _NARROW = ("int8", "uint8", "int16")
 
 
@@ -42,14 +43,6 @@ def _binary(compute: Rule, on_sizes: Callable[[Size, Size], Size] | None = None)
         return dataclasses.replace(compute(input, other), size=size)
 
     return rule
-
-
-def _native(op: str) -> Rule:
-    return lambda a, b: binary(op, a, b)
-
-
-def _unary(op: str) -> Rule:
-    return lambda net, input: each.unary(op, input)
 
 
 def _neg(net: Network, input: Tensor) -> Tensor:
@@ -105,10 +98,7 @@ def _log1p(x: Tensor) -> Tensor:
     return each.log(rounded) + (x - (rounded - 1)) / each.clip(rounded, 1e-30)
 
 
-def _exp(x: Tensor) -> Tensor:
-    return each.unary("exp", x)
-
-
+_exp = functools.partial(each.unary, "exp")
 _COMPOSED: dict[str, Rule] = {
     **{op: functools.partial(each.unary, op) for op in ("tan", "asin", "acos", "atan")},
     "log1p": _log1p,
@@ -126,7 +116,7 @@ def _differs(a: Tensor, b: Tensor) -> Tensor:
 
 
 RULES: dict[str, Any] = {
-    **{op: _unary(op) for op in ("abs", "exp", "sqrt", "rsqrt", "reciprocal", "sin", "cos")},
+    **{op: lambda net, input, op=op: each.unary(op, input) for op in _UNARY},
     **{op: lambda net, input, op=op: _whole(net, op, input) for op in _QUOTIENTS},
     **{f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self) for op in _COMPOSED},
     "aten::atan2": lambda net, self, other: binary("atan2", self, other),
@@ -139,8 +129,8 @@ RULES: dict[str, Any] = {
     "sub": _binary(operator.sub, operator.sub),
     "mul": _binary(operator.mul, operator.mul),
     "div": _binary(operator.truediv),
-    "maximum": _binary(_native("maximum"), larger),
-    "minimum": _binary(_native("minimum"), smaller),
+    "maximum": _binary(functools.partial(binary, "maximum"), larger),
+    "minimum": _binary(functools.partial(binary, "minimum"), smaller),
     "floor_divide": _binary(each.floor_divide, _floor_quotient),
     "remainder": _binary(lambda a, b: a - each.floor_divide(a, b) * b),
     "fmod": _binary(lambda a, b: a - each.trunc_divide(a, b) * b),
@@ -151,8 +141,8 @@ RULES: dict[str, Any] = {
     "le": _binary(lambda a, b: 1 - each.greater(a, b)),
     "ne": _binary(_differs),
     "eq": _binary(lambda a, b: 1 - _differs(a, b)),
-    "logical_and": _binary(_native("minimum")),
-    "logical_or": _binary(_native("maximum")),
+    "logical_and": _binary(functools.partial(binary, "minimum")),
+    "logical_or": _binary(functools.partial(binary, "maximum")),
     "logical_xor": _binary(lambda a, b: each.unary("abs", a - b)),
     "where": lambda net, condition, input, other: each.where(condition, input, other),
     "to": _to,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.elementwise import unary
-from modelpress_plugins.targets.ncnn.linear_algebra import per_channel
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Shape
 
@@ -25,8 +25,12 @@ def _batch_norm(
 
 
 def _per_channel(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
+    """Scale and shift each index of axis 1."""
     if scale and shift and scale.data is not None and shift.data is not None:
-        return per_channel(x, scale.data, shift.data)
+        layout, axis = layouts.around(x.shape, x.layout, 1)
+        if axis == 0:
+            weights = [scale.data, np.zeros_like(scale.data), np.ones_like(scale.data), shift.data]
+            return x.through("BatchNorm", {0: len(scale.data), 1: 0.0}, weights, layout)
     shape = (-1, *[1] * (x.rank - 2))
     x = x * scale.reshape(*shape) if scale else x
     return x + shift.reshape(*shape) if shift else x

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, binary
 from modelpress_plugins.targets.ncnn.rearranging import pad_axis, pad_planes, strided
-from modelpress_plugins.targets.ncnn.sizes import Shape, Size, WindowAxis, is_fixed
+from modelpress_plugins.targets.ncnn.sizes import Size, WindowAxis, is_fixed
 
 _MAX, _AVERAGE = 0, 1
 _FLOOR_MODE = 1
@@ -44,12 +43,6 @@ def _by_planes(x: Tensor, axes: Sequence[Any], pool: Callable[..., Tensor], idle
     return result.reshape(*result.shape[:-1], *x.shape[-2:])
 
 
-def _layer(x: Tensor, sizes: Shape, params: dict[int, Any]) -> Tensor:
-    shape = (*x.shape[:-2], *sizes)
-    blob = x.view(layouts.planes(x.shape, 2))
-    return x.net.layer("Pooling", [blob], layouts.planes(shape, 2), params, shape=shape)
-
-
 def _slide(
     x: Tensor, axes: Sequence[WindowAxis], type: int, counts_padding: bool = False
 ) -> Tensor:
@@ -59,7 +52,9 @@ def _slide(
         params = {0: type, 5: _FLOOR_MODE, 6: int(counts_padding)}
         for ids, axis in zip(_IDS, plane, strict=True):
             params.update(zip(ids, axis, strict=False))
-        return _layer(x, tuple(map(WindowAxis.windows, plane, x.shape[-2:])), params)
+        return x.through_planes(
+            "Pooling", params, tuple(map(WindowAxis.windows, plane, x.shape[-2:]))
+        )
 
     return _by_planes(x, axes, pool, WindowAxis())
 
@@ -108,7 +103,7 @@ def _adaptive(type: int, reduction: str) -> Callable[..., Tensor]:
         if is_fixed(*old, *sizes) and not any(size % new for size, new in pairs):
             return _slide(x, [WindowAxis(size // new, size // new) for size, new in pairs], type)
         height, width = (-233 if new == size else int(new) for size, new in pairs)
-        return _layer(x, sizes, {0: type, 7: 1, 8: width, 18: height})
+        return x.through_planes("Pooling", {0: type, 7: 1, 8: width, 18: height}, sizes)
 
     def rule(net: Network, input: Tensor, output_size: list[Size]) -> Tensor:
         if all(size == 1 for size in output_size):

@@ -67,12 +67,8 @@ def _dynamic(
         is_whole = [ratio * old for ratio, old in zip(ratios, x.shape[2:], strict=True)] == size
         if mode.startswith("nearest") and is_whole and is_fixed(*ratios):
             if len(size) == 2 and all(ratio.bit_count() == 1 for ratio in ratios):
-                shape, params = (
-                    (*x.shape[:2], *size),
-                    {0: 1, 1: 1.0 * ratios[0], 2: 1.0 * ratios[1]},
-                )
-                blob = x.view(layouts.planes(x.shape, 2))
-                return x.net.layer("Interp", [blob], layouts.planes(shape, 2), params, shape=shape)
+                params = {0: 1, 1: 1.0 * ratios[0], 2: 1.0 * ratios[1]}
+                return x.through_planes("Interp", params, tuple(size))
             for dim, ratio in enumerate(ratios, start=2):
                 spread = x.reshape(*layouts.replaced(x.shape, dim, x.shape[dim], 1))
                 repeated = concat([spread] * ratio, dim + 1)
