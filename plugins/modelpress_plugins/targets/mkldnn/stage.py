@@ -15,7 +15,7 @@ from modelpress.api import (
     save_graph,
 )
 from modelpress_plugins.targets.mkldnn import FORMAT, MkldnnOptions
-from modelpress_plugins.targets.mkldnn.fastrun import choose_algorithms
+from modelpress_plugins.targets.mkldnn.algorithm_selection import choose_algorithms
 from modelpress_plugins.targets.mkldnn.passes import broadcasts
 from modelpress_plugins.targets.mkldnn.passes.bf16 import place_roundings
 from modelpress_plugins.targets.mkldnn.passes.chains import site_of

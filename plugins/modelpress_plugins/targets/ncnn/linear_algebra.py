@@ -8,9 +8,9 @@ import numpy as np
 
 from modelpress.api import Array
 from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.data_movement import move_axis
 from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK, Tagged
 from modelpress_plugins.targets.ncnn.network import Tensor, broadcast, expand
-from modelpress_plugins.targets.ncnn.rearranging import move_axis
 from modelpress_plugins.targets.ncnn.sizes import Size, is_fixed
 
 REDUCTIONS: dict[str, tuple[int, Any]] = {

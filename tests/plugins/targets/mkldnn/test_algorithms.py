@@ -12,7 +12,7 @@ from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, binary_filter
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS, candidates
 from modelpress_plugins.targets.mkldnn.runtime.fused import bind
-from modelpress_plugins.targets.mkldnn.runtime.layer import KernelSpec, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Post
 
 pytestmark = pytest.mark.usefixtures("either_route")
 

@@ -8,7 +8,7 @@ from functools import partial
 from modelpress_plugins.targets.mkldnn.runtime import reshaped_layers, winograd
 from modelpress_plugins.targets.mkldnn.runtime.float_kernels import Convolution, Linear, Transposed
 from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import Int8Convolution, Int8Linear
-from modelpress_plugins.targets.mkldnn.runtime.layer import KernelSpec, Packed
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Packed
 from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import without_hazard
 from modelpress_plugins.targets.mkldnn.runtime.primitives import library
 from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import KeptLayer

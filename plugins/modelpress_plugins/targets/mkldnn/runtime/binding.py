@@ -12,7 +12,7 @@ from modelpress_plugins.targets.mkldnn import dialect, rules
 from modelpress_plugins.targets.mkldnn.runtime import conversions, onednn, primitive_selection
 from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS
 from modelpress_plugins.targets.mkldnn.runtime.fused import Repacking, bind
-from modelpress_plugins.targets.mkldnn.runtime.layer import (
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import (
     Kernel,
     KernelSpec,
     Packed,

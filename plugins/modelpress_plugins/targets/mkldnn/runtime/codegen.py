@@ -14,7 +14,7 @@ import torch
 from modelpress.api import Block, Graph, Node, StageError, Value, describe
 from modelpress_plugins.targets.mkldnn.dialect import PREPACK
 from modelpress_plugins.targets.mkldnn.runtime.binding import BoundKernel
-from modelpress_plugins.targets.mkldnn.runtime.primitives.plan import Wired
+from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import Wired
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import Segment
 
 _FILE = "<mkldnn build>"

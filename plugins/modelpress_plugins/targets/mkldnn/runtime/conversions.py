@@ -7,7 +7,7 @@ from torch import Tensor
 
 from modelpress.api import trait
 from modelpress_plugins.targets.mkldnn.runtime import onednn
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel
 
 _WHOLE = 1.5 * 2**23
 """From here, float32 has steps of one, and the low byte of its bits is the integer's."""

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.onednn import operator
 
 CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}

@@ -9,7 +9,7 @@ from torch import Tensor
 from modelpress.api import trait
 from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, takes_broadcast
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer, quantizer
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import is_hazardous
 
 

@@ -15,7 +15,7 @@ from modelpress_plugins.targets.mkldnn.dialect import REORDER, RUN, WIDENING
 from modelpress_plugins.targets.mkldnn.runtime.binding import Binder, BoundKernel
 from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer
-from modelpress_plugins.targets.mkldnn.runtime.layer import Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
 from modelpress_plugins.targets.mkldnn.runtime.loading import read_graph, running, tensors
 
 PROFILE_SECONDS = 1.0

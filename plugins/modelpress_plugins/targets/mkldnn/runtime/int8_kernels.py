@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from modelpress_plugins.targets.mkldnn.runtime.float_kernels import CHANNELS_LAST
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.onednn import operator
 
 UNIT_GRID = (1.0, 0)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from torch import Tensor
 from torch.nn import functional
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import KernelSpec, Packed
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Packed
 from modelpress_plugins.targets.mkldnn.runtime.reshaped_layers import Prepack, Rearranged
 
 

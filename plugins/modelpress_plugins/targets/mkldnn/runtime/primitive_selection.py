@@ -14,7 +14,7 @@ import torch
 from modelpress.api import Node, Value
 from modelpress_plugins.targets.mkldnn import dialect, rules
 from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, Site
-from modelpress_plugins.targets.mkldnn.runtime.layer import Post, settings_of
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post, settings_of
 from modelpress_plugins.targets.mkldnn.runtime.primitives import steps
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 
 Prepack = Callable[[KernelSpec], Packed]
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from modelpress_plugins.targets.mkldnn import rules
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 
 
 class Native(Packed):

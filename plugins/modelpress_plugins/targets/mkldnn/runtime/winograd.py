@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.reshaped_layers import Prepack
 
 TILE = 4

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelpress_plugins.targets.ncnn import int8
-from modelpress_plugins.targets.ncnn.layers import Tagged
-from modelpress_plugins.targets.ncnn.layouts import replaced
-from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.rearranging import (
+from modelpress_plugins.targets.ncnn.data_movement import (
     concat,
     crop,
     move_axis,
@@ -18,6 +15,9 @@ from modelpress_plugins.targets.ncnn.rearranging import (
     split,
     strided,
 )
+from modelpress_plugins.targets.ncnn.layers import Tagged
+from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible, WindowAxis
 
 

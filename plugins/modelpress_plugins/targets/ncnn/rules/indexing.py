@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from modelpress_plugins.targets.ncnn.data_movement import concat, crop, strided, take
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.layouts import replaced
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand
-from modelpress_plugins.targets.ncnn.rearranging import concat, crop, strided, take
 from modelpress_plugins.targets.ncnn.sizes import (
     Inexpressible,
     Size,

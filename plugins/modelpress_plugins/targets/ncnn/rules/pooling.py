@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from modelpress_plugins.targets.ncnn.data_movement import pad_axis, pad_planes, strided
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, binary
-from modelpress_plugins.targets.ncnn.rearranging import pad_axis, pad_planes, strided
 from modelpress_plugins.targets.ncnn.sizes import Size, WindowAxis, is_fixed
 
 _MAX, _AVERAGE = 0, 1

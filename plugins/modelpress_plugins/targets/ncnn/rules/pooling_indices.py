@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from modelpress.api import Array, map_values
+from modelpress_plugins.targets.ncnn.data_movement import take
 from modelpress_plugins.targets.ncnn.elementwise import greater, is_nonzero
 from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.rearranging import take
 from modelpress_plugins.targets.ncnn.rules.pooling import pooling_axes
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
 

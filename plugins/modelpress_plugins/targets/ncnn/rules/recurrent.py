@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from modelpress.api import Array
+from modelpress_plugins.targets.ncnn.data_movement import concat, split
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.rearranging import concat, split
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
 
 _BIDIRECTIONAL = 2

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from modelpress_plugins.targets.ncnn.data_movement import concat
 from modelpress_plugins.targets.ncnn.elementwise import clip, greater, infinity, is_nonzero
 from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT
 from modelpress_plugins.targets.ncnn.layouts import replaced
 from modelpress_plugins.targets.ncnn.linear_algebra import REDUCTIONS, positions, reduce
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.rearranging import concat
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
 
 _LARGEST_K = 64

@@ -7,10 +7,10 @@ import numpy as np
 
 from modelpress.api import Array, Builder, Graph, execute
 from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.data_movement import concat, pad_axis, pad_planes, split, take
 from modelpress_plugins.targets.ncnn.elementwise import unary
 from modelpress_plugins.targets.ncnn.linear_algebra import matmul, mix
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.rearranging import concat, pad_axis, pad_planes, split, take
 from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size, is_fixed
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}

@@ -3,9 +3,9 @@
 from typing import Any
 
 from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn.data_movement import concat, permute, split
 from modelpress_plugins.targets.ncnn.linear_algebra import positions
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand, tile
-from modelpress_plugins.targets.ncnn.rearranging import concat, permute, split
 from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
 from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from modelpress_plugins.targets.mkldnn.runtime import onednn
-from modelpress_plugins.targets.mkldnn.runtime.layer import Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives import steps
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
 from tests.plugins.targets.mkldnn.test_algorithms import ACTIVATIONS

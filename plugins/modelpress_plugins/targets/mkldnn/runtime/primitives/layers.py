@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import UNIT_GRID, Affine
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
+from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import reordered
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Attributes,
     Constant,
@@ -26,7 +27,6 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
     dims,
     library,
 )
-from modelpress_plugins.targets.mkldnn.runtime.primitives.plan import reordered
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
 from modelpress_plugins.targets.mkldnn.runtime.primitives.steps import BINARY, eltwise_of
 

@@ -7,10 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Kernel
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel
+from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import (
+    CompiledSegment,
+    Wired,
+)
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp, Spec
 from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Refused, exclusive
-from modelpress_plugins.targets.mkldnn.runtime.primitives.plan import CompiledSegment, Wired
 
 SIZES_KEPT = 64
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.layer import Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Attributes,
     Described,

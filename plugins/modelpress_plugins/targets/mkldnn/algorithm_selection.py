@@ -29,7 +29,7 @@ from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes, Tenso
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS, candidates
 from modelpress_plugins.targets.mkldnn.runtime.fused import bind
-from modelpress_plugins.targets.mkldnn.runtime.layer import KernelSpec, Post
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Post
 from modelpress_plugins.targets.mkldnn.runtime.loading import running
 
 log = logging.getLogger(__name__)
