@@ -19,12 +19,17 @@ _PROFILED_CALLS = 5
 
 
 class PnnxModel:
-    """A pair of pnnx files, ours or the real pnnx's, as a function of NumPy arrays."""
+    """A pair of pnnx files, ours or the real pnnx's, as a function from NumPy arrays to a list.
 
-    def __init__(self, param: Path, bin: Path, bodies: Mapping[str, str] | None = None) -> None:
+    `bodies` names the file beside `param` that holds each `moduleop` operator's body.
+    """
+
+    def __init__(
+        self, param: str | Path, bin: str | Path, bodies: Mapping[str, str] | None = None
+    ) -> None:
         self._param = param
         try:
-            self._program = OperatorInterpreter(read_files(param, bin, bodies))
+            self._program = OperatorInterpreter(read_files(Path(param), Path(bin), bodies))
         except Malformed as error:
             raise self._cannot_run(error) from error
 

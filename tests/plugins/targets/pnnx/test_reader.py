@@ -3,6 +3,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,9 +11,9 @@ import modelpress
 from modelpress import InputError
 from modelpress.builds.build import ServedBuild
 from modelpress.testing import build
-from modelpress_plugins.targets.pnnx.runtime import PnnxModel
+from modelpress_plugins.pnnx import PnnxModel
 from tests.plugins.targets.pnnx.builds import RESNET, findings, replace_in
-from tests.zoo import CASES
+from tests.zoo import CASES, max_error
 
 FUZZ = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 PARAM, BIN = "model.pnnx.param", "model.pnnx.bin"
@@ -35,6 +36,14 @@ def runs_or_is_refused(param, bin, name):
         assert str(param.parent) in str(error)
     else:
         assert all(isinstance(output, np.ndarray) for output in outputs)
+
+
+def test_the_released_import_path_opens_files_by_name(originals):
+    from modelpress_plugins.pnnx.runtime import PnnxModel as Released
+
+    folder, inputs = originals[RESNET.name], RESNET.trials()[0]
+    (actual,) = Released(str(folder / PARAM), str(folder / BIN))(*inputs)
+    assert max_error(actual, RESNET.module()(torch.from_numpy(inputs[0])).detach().numpy()) < 1e-5
 
 
 WORDS = st.sampled_from(

@@ -10,7 +10,7 @@ from torch import nn
 from benchmarks.peers import pnnx_ncnn
 from modelpress import InputError
 from modelpress.testing import build
-from modelpress_plugins.targets.pnnx.runtime import PnnxModel
+from modelpress_plugins.pnnx import PnnxModel
 from tests.plugins.targets.pnnx.builds import case_of, operators_in
 from tests.zoo import assert_matches
 

@@ -8,7 +8,7 @@ import modelpress
 from modelpress.api import Builder, Context, Graph, TensorType, UnsupportedOp
 from modelpress.ops.registry import traits
 from modelpress.testing import build, run_stage
-from modelpress_plugins.targets.pnnx.runtime import PnnxModel
+from modelpress_plugins.pnnx import PnnxModel
 from tests.plugins.targets.pnnx.builds import RESNET, operators_in, plugin_rules, script_of
 from tests.zoo import CASES, assert_matches
 

@@ -1,0 +1,3 @@
+"""The path at which earlier releases documented `PnnxModel`."""
+
+from modelpress_plugins.pnnx import PnnxModel as PnnxModel
