@@ -30,13 +30,13 @@ from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.algorithms import ALGORITHMS, candidates
 from modelpress_plugins.targets.mkldnn.runtime.fused import bind
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Post
-from modelpress_plugins.targets.mkldnn.runtime.loading import running
+from modelpress_plugins.targets.mkldnn.runtime.loading import inference_settings
 
 log = logging.getLogger(__name__)
 
 CACHE_FORMAT = 1
 ROUNDS = 9
-HOPELESS = 2.0
+DROP_RATIO = 2.0
 """A candidate this many times slower than the best is not timed further."""
 MARGIN = 0.95
 """Timing is noisy, so the rule's choice stands unless another takes at most this share of it."""
@@ -60,7 +60,7 @@ def choose_algorithms(graph: Graph, sizes: Sizes, options: MkldnnOptions, contex
             key = cache.key(run, tensors)
             times = cache.read(key)
             if not times.keys() >= set(names):
-                with running(threads):
+                with inference_settings(threads):
                     times = _time(run, layer, names, tensors)
                 cache.write(key, times)
             best = min(names, key=times.__getitem__)
@@ -73,10 +73,10 @@ def choose_algorithms(graph: Graph, sizes: Sizes, options: MkldnnOptions, contex
 def _time(run: Node, layer: KernelSpec, names: list[str], tensors: Tensors) -> dict[str, float]:
     """Each candidate's median milliseconds, taking turns; infinity for one that fails."""
     post = Post.of(run)
-    operands = [_stand_in(tensors[run["input"]], layer.dtype)]
+    operands = [_ones_like(tensors[run["input"]], layer.dtype)]
     if post.binary:
         dtype = torch.uint8 if post.other_grid else layer.float_dtype
-        operands.append(_stand_in(tensors[run["other"]], dtype))
+        operands.append(_ones_like(tensors[run["other"]], dtype))
     calls: dict[str, Callable[[], Any]] = {}
     for name in names:
         try:
@@ -93,11 +93,11 @@ def _time(run: Node, layer: KernelSpec, names: list[str], tensors: Tensors) -> d
             samples[name].append((time.perf_counter() - start) * 1000)
         if done == 2:
             best = min(map(min, samples.values()), default=0.0)
-            calls = {name: calls[name] for name in calls if min(samples[name]) < HOPELESS * best}
+            calls = {name: calls[name] for name in calls if min(samples[name]) < DROP_RATIO * best}
     return {name: statistics.median(samples.get(name, [math.inf])) for name in names}
 
 
-def _stand_in(meta: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _ones_like(meta: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.ones_like(meta, dtype=dtype, device="cpu")
 
 

@@ -1,4 +1,4 @@
-"""ncnn has no batch axis. If a dynamic batch's samples never meet, they run one at a time."""
+"""ncnn has no batch axis. If a dynamic batch's samples are independent, they run one by one."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -50,10 +50,10 @@ def separable_batch(graph: Graph) -> BatchAxis | None:
         for value, shape in together.shapes.items()
         if value in alone[0].shapes
     }
-    if any(_works_along(node, growing) for node in graph.walk()):
+    if any(_mixes_samples(node, growing) for node in graph.walk()):
         return None
     for index, (value, whole) in enumerate(zip(graph.outputs, together.outputs, strict=True)):
-        if not _adds_up([run.outputs[index] for run in alone], growing.get(value, []), whole):
+        if not _joins_to([run.outputs[index] for run in alone], growing.get(value, []), whole):
             return None
     return BatchAxis(
         name, {value.name: axes[0] for value, axes in growing.items() if len(axes) == 1}
@@ -69,7 +69,7 @@ class _Run:
         self.shapes[value] = array.shape
 
 
-def _works_along(node: Node, growing: Mapping[Value, list[int]]) -> bool:
+def _mixes_samples(node: Node, growing: Mapping[Value, list[int]]) -> bool:
     """Whether an op plainly runs along the batch, even if random inputs would not show it."""
     dims = node.args.get("dims", node.args.get("dim"))
     dims = dims if isinstance(dims, list) else [dims]
@@ -90,7 +90,7 @@ def _random(
     return np.asarray(random.random(shape) > 0.15 * spread, value.dtype)
 
 
-def _adds_up(parts: list[Array], axes: list[int], whole: Array) -> bool:
+def _joins_to(parts: list[Array], axes: list[int], whole: Array) -> bool:
     if len(axes) != 1 or len({part.shape for part in parts}) > 1:
         return False
     got, want = np.concatenate(parts, axes[0]).astype(float), whole.astype(float)

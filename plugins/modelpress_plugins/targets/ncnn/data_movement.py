@@ -1,4 +1,4 @@
-"""Moving elements about, in tensors of any rank."""
+"""Permuting, slicing, joining, padding and indexing tensors of any rank."""
 
 import itertools
 import math
@@ -61,7 +61,7 @@ def crop(x: Tensor, dim: int, start: Size, end: Size) -> Tensor:
         return x.net.constant(np.zeros(shape, np.float32))
     if x.data is not None and is_fixed(start, end):
         return x.net.constant(x.data.take(range(start, end), dim))
-    layout, axis = layouts.around(x.shape, x.layout, dim)
+    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
     inputs = [x.view(layout)]
     if is_fixed(start, end):
         params: dict[int, object] = {9: [start], 10: [end], 11: [axis]}
@@ -90,7 +90,7 @@ def split(x: Tensor, dim: int, sizes: Sequence[Size]) -> list[Tensor]:
     if x.data is not None or len(sizes) == 1 or 0 in sizes or not is_fixed(*sizes):
         bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
         return [crop(x, dim, start, end) for start, end in bounds]
-    layout, axis = layouts.around(x.shape, x.layout, dim)
+    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
     parts = [replaced(layout, axis, size) for size in sizes]
     layer = x.net.add("Slice", [x.view(layout)], parts, {0: list(sizes), 1: axis})
     return [
@@ -106,7 +106,7 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
         return tensors[0].net.constant(np.concatenate([t.data for t in tensors], dim))
     if len(tensors) == 1:
         return first
-    layout, axis = layouts.around(first.shape, first.layout, dim)
+    layout, axis = layouts.isolate_axis(first.shape, first.layout, dim)
     inputs = [tensor.view(replaced(layout, axis, tensor.shape[dim])) for tensor in tensors]
     size = sum(tensor.shape[dim] for tensor in tensors)
     return first.net.layer(
@@ -156,7 +156,7 @@ def take(x: Tensor, dim: int, index: Tensor) -> Tensor:
             return x.net.constant(x.data.take(positions, dim)).reshape(*shape)
         if len(pieces) <= _MOST_PIECES:
             return _take_runs(x, dim, pieces).reshape(*shape)
-    return _sample(x, dim, index.reshape(-1, 1)).reshape(*shape)
+    return _take_by_grid_sample(x, dim, index.reshape(-1, 1)).reshape(*shape)
 
 
 def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
@@ -168,7 +168,7 @@ def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
     return concat([p for start, end in spans for p in parts[places[start] : places[end]]], dim)
 
 
-def _sample(x: Tensor, dim: int, index: Tensor) -> Tensor:
+def _take_by_grid_sample(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """Read the axis as a row of pixels, with GridSample, at the centres of the indexed ones."""
     size, count = x.shape[dim], index.shape[0]
     # Float32 coordinates tell that many pixels apart. A product of dynamic sizes may be more.

@@ -1,4 +1,4 @@
-"""The layers written so far: adding one, reshaping a blob, and spelling dynamic sizes."""
+"""The layers written so far: adding one, reshaping a blob, and formulas for dynamic sizes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,10 +9,10 @@ from modelpress.api import Array, Node
 from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT, LARGEST_RANK, Blob, Layer, Tagged
 from modelpress_plugins.targets.ncnn.sizes import (
     FIX_THE_SIZES,
+    DynamicSize,
     Inexpressible,
     Shape,
     Size,
-    Unknown,
     is_fixed,
 )
 
@@ -28,7 +28,7 @@ class LayerBuilder:
         """The node that is being lowered."""
         self.operator = ""
         """The name of that node's pnnx operator."""
-        self._sized: dict[Unknown, tuple[Blob, str]] = {}
+        self._blob_with_size: dict[DynamicSize, tuple[Blob, str]] = {}
 
     def add(
         self,
@@ -43,7 +43,7 @@ class LayerBuilder:
         for blob in outputs:
             if 0 in blob.layout or len(blob.layout) > LARGEST_RANK:
                 raise Inexpressible(f"a blob cannot be empty or have over {LARGEST_RANK} axes")
-            self._sized.update(_dynamic_axes(blob))
+            self._blob_with_size.update(_dynamic_axes(blob))
         layer = Layer(type, list(inputs), outputs, dict(params or {}), list(weights))
         layer.name, layer.module = self.operator, self.node.layer
         self.layers.append(layer)
@@ -71,33 +71,33 @@ class LayerBuilder:
         return origin.views[layout]
 
     def expression(self, sizes: Sequence[Size], inputs: list[Blob]) -> str:
-        """Spell sizes in terms of those of a layer's inputs, adding to these what it lacks."""
-        text = ",".join(self._spell(size, inputs) for size in sizes)
+        """An ncnn expression for the sizes. Other blobs that it reads are appended to `inputs`."""
+        text = ",".join(self._formula(size, inputs) for size in sizes)
         if len(text) > _LONGEST_STRING or len(inputs) > 10:
             raise Inexpressible("its dynamic sizes are too long a formula", FIX_THE_SIZES)
         return text
 
-    def _spell(self, size: Size, inputs: list[Blob]) -> str:
-        if not isinstance(size, Unknown):
+    def _formula(self, size: Size, inputs: list[Blob]) -> str:
+        if not isinstance(size, DynamicSize):
             return str(size)
         at_hand = {key: place for blob in inputs for key, place in _dynamic_axes(blob).items()}
-        if place := at_hand.get(size) or self._sized.get(size):
+        if place := at_hand.get(size) or self._blob_with_size.get(size):
             inputs += [place[0]] * (place[0] not in inputs)
             return f"{inputs.index(place[0])}{place[1]}"
         first, *others = size.atoms
         if others or size.factor != 1:
-            function, parts = "*", [Unknown((first,)), size // Unknown((first,))]
+            function, parts = "*", [DynamicSize((first,)), size // DynamicSize((first,))]
         elif isinstance(first, tuple):
             function, *parts = first
         else:
             raise Inexpressible(f"no blob has '{first}' as an axis of its own", FIX_THE_SIZES)
-        return f"{function}({','.join(self._spell(part, inputs) for part in parts)})"
+        return f"{function}({','.join(self._formula(part, inputs) for part in parts)})"
 
 
 def size_params(layout: Sequence[Size]) -> dict[int, int]:
     return {_SIZE_IDS[axis]: size for axis, size in zip(_AXES[len(layout)], layout, strict=True)}
 
 
-def _dynamic_axes(blob: Blob) -> dict[Unknown, tuple[Blob, str]]:
+def _dynamic_axes(blob: Blob) -> dict[DynamicSize, tuple[Blob, str]]:
     axes = zip(blob.layout, _AXES[len(blob.layout)], strict=True)
-    return {size: (blob, axis) for size, axis in axes if isinstance(size, Unknown)}
+    return {size: (blob, axis) for size, axis in axes if isinstance(size, DynamicSize)}

@@ -1,4 +1,4 @@
-"""From the layers that rules wrote to those that ncnn runs well and safely."""
+"""Passes over ncnn layers: remove dead ones, fuse, requantize, insert splits, and name."""
 
 import re
 from collections import Counter, defaultdict
@@ -25,16 +25,16 @@ _FUSED: dict[str, Callable[[dict[int, float]], tuple[int, list[float]]]] = {
     "HardSwish": lambda params: (6, [params[0], params[1]]),
 }
 _REQUANTIZED = 100
-_PLUMBING = ("Reshape", "MemoryData", "Split")
+_AUXILIARY = ("Reshape", "MemoryData", "Split")
 
 
 def finish(layers: Sequence[Layer], outputs: Sequence[Blob]) -> list[Layer]:
     """Afterwards a blob has a name if, and only if, it is in the network."""
     # Standing in for whoever reads the results, this layer keeps them alive and unfused.
     reader = Layer("Output", list(outputs), [])
-    layers = _fuse_activations(_live([*layers, reader]))
+    layers = _fuse_activations(_without_dead_layers([*layers, reader]))
     _requantize(layers)
-    layers = _fan_out(layers)
+    layers = _insert_splits(layers)
     _name_layers(layers)
     _name_blobs(layers, reader.inputs)
     return [layer for layer in layers if layer is not reader]
@@ -48,7 +48,7 @@ def _readers(layers: Sequence[Layer]) -> dict[Blob, list[Layer]]:
     return readers
 
 
-def _live(layers: Sequence[Layer]) -> list[Layer]:
+def _without_dead_layers(layers: Sequence[Layer]) -> list[Layer]:
     needed: set[Blob] = set()
     kept = []
     for layer in reversed(layers):
@@ -93,7 +93,7 @@ def _input_scale(layer: Layer) -> Array:
     return np.array([1 / layer.rounds.producer["scale"]])
 
 
-def _fan_out(layers: Sequence[Layer]) -> list[Layer]:
+def _insert_splits(layers: Sequence[Layer]) -> list[Layer]:
     """A blob may have only one reader, and ncnn does not check."""
     readers, result = _readers(layers), []
     for layer in layers:
@@ -117,7 +117,7 @@ def _name_layers(layers: Sequence[Layer]) -> None:
     for operator, group in by_operator.items():
         stem = re.sub(r"[^\w.-]", "_", operator, flags=re.ASCII)
         main = max(
-            reversed(group), key=lambda each: (each.type not in _PLUMBING, bool(each.weights))
+            reversed(group), key=lambda each: (each.type not in _AUXILIARY, bool(each.weights))
         )
         for index, layer in enumerate(group):
             layer.name = stem if layer is main else f"{stem}/{layer.type.lower()}_{index}"

@@ -48,6 +48,6 @@ class Layer:
     name: str = ""
     """At first that of the pnnx operator that it is part of."""
     module: str = ""
-    """The layer that the model's author knows."""
+    """The path of the PyTorch module that it comes from."""
     rounds: Value | None = None
     """For an int8 layer, the `fake_quantize` result that stands for its rounded input."""

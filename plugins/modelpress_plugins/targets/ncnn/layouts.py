@@ -51,7 +51,7 @@ def layout_of(shape: Shape, groups: Groups) -> Shape:
     return tuple(math.prod(shape[axis] for axis in group) for group in groups)
 
 
-def around(shape: Shape, layout: Shape, dim: int) -> tuple[Shape, int]:
+def isolate_axis(shape: Shape, layout: Shape, dim: int) -> tuple[Shape, int]:
     """A layout in which `dim` is an axis of its own, and which axis."""
     outer = math.prod(shape[:dim])
     for candidate in (layout, natural(shape)):

@@ -41,21 +41,21 @@ def reduce(op: str, x: Tensor, dims: Collection[int]) -> Tensor:
     return x.net.layer("Reduction", [blob], layout, {0: code, 1: 0, 3: axes, 4: 1, 5: 1}, (), shape)
 
 
-def along(type: str, x: Tensor, dim: int, params: dict[int, Any] | None = None) -> Tensor:
+def through_axis(type: str, x: Tensor, dim: int, params: dict[int, Any] | None = None) -> Tensor:
     """Pass it through a layer whose parameter 0 is an axis."""
-    layout, axis = layouts.around(x.shape, x.layout, dim)
+    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
     return x.through(type, {0: axis, **(params or {})}, layout=layout)
 
 
 def softmax(x: Tensor, dim: int) -> Tensor:
-    return along("Softmax", x, dim, {1: 1})
+    return through_axis("Softmax", x, dim, {1: 1})
 
 
 def positions(x: Tensor, count: Size) -> Tensor:
     """0, 1, ... up to `count`, in the network of `x`."""
     if is_fixed(count):
         return x.net.constant(np.arange(count))
-    return along("CumulativeSum", x.net.ones(count), 0) - 1
+    return through_axis("CumulativeSum", x.net.ones(count), 0) - 1
 
 
 def dense(x: Tensor, weight: Array, bias: Array | None = None) -> Tensor:
@@ -71,7 +71,7 @@ def dense(x: Tensor, weight: Array, bias: Array | None = None) -> Tensor:
     return x.net.layer("Gemm", [x.view((rows, taken))], (rows, given), params, weights, shape)
 
 
-def mix(x: Tensor, dim: int, matrix: Array) -> Tensor:
+def matmul_along(x: Tensor, dim: int, matrix: Array) -> Tensor:
     """Replace an axis by weighted sums along it, one for each row of the matrix."""
     if dim == x.rank - 1:
         return dense(x, matrix)

@@ -23,7 +23,7 @@ from modelpress_plugins.targets.ncnn.layer_builder import size_params
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rules import RULES, modules
 from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, Unknown, is_fixed
+from modelpress_plugins.targets.ncnn.sizes import DynamicSize, Inexpressible, Size, is_fixed
 from modelpress_plugins.targets.pnnx.operators import Operator
 
 _SIZE_ARGUMENTS = {
@@ -55,7 +55,7 @@ def lower(graph: Graph, operators: Sequence[Operator], sizes: Mapping[str, int])
     net = lowering.net
     for index, value in enumerate(graph.inputs):
         net.operator = f"in{index}"
-        with _blamed_on(Node("pnnx::Input", {})):
+        with _as_unsupported_op(Node("pnnx::Input", {})):
             lowering.add_input(value)
     for operator in operators:
         net.operator = operator.name
@@ -64,7 +64,7 @@ def lower(graph: Graph, operators: Sequence[Operator], sizes: Mapping[str, int])
                 lowering.add_node(node)
     for index, value in enumerate(graph.outputs):
         net.operator, net.node = f"out{index}", value.producer or Node("pnnx::Output", {})
-        with _blamed_on(net.node):
+        with _as_unsupported_op(net.node):
             tensor = net.tensor(value)
             net.outputs.append(
                 Tensor(net, tensor.shape, tensor.view(layouts.natural(tensor.shape)))
@@ -73,7 +73,7 @@ def lower(graph: Graph, operators: Sequence[Operator], sizes: Mapping[str, int])
 
 
 @contextmanager
-def _blamed_on(node: Node) -> Iterator[None]:
+def _as_unsupported_op(node: Node) -> Iterator[None]:
     try:
         yield
     except Inexpressible as refusal:
@@ -87,7 +87,7 @@ class _Lowering:
         self.rules = RULES | lowering_rules("ncnn")
 
     def size(self, dim: Any) -> Size:
-        return self.sizes.get(dim, Unknown((dim,))) if isinstance(dim, str) else dim
+        return self.sizes.get(dim, DynamicSize((dim,))) if isinstance(dim, str) else dim
 
     def add_input(self, value: Value) -> None:
         shape = tuple(map(self.size, value.shape))
@@ -107,7 +107,7 @@ class _Lowering:
         # The layer belongs to the whole module, and not to whichever part of it came last.
         scope = min((node.scope for node in operator.nodes), key=len)
         self.net.node = Node(result.producer.op, {}, scope=scope)
-        with _blamed_on(self.net.node):
+        with _as_unsupported_op(self.net.node):
             tensor = rule(self.net, operator, *map(self.net.tensor, filter(None, values)))
         if tensor is not None:
             self.net.tensors[result] = tensor
@@ -115,7 +115,7 @@ class _Lowering:
 
     def add_node(self, node: Node) -> None:
         self.net.node = node
-        with _blamed_on(node):
+        with _as_unsupported_op(node):
             results = self.results_of(node)
         results = results if isinstance(results, list | tuple) else [results]
         for value, tensor in zip(node.outputs, results, strict=True):
@@ -153,7 +153,7 @@ class _Lowering:
         return map_values(node[key], convert)
 
     def checked(self, node: Node, value: Value, tensor: Tensor) -> Tensor:
-        """Hold a rule to the graph's shape, and take over the sizes that the graph knows better."""
+        """Check a rule's result against the graph's shape, and adopt the graph's known sizes."""
         known = list(map(self.size, value.shape))
         pairs = list(zip(known, tensor.shape, strict=False))
         differs = any(a is not None and is_fixed(a, b) and a != b for a, b in pairs)

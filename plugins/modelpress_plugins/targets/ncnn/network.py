@@ -225,7 +225,7 @@ def tile(x: Tensor, dim: int, times: int) -> Tensor:
         return x
     if x.data is not None:
         return x.net.constant(np.tile(x.data, layouts.replaced((1,) * x.rank, dim, times)))
-    layout, axis = layouts.around(x.shape, x.layout, dim)
+    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
     size = x.shape[dim] * times
     return x.net.layer(
         "Tile",

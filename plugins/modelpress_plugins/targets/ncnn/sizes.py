@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 FIX_THE_SIZES = "Give fixed sizes in the recipe's model.inputs, or use the onnx target."
 
 Size: TypeAlias = Any
-"""An `int` or an `Unknown`."""
+"""An `int` or an `DynamicSize`."""
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -28,7 +28,7 @@ class Inexpressible(Exception):
 
 
 @dataclass(frozen=True)
-class Unknown:
+class DynamicSize:
     """`factor` times the atoms. An atom is a dimension's name, or (function, size, size)."""
 
     atoms: tuple[Any, ...]
@@ -44,7 +44,7 @@ class Unknown:
                 return self
             case [("+", base, int(offset))], 1, int():
                 return base + (offset + other)
-            case _, _, Unknown() if other.atoms == self.atoms:
+            case _, _, DynamicSize() if other.atoms == self.atoms:
                 return _product(self.atoms, self.factor + other.factor)
         return _atom("+", self, other)
 
@@ -73,16 +73,16 @@ class Unknown:
 
 
 def _parts(size: Size) -> tuple[tuple[Any, ...], int]:
-    return (size.atoms, size.factor) if isinstance(size, Unknown) else ((), size.__index__())
+    return (size.atoms, size.factor) if isinstance(size, DynamicSize) else ((), size.__index__())
 
 
 def _product(atoms: Iterable[Any], factor: int) -> Size:
     atoms = tuple(sorted(atoms, key=repr))
-    return Unknown(atoms, factor) if atoms and factor else factor
+    return DynamicSize(atoms, factor) if atoms and factor else factor
 
 
-def _atom(function: str, left: Size, right: Size) -> Unknown:
-    return Unknown(((function, left, right),))
+def _atom(function: str, left: Size, right: Size) -> DynamicSize:
+    return DynamicSize(((function, left, right),))
 
 
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
@@ -95,7 +95,7 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
 
 def evaluate(size: Size, dims: Mapping[str, int], known: dict[int, int]) -> int:
     """The size for these dimensions. `known` remembers shared parts of formulas, by identity."""
-    if not isinstance(size, Unknown):
+    if not isinstance(size, DynamicSize):
         return int(size)
     if id(size) not in known:
         known[id(size)] = size.factor * math.prod(
@@ -108,15 +108,15 @@ def evaluate(size: Size, dims: Mapping[str, int], known: dict[int, int]) -> int:
 
 
 def is_fixed(*sizes: Size) -> bool:
-    return not any(isinstance(size, Unknown) for size in sizes)
+    return not any(isinstance(size, DynamicSize) for size in sizes)
 
 
-def is_natural(size: Size) -> bool:
+def is_nonnegative(size: Size) -> bool:
     """Whether it is certain not to be negative."""
-    if not isinstance(size, Unknown):
+    if not isinstance(size, DynamicSize):
         return bool(size >= 0)
     return size.factor > 0 and all(
-        isinstance(atom, str) or (any if atom[0] == "max" else all)(map(is_natural, atom[1:]))
+        isinstance(atom, str) or (any if atom[0] == "max" else all)(map(is_nonnegative, atom[1:]))
         for atom in size.atoms
     )
 
@@ -124,14 +124,14 @@ def is_natural(size: Size) -> bool:
 def larger(left: Size, right: Size) -> Size:
     if is_fixed(left, right):
         return max(left, right)
-    is_settled = left == right or (right == 0 and is_natural(left))
+    is_settled = left == right or (right == 0 and is_nonnegative(left))
     return left if is_settled else _atom("max", left, right)
 
 
 def smaller(left: Size, right: Size) -> Size:
     if is_fixed(left, right):
         return min(left, right)
-    is_settled = left == right or (left == 0 and is_natural(right))
+    is_settled = left == right or (left == 0 and is_nonnegative(right))
     return left if is_settled else _atom("min", left, right)
 
 

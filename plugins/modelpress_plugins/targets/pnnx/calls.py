@@ -47,7 +47,7 @@ def constructor_of(operator: Operator) -> Call | None:
     return Call(operator.type, (), params)
 
 
-def term_of(operator: Operator) -> Any:
+def forward_of(operator: Operator) -> Any:
     """The call that computes the operator's outputs: a tensor, or possibly nested tuples."""
     args, kwargs = _arguments(operator)
     if operator.type in _SPECIAL:
@@ -96,7 +96,7 @@ def _lstm(operator: Operator, *_: Operand, **__: Any) -> Call:
     return call(SELF, input, tuple(states)) if states else call(SELF, input)
 
 
-def _cuts(given: dict[str, Any]) -> dict[int, Any]:
+def _slices(given: dict[str, Any]) -> dict[int, Any]:
     """A slice or an index by axis, from the parameters for one axis or for several."""
     several = "dims" in given
     cuts: dict[int, Any] = {}
@@ -167,8 +167,8 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     EXPRESSION: lambda operator, *_, expr: parse_expression(expr, operator.inputs),
     "nn.MultiheadAttention": _attention,
     "nn.LSTM": _lstm,
-    "Tensor.slice": lambda _, subject, **given: _index(subject, _cuts(given)),
-    "Tensor.slice_copy": lambda _, subject, src, **given: _overwrite(subject, _cuts(given), src),
+    "Tensor.slice": lambda _, subject, **given: _index(subject, _slices(given)),
+    "Tensor.slice_copy": lambda _, subject, src, **given: _overwrite(subject, _slices(given), src),
     "Tensor.index": _advanced_index,
     "Tensor.view": _method("Tensor.reshape"),
     **{name: _method(name) for name in _METHODS},

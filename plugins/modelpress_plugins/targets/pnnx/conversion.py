@@ -9,9 +9,9 @@ from modelpress.api import Graph, ModuleCall, Node, lowering_rules
 from modelpress_plugins.targets.pnnx import functions, layers, modules
 from modelpress_plugins.targets.pnnx.calls import is_known
 from modelpress_plugins.targets.pnnx.emitter import Emitter
-from modelpress_plugins.targets.pnnx.module_matching import Call, Candidate, RandomRun
+from modelpress_plugins.targets.pnnx.module_matching import Candidate, CapturedCall, RandomRun
 from modelpress_plugins.targets.pnnx.operators import Operator, body_key
-from modelpress_plugins.targets.pnnx.unmapped_ops import leftover
+from modelpress_plugins.targets.pnnx.unmapped_ops import emit_unmapped
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def operator_graph(graph: Graph, moduleop: Sequence[str] = ()) -> list[Operator]
     reserved = {n.scope[-1].path for n in graph.nodes if n.scope and n.op in layers.RULES}
     pnnx = Emitter(reserved)
     pnnx.begin(graph.inputs)
-    _Regrouper(moduleop).convert(pnnx, graph.nodes, 0)
+    _Converter(moduleop).convert(pnnx, graph.nodes, 0)
     return pnnx.finish(graph.outputs)
 
 
@@ -35,7 +35,7 @@ def as_written(cls: str) -> str:
     return cls.removeprefix("_recipe_")
 
 
-class _Regrouper:
+class _Converter:
     def __init__(self, moduleop: Sequence[str]) -> None:
         self.moduleop = moduleop
         self.added = lowering_rules("pnnx")
@@ -51,14 +51,14 @@ class _Regrouper:
             if not scope:
                 for node in group:
                     self.convert_node(pnnx, node)
-            elif self.convert_call(pnnx, Call(scope[0], group), depth):
+            elif self.convert_call(pnnx, CapturedCall(scope[0], group), depth):
                 pnnx.operators[-1].nodes = group
             else:
                 self.convert(pnnx, group, depth + 1)
 
     def convert_node(self, pnnx: Emitter, node: Node) -> None:
         count, rule = len(pnnx.operators), self.op_rules.get(node.op)
-        result = (rule(pnnx, node) if rule else None) or leftover(pnnx, node)
+        result = (rule(pnnx, node) if rule else None) or emit_unmapped(pnnx, node)
         results = result if isinstance(result, list | tuple) else [result]
         if len(pnnx.operators) == count:  # The rule handed back its inputs.
             results = [pnnx.add("torch.clone", item) for item in results]
@@ -66,7 +66,7 @@ class _Regrouper:
             pnnx.bind(value, pnnx.operand(item))
         pnnx.operators[-1].nodes = [node]
 
-    def convert_call(self, pnnx: Emitter, call: Call, depth: int) -> bool:
+    def convert_call(self, pnnx: Emitter, call: CapturedCall, depth: int) -> bool:
         is_outermost = pnnx.within is None
         if not call.outputs:
             return False
@@ -89,8 +89,10 @@ class _Regrouper:
             log.debug("pnnx keeps '%s' as functions: no %s gives its numbers", call.path, call.cls)
         return False
 
-    def keep_whole(self, pnnx: Emitter, call: Call, candidate: Candidate, depth: int) -> None:
-        """Add an operator that only its body explains."""
+    def keep_whole(
+        self, pnnx: Emitter, call: CapturedCall, candidate: Candidate, depth: int
+    ) -> None:
+        """Add the call as one operator, with its nodes as that operator's body."""
         inner = Emitter(within=call.path)
         inner.begin(call.inputs)
         self.convert(inner, call.nodes, depth + 1)

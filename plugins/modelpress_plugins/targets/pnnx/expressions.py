@@ -1,4 +1,4 @@
-"""The little language of `pnnx.Expression`: `add(@0,mul(@1,2.5))`, `[size(@0,0),-1]`."""
+"""The parser of `pnnx.Expression`: `add(@0,mul(@1,2.5))`, `[size(@0,0),-1]`."""
 
 import re
 from collections import deque

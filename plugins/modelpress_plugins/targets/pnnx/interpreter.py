@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from modelpress.api import Array, describe
-from modelpress_plugins.targets.pnnx.calls import COLLECTIONS, constructor_of, term_of
+from modelpress_plugins.targets.pnnx.calls import COLLECTIONS, constructor_of, forward_of
 from modelpress_plugins.targets.pnnx.operators import (
     ATTRIBUTE,
     INPUT,
@@ -67,7 +67,7 @@ class BoundOperator:
                 (tensor,) = operator.tensors.values()
                 self._term = to_tensor(tensor)
             else:
-                self._term = term_of(operator)
+                self._term = forward_of(operator)
                 self._module = (
                     OperatorInterpreter(operator.body) if operator.body else _module_of(operator)
                 )

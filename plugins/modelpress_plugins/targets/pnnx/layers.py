@@ -14,22 +14,22 @@ class WeightedOperator(NamedTuple):
     tensors: dict[str, Any]
 
 
-def _own(node: Node, *keys: str) -> dict[str, Any]:
+def _args(node: Node, *keys: str) -> dict[str, Any]:
     return {key: node[key] for key in keys}
 
 
 def convolution(node: Node) -> WeightedOperator:
     first, second, *kernel = node["weight"].shape
-    params = _own(node, "stride", "padding", "dilation", "groups")
+    params = _args(node, "stride", "padding", "dilation", "groups")
     params |= {"kernel_size": kernel, "bias": node["bias"] is not None}
     if node["transposed"]:
         params |= {"in_channels": first, "out_channels": second * node["groups"]}
-        params |= _own(node, "output_padding")
+        params |= _args(node, "output_padding")
     else:
         params |= {"in_channels": second * node["groups"], "out_channels": first}
         params |= {"padding_mode": "zeros"}
     type = f"nn.Conv{'Transpose' * node['transposed']}{len(kernel)}d"
-    return WeightedOperator(type, params, _own(node, "weight", "bias"))
+    return WeightedOperator(type, params, _args(node, "weight", "bias"))
 
 
 def _linear(node: Node) -> WeightedOperator | None:
@@ -37,7 +37,7 @@ def _linear(node: Node) -> WeightedOperator | None:
     if node["bias"] is not None and node["bias"].shape != (given,):
         return None
     params = {"in_features": taken, "out_features": given, "bias": node["bias"] is not None}
-    return WeightedOperator("nn.Linear", params, _own(node, "weight", "bias"))
+    return WeightedOperator("nn.Linear", params, _args(node, "weight", "bias"))
 
 
 def affine(node: Node) -> dict[str, Array]:
@@ -54,13 +54,13 @@ def _batch_norm(node: Node) -> WeightedOperator | None:
     params = {"num_features": node["running_mean"].shape[0], "affine": bool(affine(node))}
     return WeightedOperator(
         f"nn.BatchNorm{max(node['input'].rank - 2, 1)}d",
-        params | _own(node, "eps"),
-        affine(node) | _own(node, "running_mean", "running_var"),
+        params | _args(node, "eps"),
+        affine(node) | _args(node, "running_mean", "running_var"),
     )
 
 
 def _layer_norm(node: Node) -> WeightedOperator:
-    params = _own(node, "normalized_shape", "eps") | {"elementwise_affine": bool(affine(node))}
+    params = _args(node, "normalized_shape", "eps") | {"elementwise_affine": bool(affine(node))}
     return WeightedOperator("nn.LayerNorm", params, affine(node))
 
 
@@ -68,13 +68,13 @@ def _group_norm(node: Node) -> WeightedOperator | None:
     if not isinstance(channels := node["input"].shape[1], int):
         return None
     params = {"num_channels": channels, "affine": bool(affine(node))}
-    return WeightedOperator("nn.GroupNorm", params | _own(node, "num_groups", "eps"), affine(node))
+    return WeightedOperator("nn.GroupNorm", params | _args(node, "num_groups", "eps"), affine(node))
 
 
 def _embedding(node: Node) -> WeightedOperator:
     count, width = node["weight"].shape
     params = {"num_embeddings": count, "embedding_dim": width, "sparse": False}
-    return WeightedOperator("nn.Embedding", params, _own(node, "weight"))
+    return WeightedOperator("nn.Embedding", params, _args(node, "weight"))
 
 
 def _prelu(node: Node) -> WeightedOperator:
@@ -146,7 +146,7 @@ def _functional_convolution(pnnx: Emitter, node: Node) -> Any:
     keys = ["input", "weight", "bias", "stride", "padding", "dilation", "groups"]
     keys += ["output_padding"] * node["transposed"]
     type = f"F.conv{'_transpose' * node['transposed']}{len(node['stride'])}d"
-    return pnnx.add(type, **_own(node, *keys))
+    return pnnx.add(type, **_args(node, *keys))
 
 
 RULES: dict[str, Rule] = {

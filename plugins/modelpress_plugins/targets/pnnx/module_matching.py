@@ -1,4 +1,4 @@
-"""One call of a module, the operators that it might be, and the trial that decides.
+"""Matching a call of a module to a pnnx operator, by trying candidates on random inputs.
 
 A graph no longer holds a module's settings, only what the module did. So a module's rule guesses
 them from the nodes, and a guess is kept only if it gives the nodes' numbers.
@@ -43,7 +43,7 @@ class Candidate:
         return operands
 
 
-class Call:
+class CapturedCall:
     """The nodes of one call of a module, with the values that enter and leave them."""
 
     def __init__(self, module: ModuleCall, nodes: list[Node]) -> None:
@@ -74,7 +74,7 @@ class Call:
 class RandomRun:
     """A call's outputs for one set of random inputs."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: CapturedCall) -> None:
         self._call = call
         self._tensors: dict[Value, Any] | None = None
         tensors = _random_inputs(call.inputs)

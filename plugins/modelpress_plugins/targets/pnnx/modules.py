@@ -11,23 +11,23 @@ from torch import nn
 from modelpress.api import Node, TensorType, Value, values_in
 from modelpress_plugins.targets.pnnx import layers
 from modelpress_plugins.targets.pnnx.functions import resize_arguments
-from modelpress_plugins.targets.pnnx.module_matching import Call, Candidate
+from modelpress_plugins.targets.pnnx.module_matching import Candidate, CapturedCall
 
-ModuleRule: TypeAlias = Callable[[Call], Iterable[Candidate] | None]
+ModuleRule: TypeAlias = Callable[[CapturedCall], Iterable[Candidate] | None]
 
 
-def _type(call: Call) -> str:
+def _type(call: CapturedCall) -> str:
     return f"nn.{call.cls.rpartition('.')[2]}"
 
 
-def _plain(call: Call) -> Iterator[Candidate]:
+def _without_settings(call: CapturedCall) -> Iterator[Candidate]:
     yield call.candidate(_type(call))
 
 
-def _like(op: str, settings: Callable[[Node], dict[str, Any]] | None = None) -> ModuleRule:
+def _from_op(op: str, settings: Callable[[Node], dict[str, Any]] | None = None) -> ModuleRule:
     """A module whose settings are the arguments of one op, or follow from them."""
 
-    def rule(call: Call) -> Iterator[Candidate]:
+    def rule(call: CapturedCall) -> Iterator[Candidate]:
         for node in call.find(op):
             params = settings(node) if settings else _without_input(node)
             if not any(values_in(params)):
@@ -40,7 +40,7 @@ def _without_input(node: Node, *others: str) -> dict[str, Any]:
     return {key: item for key, item in node.args.items() if key not in ("input", *others)}
 
 
-def _padded_convolution(call: Call) -> Iterator[Candidate]:
+def _padded_convolution(call: CapturedCall) -> Iterator[Candidate]:
     """Without a `pad` node, the op's own rule finds the module."""
     for pad, node in itertools.product(call.find("pad"), call.find("convolution")):
         if layers.has_constant_weights(node) and len(pad.inputs) == 1:
@@ -52,7 +52,7 @@ def _padded_convolution(call: Call) -> Iterator[Candidate]:
                 yield call.candidate(layer.type, tensors=layer.tensors, **params)
 
 
-def _padding(call: Call) -> Iterator[Candidate]:
+def _padding(call: CapturedCall) -> Iterator[Candidate]:
     for node in call.find("pad"):
         if len(node.inputs) == 1:
             padding = [*node["pad"], *[0] * 6][: 2 * int(call.cls[-2])]
@@ -60,14 +60,14 @@ def _padding(call: Call) -> Iterator[Candidate]:
             yield call.candidate(_type(call), padding=padding, **value)
 
 
-def _instance_norm(call: Call) -> Iterator[Candidate]:
+def _instance_norm(call: CapturedCall) -> Iterator[Candidate]:
     for node in filter(layers.has_constant_weights, call.find("group_norm")):
         tensors = layers.affine(node)
         params = {"num_features": node["num_groups"], "eps": node["eps"], "affine": bool(tensors)}
         yield call.candidate(_type(call), tensors=tensors, track_running_stats=False, **params)
 
 
-def _rms_norm(call: Call) -> Iterator[Candidate]:
+def _rms_norm(call: CapturedCall) -> Iterator[Candidate]:
     weights = [v for node in call.find("mul") for v in node.inputs if v.data is not None]
     for mean, add in itertools.product(call.find("mean"), call.find("add")):
         shape = [mean["input"].shape[dim] for dim in mean["dims"]]
@@ -80,7 +80,7 @@ def _rms_norm(call: Call) -> Iterator[Candidate]:
 
 
 def _shuffle(key: str) -> ModuleRule:
-    def rule(call: Call) -> Iterator[Candidate]:
+    def rule(call: CapturedCall) -> Iterator[Candidate]:
         for node in call.find("permute"):
             sizes = {size for size in node["input"].shape if isinstance(size, int)}
             guesses: list[Any] = [{key: size} for size in sorted(sizes)]
@@ -89,7 +89,7 @@ def _shuffle(key: str) -> ModuleRule:
     return rule
 
 
-def _recurrent(call: Call) -> Iterator[Candidate]:
+def _recurrent(call: CapturedCall) -> Iterator[Candidate]:
     nodes = call.find("lstm", "gru")
     if not nodes or not all(map(layers.has_constant_weights, nodes)):
         return
@@ -105,7 +105,7 @@ def _recurrent(call: Call) -> Iterator[Candidate]:
         )
 
 
-def _source(call: Call, value: Value) -> Value | None:
+def _source(call: CapturedCall, value: Value) -> Value | None:
     """The call's input that a value is a rearrangement of."""
     while value not in call.inputs:
         if value.producer is None or "input" not in value.producer.args:
@@ -114,7 +114,7 @@ def _source(call: Call, value: Value) -> Value | None:
     return value
 
 
-def _attention(call: Call) -> Iterator[Candidate]:
+def _attention(call: CapturedCall) -> Iterator[Candidate]:
     linears = call.find("linear")
     products = call.find("scaled_dot_product_attention", "matmul")
     if len(linears) < 2 or not products or not all(map(layers.has_constant_weights, linears)):
@@ -157,7 +157,7 @@ def _attention(call: Call) -> Iterator[Candidate]:
         )
 
 
-def _masks(call: Call, sources: list[Any], product: Node) -> Iterator[dict[str, Value]]:
+def _masks(call: CapturedCall, sources: list[Any], product: Node) -> Iterator[dict[str, Value]]:
     """The ways to pass the call's other inputs, and a constant mask if it has one."""
     masks = [value for value in call.tensors if value not in sources]
     added = [product.args.get("attn_mask"), *(v for n in call.find("add") for v in n.inputs)]
@@ -177,25 +177,25 @@ _BY_NAME: dict[str, ModuleRule] = {
             *("ReLU", "ReLU6", "Sigmoid", "Tanh", "SiLU", "Mish", "Hardswish", "Hardsigmoid"),
             *("SELU", "LogSigmoid", "Softsign", "Tanhshrink", "Softmax2d"),
         ),
-        _plain,
+        _without_settings,
     ),
-    "GELU": _like(
+    "GELU": _from_op(
         "gelu", lambda node: {} if node["approximate"] == "none" else _without_input(node)
     ),
-    "LeakyReLU": _like("leaky_relu"),
-    "ELU": _like("elu"),
-    "Softplus": _like("softplus"),
-    "Softmax": _like("softmax"),
-    "LogSoftmax": _like("log_softmax"),
-    "Hardtanh": _like("clamp", lambda node: {"min_val": node["min"], "max_val": node["max"]}),
-    "MaxPool#d": _like("max_pool", lambda node: _without_input(node) | _NO_INDICES),
-    "AvgPool#d": _like("avg_pool"),
-    "AvgPool1d": _like("avg_pool", lambda node: _without_input(node, "divisor_override")),
-    "AdaptiveAvgPool#d": _like("adaptive_avg_pool"),
-    "AdaptiveMaxPool#d": _like(
+    "LeakyReLU": _from_op("leaky_relu"),
+    "ELU": _from_op("elu"),
+    "Softplus": _from_op("softplus"),
+    "Softmax": _from_op("softmax"),
+    "LogSoftmax": _from_op("log_softmax"),
+    "Hardtanh": _from_op("clamp", lambda node: {"min_val": node["min"], "max_val": node["max"]}),
+    "MaxPool#d": _from_op("max_pool", lambda node: _without_input(node) | _NO_INDICES),
+    "AvgPool#d": _from_op("avg_pool"),
+    "AvgPool1d": _from_op("avg_pool", lambda node: _without_input(node, "divisor_override")),
+    "AdaptiveAvgPool#d": _from_op("adaptive_avg_pool"),
+    "AdaptiveMaxPool#d": _from_op(
         "adaptive_max_pool", lambda node: _without_input(node) | _NO_INDICES
     ),
-    "Upsample": _like("interpolate", resize_arguments),
+    "Upsample": _from_op("interpolate", resize_arguments),
     "Conv#d": _padded_convolution,
     **dict.fromkeys(
         ("ConstantPad#d", "ZeroPad#d", "ReflectionPad#d", "ReplicationPad#d", "CircularPad#d"),

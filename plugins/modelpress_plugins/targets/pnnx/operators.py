@@ -18,7 +18,7 @@ TO_THE_END = 2**31 - 1
 
 
 class Malformed(ValueError):
-    """An operator or a line that means nothing. Whoever catches it adds where it came from."""
+    """An invalid operator or line. Whoever catches it adds where it came from."""
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ import torch
 
 from modelpress.api import torch_internals
 from modelpress_plugins.targets.pnnx.allowed_calls import torch_operator
-from modelpress_plugins.targets.pnnx.calls import COLLECTIONS, constructor_of, term_of
+from modelpress_plugins.targets.pnnx.calls import COLLECTIONS, constructor_of, forward_of
 from modelpress_plugins.targets.pnnx.operators import ATTRIBUTE, INPUT, OUTPUT, Operator, body_key
 from modelpress_plugins.targets.pnnx.python_calls import render
 
@@ -96,7 +96,7 @@ def _class_parts(
             member = f"{define(operator)}(archive)" if operator.body else _module(operator, owner)
             if member:
                 members.append(f"self.{name} = {member}")
-            lines.append(f"{_targets(operator)} = {render(term_of(operator), f'self.{name}')}")
+            lines.append(f"{_targets(operator)} = {render(forward_of(operator), f'self.{name}')}")
     results = [render(operator.inputs[0]) for operator in operators if operator.type == OUTPUT]
     lines.append(f"return {', '.join(results)}")
     return _indented(members), f"\n    def forward({', '.join(parameters)}):\n{_indented(lines)}"

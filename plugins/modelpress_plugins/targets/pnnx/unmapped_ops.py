@@ -9,7 +9,7 @@ from modelpress_plugins.targets.pnnx.functions import dtype_name
 from modelpress_plugins.targets.pnnx.operators import Operand
 
 
-def leftover(pnnx: Emitter, node: Node) -> list[Operand]:
+def emit_unmapped(pnnx: Emitter, node: Node) -> list[Operand]:
     """Any node gets an operator. Whether that can be written is the target's question."""
     overload = torch_operator(node.op)
     if overload is None:

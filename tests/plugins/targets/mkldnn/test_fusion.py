@@ -31,7 +31,7 @@ ACTIVATIONS = {
 IMAGE = [2, 4, 5, 7]
 
 
-class Wired(nn.Module):
+class WiredOp(nn.Module):
     """`function(layers, *inputs)`."""
 
     def __init__(self, function, count=3, layer=LAYERS["conv2d"][0]):
@@ -62,7 +62,7 @@ def test_every_activation_is_fused(kind, make, noise):
     def branches(self, x):
         return tuple(f(a(x)) for a, f in zip(self.layers, ACTIVATIONS.values(), strict=True))
 
-    made = make(Wired(branches, len(ACTIVATIONS), layer), shape)
+    made = make(WiredOp(branches, len(ACTIVATIONS), layer), shape)
     assert [run["post_op"] for run in made.runs] == list(ACTIVATIONS)
     assert set(made.ops) <= {"mkldnn::prepack", "mkldnn::run", "mkldnn::reorder"}
     assert_right(made, 3 * noise(*shape))
@@ -77,7 +77,7 @@ def test_sums_and_products_are_fused(kind, make, noise):
         return (d(x) * (c(y) + x)).relu()
 
     layer, shape = LAYERS[kind]
-    made = make(Wired(chain, 4, layer), shape)
+    made = make(WiredOp(chain, 4, layer), shape)
     fused = [tuple(map(run.args.get, ("binary", "post_op", "in_place"))) for run in made.runs]
     assert sorted(fused, key=str) == [
         ("add", "relu", True),
@@ -127,7 +127,7 @@ def the_layers_input(self, x):
     ],
 )
 def test_a_sum_never_overwrites_what_can_be_seen_again(function, make, noise):
-    made = make(Wired(function), IMAGE)
+    made = make(WiredOp(function), IMAGE)
     (run,) = [run for run in made.runs if run.args.get("binary") == "add"]
     assert "in_place" not in run.args
     assert_right(made, noise(*IMAGE))
@@ -158,7 +158,7 @@ def test_nested_blocks_are_fused_and_a_loop_leaves_outer_values_alone(make, nois
 
 
 def test_a_result_that_is_read_twice_is_not_fused(make, noise):
-    made = make(Wired(lambda self, x: ((y := self.layers[0](x)).relu(), y)), IMAGE)
+    made = make(WiredOp(lambda self, x: ((y := self.layers[0](x)).relu(), y)), IMAGE)
     assert "relu" in made.ops
     assert_right(made, noise(*IMAGE))
 
@@ -168,27 +168,27 @@ def test_a_result_that_is_read_twice_is_not_fused(make, noise):
     [([1, 4, 1, 1], True), ([2, 4, 1, 1], False), ([1, 1, 5, 7], False), ([3, 2, 4, 5, 7], False)],
 )
 def test_only_a_broadcast_by_channel_is_fused(shape, fused, make, noise):
-    made = make(Wired(lambda self, x, y: y * self.layers[0](x)), IMAGE, shape)
+    made = make(WiredOp(lambda self, x, y: y * self.layers[0](x)), IMAGE, shape)
     assert ("mul" not in made.ops) == fused
     assert_right(made, noise(*IMAGE), noise(*shape))
 
 
 def test_an_expansion_is_undone(make, noise):
-    module = Wired(lambda self, x, y: self.layers[0](x) + y.expand(IMAGE))
+    module = WiredOp(lambda self, x, y: self.layers[0](x) + y.expand(IMAGE))
     made = make(module, IMAGE, [1, 4, 1, 1])
     assert not {"expand", "add"} & set(made.ops)
     assert_right(made, noise(*IMAGE), noise(1, 4, 1, 1))
 
 
 def test_a_matrix_repeated_over_the_batch_is_not_copied(make, noise):
-    module = Wired(lambda self, x, y: torch.bmm(x, y.expand(3, 4, 5)))
+    module = WiredOp(lambda self, x, y: torch.bmm(x, y.expand(3, 4, 5)))
     made = make(module, [3, 2, 4], [1, 4, 5])
     assert made.ops == ["matmul"]
     assert_right(made, noise(3, 2, 4), noise(1, 4, 5))
 
 
 def test_an_operand_may_turn_out_to_broadcast(make, noise):
-    module = Wired(lambda self, x, y: (self.layers[0](x) + y.tanh()).relu())
+    module = WiredOp(lambda self, x, y: (self.layers[0](x) + y.tanh()).relu())
     made = make(module, ["a", 4, "h", "w"], ["b", 4, "h", "w"])
     assert made.runs[0]["binary"] == "add"
     for first, second in [(2, 2), (1, 3), (3, 1), (0, 0)]:
@@ -206,11 +206,11 @@ def test_an_input_is_reordered_once_and_stays_channels_last(make):
         y = torch.max_pool2d(torch.cat([self.layers[0](x), self.layers[1](x)], 2), 2)
         return self.layers[2](y)
 
-    assert make(Wired(network), IMAGE).ops.count("mkldnn::reorder") == 1
+    assert make(WiredOp(network), IMAGE).ops.count("mkldnn::reorder") == 1
 
 
 def test_a_dtype_that_onednn_lacks_runs_on_torchs_kernel(make, noise):
-    module = Wired(lambda self, x: self.layers[0](x.double()).relu()).double()
+    module = WiredOp(lambda self, x: self.layers[0](x.double()).relu()).double()
     made = make(module, IMAGE)
     assert "convolution" in made.ops
     assert_right(made, noise(*IMAGE))
@@ -224,7 +224,7 @@ def test_winograd_runs_at_any_size(make, noise, monkeypatch):
         y = self.layers[0](x).relu()
         return (self.layers[2](self.layers[1](y).relu()) + y).relu()
 
-    module = Wired(block, layer=lambda: nn.Conv2d(128, 128, 3, padding=1))
+    module = WiredOp(block, layer=lambda: nn.Conv2d(128, 128, 3, padding=1))
     made = make(module, ["batch", 128, 3, "w"], dims={"batch": 1, "w": 14})
     assert {run["packed"].producer["algorithm"] for run in made.runs} == {"winograd"}
     for batch, width in [(1, 14), (2, 5), (1, 1)]:

@@ -11,7 +11,7 @@ from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import Int8Convoluti
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Packed
 from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import without_hazard
 from modelpress_plugins.targets.mkldnn.runtime.primitives import library
-from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import KeptLayer
+from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import PrimitiveLayer
 from modelpress_plugins.targets.mkldnn.runtime.torch_kernels import Native
 
 _WIDEST_INT8_POINTWISE = 2048
@@ -22,7 +22,7 @@ def direct(layer: KernelSpec) -> Packed:
     if layer.axes == 1:
         return reshaped_layers.as_2d(layer, direct)
     if library.is_available() and not layer.transposed:
-        return KeptLayer(layer)
+        return PrimitiveLayer(layer)
     if layer.precision == "int8":
         return Int8Convolution(layer) if layer.axes else Int8Linear(layer)
     if layer.transposed:
@@ -40,11 +40,11 @@ def _is_pointwise(layer: KernelSpec) -> bool:
     return dense and set(layer.weight.shape[2:]) == {1}
 
 
-def _matmul_pays(layer: KernelSpec) -> bool:
+def _matmul_is_faster(layer: KernelSpec) -> bool:
     return layer.precision == "int8" and layer.weight.shape[1] > _WIDEST_INT8_POINTWISE
 
 
-def _has_ragged_int8_groups(layer: KernelSpec) -> bool:
+def _has_unaligned_int8_groups(layer: KernelSpec) -> bool:
     """Without VNNI, oneDNN has only its slow reference kernel for these."""
     sizes = len(layer.weight) // layer.groups, layer.weight.shape[1]
     grouped = layer.precision == "int8" and layer.groups > 1 and sizes != (1, 1)
@@ -76,7 +76,7 @@ ALGORITHMS = {
     "matmul": Algorithm(
         partial(reshaped_layers.as_matmul, prepack=direct),
         _is_pointwise,
-        preferred=_matmul_pays,
+        preferred=_matmul_is_faster,
     ),
     "convolution": Algorithm(
         partial(reshaped_layers.as_convolution, prepack=direct),
@@ -91,7 +91,7 @@ ALGORITHMS = {
     "native": Algorithm(
         partial(Native, channels_last=True),
         lambda _: True,
-        preferred=_has_ragged_int8_groups,
+        preferred=_has_unaligned_int8_groups,
         reproducible=False,
     ),
     "native_plain": Algorithm(

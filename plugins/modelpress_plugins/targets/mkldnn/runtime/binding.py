@@ -21,8 +21,8 @@ from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import (
 )
 from modelpress_plugins.targets.mkldnn.runtime.primitives import library
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
-from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import KeptLayer
-from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
+from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import PrimitiveLayer
+from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import as_kernel
 
 CONVERSIONS: dict[str, Callable[..., Kernel]] = {
     dialect.QUANTIZE: conversions.quantizer,
@@ -40,23 +40,23 @@ class BoundKernel(NamedTuple):
     operands: list[Value]
     named: dict[str, Any]
     step: PrimitiveOp | None = None
-    """The same as one kept primitive, which can run in a segment with its neighbours."""
+    """The same as one oneDNN primitive, which can run in a segment with its neighbours."""
 
 
 class Binder:
     def __init__(self, precision: str) -> None:
-        self._keeps = onednn.has_kernels(precision) and library.is_available()
+        self._primitives = onednn.has_kernels(precision) and library.is_available()
         self._packed: dict[str, Packed] = {}
 
     def __call__(self, node: Node) -> BoundKernel:
         if node.op == dialect.RUN:
             return self.run(node, Post.of(node))
         call = _on_torch(node)
-        if not self._keeps or (found := primitive_selection.step_of(node)) is None:
+        if not self._primitives or (found := primitive_selection.primitive_op_of(node)) is None:
             return call
         step, operands = found
         return BoundKernel(
-            alone(step, len(operands), _positional(call, operands)), operands, {}, step
+            as_kernel(step, len(operands), _positional(call, operands)), operands, {}, step
         )
 
     def run(self, node: Node, post: Post) -> BoundKernel:
@@ -72,7 +72,7 @@ class Binder:
         if shared not in self._packed:
             self._packed[shared] = algorithm.prepack(layer)
         packed = self._packed[shared]
-        step = packed.step(post) if isinstance(packed, KeptLayer) else None
+        step = packed.step(post) if isinstance(packed, PrimitiveLayer) else None
         return BoundKernel(bind(layer, packed, post), operands, {}, step)
 
 
@@ -87,7 +87,7 @@ def _on_torch(node: Node) -> BoundKernel:
     # An op that the graph knows nothing about may read strides; for convolutions, see
     # `padding_workarounds`.
     plain = "::" in node.op or node.op == "convolution"
-    return BoundKernel(partial(_on_plain, kernel) if plain else kernel, [], named)
+    return BoundKernel(partial(_with_contiguous_inputs, kernel) if plain else kernel, [], named)
 
 
 def _positional(call: BoundKernel, operands: list[Value]) -> Kernel:
@@ -97,7 +97,7 @@ def _positional(call: BoundKernel, operands: list[Value]) -> Kernel:
     return lambda *given: call.function(**{name: given[index] for name, index in places.items()})
 
 
-def _on_plain(kernel: Callable[..., Any], /, **args: Any) -> Any:
+def _with_contiguous_inputs(kernel: Callable[..., Any], /, **args: Any) -> Any:
     return kernel(
         **{
             name: item.contiguous() if isinstance(item, torch.Tensor) else item

@@ -14,7 +14,7 @@ import torch
 from modelpress.api import Block, Graph, Node, StageError, Value, describe
 from modelpress_plugins.targets.mkldnn.dialect import PREPACK
 from modelpress_plugins.targets.mkldnn.runtime.binding import BoundKernel
-from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import Wired
+from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import WiredOp
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import Segment
 
 _FILE = "<mkldnn build>"
@@ -132,7 +132,7 @@ class _Writer:
         outputs = [value for value in made if value not in dead]
         index = {value: place for place, value in enumerate([*inputs, *made])}
         steps = [
-            Wired(call.step, [index[value] for value in call.operands])
+            WiredOp(call.step, [index[value] for value in call.operands])
             for call in calls.values()
             if call.step
         ]

@@ -9,17 +9,17 @@ from modelpress.api import trait
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel
 
-_WHOLE = 1.5 * 2**23
+_ROUNDING_BIAS = 1.5 * 2**23
 """From here, float32 has steps of one, and the low byte of its bits is the integer's."""
 
 
 def quantizer(scale: float, zero_point: int, gains: Tensor | None = None) -> Kernel:
-    """Adding `_WHOLE` rounds, which spares a pass and torch's slow cast from float to uint8."""
-    offset, factor = torch.tensor(_WHOLE + zero_point, dtype=torch.float32), 1 / scale
+    """Rounding by addition spares a pass, and torch's slow cast from float to uint8."""
+    offset, factor = torch.tensor(_ROUNDING_BIAS + zero_point, dtype=torch.float32), 1 / scale
 
     def quantize(x: Tensor) -> Tensor:
         x = x if gains is None else x * gains
-        steps = torch.add(offset, x, alpha=factor).clamp_(_WHOLE, _WHOLE + 255)
+        steps = torch.add(offset, x, alpha=factor).clamp_(_ROUNDING_BIAS, _ROUNDING_BIAS + 255)
         return steps.view(torch.int32).to(torch.uint8)
 
     return quantize

@@ -1,4 +1,4 @@
-"""A run as one function: the fused kernel, and the steps apart where that cannot be used."""
+"""A layer and its post-ops as one function: fused, or one by one where that is not possible."""
 
 import functools
 from collections.abc import Callable
@@ -16,28 +16,28 @@ from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import is_haz
 def bind(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
     """The passes saw only the captured sizes, so each call checks that `other` still fits."""
     result_shape = functools.lru_cache(maxsize=16)(layer.shape_rule())
-    stepwise, fused = _stepwise(layer, packed, post), packed.kernel(post)
+    unfused, fused = _unfused(layer, packed, post), packed.kernel(post)
     if fused is None:
-        return stepwise
+        return unfused
     if post.binary is None:
-        return lambda x: fused(x) if x.numel() else stepwise(x)
+        return lambda x: fused(x) if x.numel() else unfused(x)
     site = layer.site
     by_channel = packed.kernel(post._replace(in_place=False)) if packed.broadcasts else None
 
     def run(x: Tensor, other: Tensor) -> Tensor:
         shape = result_shape(x.shape)
         if not x.numel():
-            return stepwise(x, other)
+            return unfused(x, other)
         if other.shape == shape:
             return fused(x, other)
         if by_channel and takes_broadcast(site, other.shape) and other.shape[1] in (1, shape[1]):
             return by_channel(x, other)
-        return stepwise(x, other)
+        return unfused(x, other)
 
     return run
 
 
-def _stepwise(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
+def _unfused(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
     bare, result_shape, dtype = packed.bare(), layer.shape_rule(), layer.float_dtype
     binary = trait(post.binary).kernel if post.binary else None
     widen: Kernel = dequantizer(*post.other_grid) if post.other_grid else Tensor.float
@@ -76,13 +76,13 @@ class Repacking:
         layer = replace(self._layer, input_size=size)
         return size, bind(layer, self._prepack(layer), self._post)
 
-    def _suits_both(self, *sizes: tuple[int, ...]) -> bool:
+    def _no_hazard_at(self, *sizes: tuple[int, ...]) -> bool:
         return not any(is_hazardous(replace(self._layer, input_size=size)) for size in sizes)
 
     def __call__(self, x: Tensor, *other: Tensor) -> Tensor:
         size, (packed_size, kernel) = tuple(x.shape), self._packed_for
         unusual = size != packed_size and x.numel()
-        if unusual and (size == self._last or not self._suits_both(size, packed_size)):
+        if unusual and (size == self._last or not self._no_hazard_at(size, packed_size)):
             _, kernel = self._packed_for = self._pack(size)
         self._last = size
         return kernel(x, *other)

@@ -16,14 +16,18 @@ from modelpress_plugins.targets.mkldnn.runtime.binding import Binder, BoundKerne
 from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
-from modelpress_plugins.targets.mkldnn.runtime.loading import read_graph, running, tensors
+from modelpress_plugins.targets.mkldnn.runtime.loading import (
+    inference_settings,
+    read_graph,
+    tensors,
+)
 
 PROFILE_SECONDS = 1.0
 PROFILE_CALLS = range(3, 30)
 
 
 def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, Array]:
-    """A fused layer also runs without its post-ops, so that a fault in it is not laid on them."""
+    """A fused layer also runs without its post-ops, so that its faults are told from theirs."""
     graph, binder = read_graph(folder, info), Binder(info.precision)
     repeated = _in_loops(graph)
     seen: dict[str, Array] = {}
@@ -48,7 +52,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
         return call._replace(function=function, step=None)
 
     # Where a wrong size makes a later layer fail, the values until then show the cause.
-    with running(None), contextlib.suppress(StageError):
+    with inference_settings(None), contextlib.suppress(StageError):
         GeneratedFunction(graph, watched)(*tensors(inputs))
     return seen
 
@@ -85,7 +89,7 @@ def profile(
 
         return call._replace(function=function, step=None)
 
-    with running(threads):
+    with inference_settings(threads):
         program = GeneratedFunction(read_graph(folder, info), timed)
         deadline = time.perf_counter() + PROFILE_SECONDS
         while len(calls) < PROFILE_CALLS.start or (

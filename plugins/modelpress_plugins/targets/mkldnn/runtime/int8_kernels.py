@@ -16,10 +16,10 @@ from modelpress_plugins.targets.mkldnn.runtime.onednn import operator
 UNIT_GRID = (1.0, 0)
 
 
-class Affine:
+class Int8Rescaling:
     """y = scale * sum(w * (x - zero_point)) + bias, with all that can be folded into those two.
 
-    Every grid that oneDNN is told of costs time in each call and for each result.
+    Each scale or zero point that oneDNN applies itself costs time in every call.
     """
 
     def __init__(self, layer: KernelSpec) -> None:
@@ -46,7 +46,7 @@ class Affine:
 
 
 def _arguments(
-    affine: Affine, packed: Tensor, post: Post
+    affine: Int8Rescaling, packed: Tensor, post: Post
 ) -> tuple[tuple[Any, ...], Tensor, tuple[Any, ...]]:
     """Those before `other`, the bias, and those after the geometry."""
     scale, bias, other_scale, post = affine.folded(post)
@@ -65,7 +65,7 @@ def _accumulator(post: Post, format: torch.memory_format) -> Callable[[Tensor], 
 
 class Int8Convolution(Packed):
     def __init__(self, layer: KernelSpec) -> None:
-        self._affine = affine = Affine(layer)
+        self._affine = affine = Int8Rescaling(layer)
         self._geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
         grids = (affine.scale.float(), 1.0, affine.zero_point)
         prepack = operator("prepack_int8_convolution")
@@ -84,7 +84,7 @@ class Int8Convolution(Packed):
 
 class Int8Linear(Packed):
     def __init__(self, layer: KernelSpec) -> None:
-        self._affine = Affine(layer)
+        self._affine = Int8Rescaling(layer)
         size = [layer.rows, layer.input_size[-1]]
         self._packed = operator("prepack_int8_linear")(layer.weight, size)
 

@@ -1,4 +1,4 @@
-"""A prepack's and a run's arguments, as the kernels take them."""
+"""The arguments of `mkldnn::prepack` and `mkldnn::run`, in the form that kernels take."""
 
 from __future__ import annotations
 

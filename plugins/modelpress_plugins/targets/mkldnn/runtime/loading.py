@@ -23,11 +23,11 @@ class Session:
         if warning := onednn.unfused_warning(info.precision):
             warnings.warn(warning, RuntimeWarning, stacklevel=4)
         self.route, self._threads = onednn.route(info.precision), threads
-        with running(threads):
+        with inference_settings(threads):
             self._function = GeneratedFunction(graph, Binder(info.precision))
 
     def __call__(self, *inputs: Array) -> list[Any]:
-        with running(self._threads):
+        with inference_settings(self._threads):
             return [_array(output) for output in self._function(*tensors(inputs))]
 
 
@@ -41,7 +41,7 @@ def read_graph(folder: Path, info: BuildInfo) -> Graph:
 
 
 @contextlib.contextmanager
-def running(threads: int | None) -> Iterator[None]:
+def inference_settings(threads: int | None) -> Iterator[None]:
     """Set torch up for a build, and leave the caller's settings as they were."""
     before, autocast = torch.get_num_threads(), torch.is_autocast_enabled("cpu")
     if threads and threads != before:

@@ -15,11 +15,11 @@ from modelpress_plugins.targets.mkldnn.runtime.reshaped_layers import Prepack, R
 
 
 def is_hazardous(layer: KernelSpec) -> bool:
-    hazards = (_misses, _padded_plane, _one_column, _padded_multiplier)
+    hazards = (_window_in_padding, _padded_depth_of_one, _one_column, _padded_multiplier)
     return bool(layer.axes) and not layer.transposed and any(found(layer) for found in hazards)
 
 
-def _padded_plane(layer: KernelSpec) -> bool:
+def _padded_depth_of_one(layer: KernelSpec) -> bool:
     return layer.axes == 3 and layer.input_size[2] == 1 and layer.padding[0] > 0
 
 
@@ -28,7 +28,7 @@ def _padded_multiplier(layer: KernelSpec) -> bool:
     return multiplies and bool(layer.input_zero_point) and any(layer.padding)
 
 
-def _misses(layer: KernelSpec) -> bool:
+def _window_in_padding(layer: KernelSpec) -> bool:
     sizes = layer.input_size[2:]
     axes = zip(sizes, layer.spans, layer.padding, layer.dilation, strict=True)
     return any(pad >= span or (pad and step > size) for size, span, pad, step in axes)

@@ -1,4 +1,4 @@
-"""Which of the ops between layers run as kept primitives.
+"""Which of the ops between layers run through oneDNN's C interface.
 
 oneDNN does not keep infinities and NaNs as torch does, so a float op is taken only straight after
 a layer, where a fused op would lose them too.
@@ -110,7 +110,7 @@ _FINDERS: dict[str, Callable[[Node], Found]] = {
 }
 
 
-def step_of(node: Node) -> Found:
+def primitive_op_of(node: Node) -> Found:
     found = _FINDERS[node.op](node) if node.op in _FINDERS else None
     # An argument that is computed at run time is not among a step's operands.
     whole = found and {*found[1], node.args.get("gains")} >= set(node.inputs)

@@ -1,7 +1,7 @@
 """One rule per op: `rule(net, **arguments)` returns a tensor for each output.
 
-The arguments are the node's, with a `Tensor` for each value and an integer or `Unknown` for each
-size. A rule raises `Inexpressible` rather than be wrong.
+The arguments are the node's, with a `Tensor` for each value and an integer or `DynamicSize` for
+each size. A rule raises `Inexpressible` rather than be wrong.
 """
 
 from collections.abc import Callable

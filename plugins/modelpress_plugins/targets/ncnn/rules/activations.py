@@ -31,7 +31,7 @@ def _softplus(net: Network, input: Tensor, beta: float, threshold: float) -> Ten
 def _prelu(net: Network, input: Tensor, weight: Tensor) -> Tensor:
     if weight.number is not None:
         return input.through("ReLU", {0: weight.number})
-    layout, axis = layouts.around(input.shape, input.layout, min(1, input.rank - 1))
+    layout, axis = layouts.isolate_axis(input.shape, input.layout, min(1, input.rank - 1))
     if weight.data is not None and axis == 0 and len(layout) < 4:
         return input.through("PReLU", {0: weight.data.size}, [weight.data], layout)
     return clip(input, 0) + clip(input, high=0) * weight.reshape(-1, *[1] * (input.rank - 2))

@@ -11,7 +11,13 @@ import numpy as np
 
 from modelpress_plugins.targets.ncnn import elementwise as each
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, binary
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_natural, larger, smaller
+from modelpress_plugins.targets.ncnn.sizes import (
+    Inexpressible,
+    Size,
+    is_nonnegative,
+    larger,
+    smaller,
+)
 
 Rule = Callable[..., Tensor]
 
@@ -27,7 +33,7 @@ def size_of(tensor: Tensor) -> Size | None:
 
 def _floor_quotient(a: Size, b: Size) -> Size | None:
     """The shape expressions of ncnn round towards zero."""
-    return a // b if is_natural(a) and is_natural(b) else None
+    return a // b if is_nonnegative(a) and is_nonnegative(b) else None
 
 
 def _binary(compute: Rule, on_sizes: Callable[[Size, Size], Size] | None = None) -> Rule:
@@ -65,7 +71,7 @@ _QUOTIENTS: dict[str, Rule] = {
 }
 
 
-def _whole(net: Network, op: str, input: Tensor) -> Tensor:
+def _rounded(net: Network, op: str, input: Tensor) -> Tensor:
     """Round to an integer. A quotient's last bit is unsure, so one is worked out again."""
     producer = net.node["input"].producer
     if producer is not None and producer.op == "div":
@@ -79,9 +85,9 @@ def _to(net: Network, input: Tensor, dtype: str) -> Tensor:
         return each.is_nonzero(input)
     if dtype in _NARROW and not np.can_cast(old, dtype):
         low, span = np.iinfo(dtype).min, net.constant(2.0 ** np.iinfo(dtype).bits)
-        whole = _whole(net, "trunc", input) - low
+        whole = _rounded(net, "trunc", input) - low
         return whole - each.floor_divide(whole, span) * span + low
-    return _whole(net, "trunc", input) if old.kind == "f" != np.dtype(dtype).kind else input
+    return _rounded(net, "trunc", input) if old.kind == "f" != np.dtype(dtype).kind else input
 
 
 def _fake_quantize(
@@ -117,7 +123,7 @@ def _differs(a: Tensor, b: Tensor) -> Tensor:
 
 RULES: dict[str, Any] = {
     **{op: lambda net, input, op=op: each.unary(op, input) for op in _UNARY},
-    **{op: lambda net, input, op=op: _whole(net, op, input) for op in _QUOTIENTS},
+    **{op: lambda net, input, op=op: _rounded(net, op, input) for op in _QUOTIENTS},
     **{f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self) for op in _COMPOSED},
     "aten::atan2": lambda net, self, other: binary("atan2", self, other),
     "neg": _neg,

@@ -59,24 +59,24 @@ def _convolution(
     else:
         x = int8.unrounded_input(net) or input
         if len(axes) == 1:
-            result = _images(x.reshape(*x.shape[:2], 1, x.shape[2]), filter, [WindowAxis(), *axes])
+            result = _conv2d(x.reshape(*x.shape[:2], 1, x.shape[2]), filter, [WindowAxis(), *axes])
             result = result.reshape(*result.shape[:2], result.shape[3])
         else:
-            result = (_images if len(axes) == 2 else _volumes)(x, filter, axes)
+            result = (_conv2d if len(axes) == 2 else _conv3d)(x, filter, axes)
     return result + bias.reshape(-1, *[1] * len(axes)) if bias and late_bias else result
 
 
-def _images(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
-    return move_axis(_frames(move_axis(x, 0, 1), filter, axes), 0, 1)
+def _conv2d(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
+    return move_axis(_conv_frames(move_axis(x, 0, 1), filter, axes), 0, 1)
 
 
-def _volumes(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
+def _conv3d(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     """The filter's taps in depth become input channels, and each depth of the result a frame."""
     depth, *plane = axes
     batch, channels, size, height, width = x.shape
     count = depth.windows(size)
     if plane == [WindowAxis(), WindowAxis()]:
-        result = _images(
+        result = _conv2d(
             x.reshape(batch, channels, size, height * width), filter, [depth, WindowAxis()]
         )
         return result.reshape(*result.shape[:3], height, width)
@@ -84,26 +84,26 @@ def _volumes(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     taps = [strided(x, 2, tap * depth.dilation, count, depth.stride) for tap in range(depth.kernel)]
     stacked = concat(taps, 2).reshape(batch, channels * depth.kernel, count, height, width)
     frames = move_axis(stacked, 0, 1).reshape(stacked.shape[1], batch * count, height, width)
-    result = _frames(frames, filter, plane)
+    result = _conv_frames(frames, filter, plane)
     return move_axis(result.reshape(*replaced(result.shape, 1, batch, count)), 0, 1)
 
 
-def _frames(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
+def _conv_frames(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     """Convolve (c, frames, h, w), as one tall image in which each frame has its own padding."""
     rows, columns = axes
     channels, frames, height, width = x.shape
     if frames == 1:
-        result = _plane(x.reshape(channels, height, width), filter, axes)
+        result = _conv_image(x.reshape(channels, height, width), filter, axes)
         return result.reshape(*replaced(result.shape, 0, result.shape[0], 1))
     steps = (height + (rows.before + rows.after + rows.stride - 1)) // rows.stride
     x = pad_axis(x, 2, rows.before, steps * rows.stride - height - rows.before)
     tall = x.reshape(channels, frames * steps * rows.stride, width)
-    result = _plane(tall, filter, [rows._replace(before=0, after=rows.extent - 1), columns])
+    result = _conv_image(tall, filter, [rows._replace(before=0, after=rows.extent - 1), columns])
     result = result.reshape(*replaced(result.shape, 1, frames, steps))
     return crop(result, 2, 0, rows.windows(height))
 
 
-def _plane(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
+def _conv_image(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     net, (weight, bias, groups) = x.net, filter
     given = weight.shape[0]
     type = "Convolution" if groups == 1 else "ConvolutionDepthWise"

@@ -13,7 +13,7 @@ from modelpress_plugins.targets.ncnn.sizes import (
     Inexpressible,
     Size,
     is_fixed,
-    is_natural,
+    is_nonnegative,
     larger,
     smaller,
 )
@@ -25,7 +25,7 @@ def _bound(index: Size | None, size: Size) -> Size:
     """A slice's bound as a place within the axis."""
     if index is None or (is_fixed(index) and index >= _BEYOND_ANY_SIZE):
         return size
-    if is_natural(index):
+    if is_nonnegative(index):
         return smaller(index, size)
     if is_fixed(index):
         return larger(size + max(index, -_BEYOND_ANY_SIZE), 0)
@@ -58,7 +58,7 @@ def _slice_scatter(
 def _select(net: Network, input: Tensor, dim: int, index: Size | Tensor) -> Tensor:
     if isinstance(index, Tensor):
         return take(input, dim, index)
-    place = _bound(index, input.shape[dim]) if not is_natural(index) else index
+    place = _bound(index, input.shape[dim]) if not is_nonnegative(index) else index
     return crop(input, dim, place, place + 1).reshape(*replaced(input.shape, dim))
 
 

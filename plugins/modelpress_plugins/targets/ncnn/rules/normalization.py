@@ -27,7 +27,7 @@ def _batch_norm(
 def _per_channel(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
     """Scale and shift each index of axis 1."""
     if scale and shift and scale.data is not None and shift.data is not None:
-        layout, axis = layouts.around(x.shape, x.layout, 1)
+        layout, axis = layouts.isolate_axis(x.shape, x.layout, 1)
         if axis == 0:
             weights = [scale.data, np.zeros_like(scale.data), np.ones_like(scale.data), shift.data]
             return x.through("BatchNorm", {0: len(scale.data), 1: 0.0}, weights, layout)

@@ -43,9 +43,7 @@ def _by_planes(x: Tensor, axes: Sequence[Any], pool: Callable[..., Tensor], idle
     return result.reshape(*result.shape[:-1], *x.shape[-2:])
 
 
-def _slide(
-    x: Tensor, axes: Sequence[WindowAxis], type: int, counts_padding: bool = False
-) -> Tensor:
+def _pool(x: Tensor, axes: Sequence[WindowAxis], type: int, counts_padding: bool = False) -> Tensor:
     def pool(x: Tensor, *plane: WindowAxis) -> Tensor:
         if plane == (WindowAxis(), WindowAxis()):
             return x
@@ -68,7 +66,7 @@ def _max_pool(net: Network, input: Tensor, **window: Any) -> Tensor:
             starts = range(0, axis.extent, axis.dilation)
             taps = [strided(padded, dim, start, count, axis.stride) for start in starts]
             input = functools.reduce(functools.partial(binary, "maximum"), taps)
-    return _slide(input, [axis if axis.dilation == 1 else WindowAxis() for axis in axes], _MAX)
+    return _pool(input, [axis if axis.dilation == 1 else WindowAxis() for axis in axes], _MAX)
 
 
 def _avg_pool(
@@ -81,16 +79,16 @@ def _avg_pool(
     axes = pooling_axes(**window)
     if divisor_override:
         area = math.prod(axis.kernel for axis in axes)
-        return _slide(input, axes, _AVERAGE, counts_padding=True) * (area / divisor_override)
+        return _pool(input, axes, _AVERAGE, counts_padding=True) * (area / divisor_override)
     if not count_include_pad or all(axis.after == axis.before for axis in axes):
-        return _slide(input, axes, _AVERAGE, count_include_pad)
+        return _pool(input, axes, _AVERAGE, count_include_pad)
     # Torch counts the padding that was asked for, and not what ceil mode adds to it.
     if len(axes) == 2:
         input = pad_planes(input, [axis.before for axis in axes for _ in range(2)])
     else:
         for dim, axis in enumerate(axes, start=2):
             input = pad_axis(input, dim, axis.before, axis.before)
-    return _slide(input, [a._replace(before=0, after=a.after - a.before) for a in axes], _AVERAGE)
+    return _pool(input, [a._replace(before=0, after=a.after - a.before) for a in axes], _AVERAGE)
 
 
 def _adaptive(type: int, reduction: str) -> Callable[..., Tensor]:
@@ -101,7 +99,7 @@ def _adaptive(type: int, reduction: str) -> Callable[..., Tensor]:
             return x
         pairs = list(zip(old, sizes, strict=True))
         if is_fixed(*old, *sizes) and not any(size % new for size, new in pairs):
-            return _slide(x, [WindowAxis(size // new, size // new) for size, new in pairs], type)
+            return _pool(x, [WindowAxis(size // new, size // new) for size, new in pairs], type)
         height, width = (-233 if new == size else int(new) for size, new in pairs)
         return x.through_planes("Pooling", {0: type, 7: 1, 8: width, 18: height}, sizes)
 

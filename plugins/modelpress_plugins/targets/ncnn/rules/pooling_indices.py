@@ -1,6 +1,6 @@
-"""The places of pooled maxima, and unpooling to them. ncnn has a layer for neither.
+"""Max pooling with indices, and unpooling. ncnn has a layer for neither.
 
-Both list, for each axis, the places that each window covers, as an array (windows, taps).
+Both list, for each axis, the indices that each window covers, as an array (windows, taps).
 """
 
 import math
@@ -19,14 +19,14 @@ from modelpress_plugins.targets.ncnn.rules.pooling import pooling_axes
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
 
 
-def _places(net: Network, sizes: Sequence[int]) -> Tensor:
+def _indices(net: Network, sizes: Sequence[int]) -> Tensor:
     return net.constant(np.arange(math.prod(sizes)).reshape(1, 1, *sizes))
 
 
 def _with_indices(net: Network, **args: Any) -> list[Tensor]:
     """Each window's maximum and its first place."""
     windows, x = _WINDOWS[net.node.op](**args), args["self"]
-    places = _places(net, x.shape[2:])
+    places = _indices(net, x.shape[2:])
     for dim, covered in reversed(list(enumerate(windows, start=2))):
         x, places = (take(tensor, dim, x.net.constant(covered)) for tensor in (x, places))
     taps = range(3, x.rank, 2)
@@ -71,7 +71,7 @@ def _unpool(
         if (owners[covered] != numbers).any():
             raise Inexpressible("it cannot undo a pooling whose windows overlap")
         self, indices = (take(tensor, dim, net.constant(owners)) for tensor in (self, indices))
-    return self * (1 - is_nonzero(indices - _places(net, output_size)))
+    return self * (1 - is_nonzero(indices - _indices(net, output_size)))
 
 
 _WINDOWS: dict[str, Callable[..., list[Array]]] = {

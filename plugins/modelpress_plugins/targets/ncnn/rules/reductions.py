@@ -1,4 +1,4 @@
-"""Reductions, and searches for extremes."""
+"""Reductions, `argmax`, `argmin`, `topk` and `cumsum`."""
 
 import math
 from collections.abc import Callable
@@ -15,29 +15,29 @@ from modelpress_plugins.targets.ncnn.sizes import Inexpressible
 _LARGEST_K = 64
 
 
-def _dropped(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
+def _squeeze(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
     return x.reshape(*(size for dim, size in enumerate(x.shape) if keepdim or dim not in dims))
 
 
 def _reduction(op: str) -> Callable[..., Tensor]:
-    return lambda net, input, dims, keepdim: _dropped(reduce(op, input, dims), dims, keepdim)
+    return lambda net, input, dims, keepdim: _squeeze(reduce(op, input, dims), dims, keepdim)
 
 
-def _places(x: Tensor, dim: int) -> Tensor:
+def _indices(x: Tensor, dim: int) -> Tensor:
     return positions(x, x.shape[dim]).reshape(*replaced((1,) * x.rank, dim, x.shape[dim]))
 
 
-def _first_largest(x: Tensor, dim: int, taken: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def _max_with_index(x: Tensor, dim: int, taken: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The largest element among those not taken, and the first place that has it."""
     x = x if taken is None else clip(x) - infinity(taken)
     largest = reduce("amax", x, [dim])
     is_out = greater(largest, x) if taken is None else greater(largest, x) + taken
-    return largest, reduce("amin", _places(x, dim) + is_out * LARGEST_EXACT, [dim])
+    return largest, reduce("amin", _indices(x, dim) + is_out * LARGEST_EXACT, [dim])
 
 
-def _argument(sign: int) -> Callable[..., Tensor]:
+def _arg_extreme(sign: int) -> Callable[..., Tensor]:
     def rule(net: Network, input: Tensor, dim: int, keepdim: bool) -> Tensor:
-        return _dropped(_first_largest(input * sign, dim)[1], [dim], keepdim)
+        return _squeeze(_max_with_index(input * sign, dim)[1], [dim], keepdim)
 
     return rule
 
@@ -48,10 +48,10 @@ def _topk(net: Network, input: Tensor, k: int, dim: int, largest: bool) -> list[
     sign = 1 if largest else -1
     x, taken, values, places = input * sign, None, [], []
     for _ in range(k):
-        value, place = _first_largest(x, dim, taken)
+        value, place = _max_with_index(x, dim, taken)
         values.append(value)
         places.append(place)
-        is_found = 1 - is_nonzero(_places(x, dim) - place)
+        is_found = 1 - is_nonzero(_indices(x, dim) - place)
         taken = is_found if taken is None else taken + is_found
     return [concat(values, dim) * sign, concat(places, dim)]
 
@@ -65,8 +65,8 @@ def _cumsum(net: Network, input: Tensor, dim: int) -> Tensor:
 
 RULES: dict[str, Any] = {
     **{op: _reduction(op) for op in REDUCTIONS},
-    "argmax": _argument(1),
-    "argmin": _argument(-1),
+    "argmax": _arg_extreme(1),
+    "argmin": _arg_extreme(-1),
     "topk": _topk,
     "cumsum": _cumsum,
 }

@@ -9,7 +9,7 @@ from modelpress.api import Array, Builder, Graph, execute
 from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.data_movement import concat, pad_axis, pad_planes, split, take
 from modelpress_plugins.targets.ncnn.elementwise import unary
-from modelpress_plugins.targets.ncnn.linear_algebra import matmul, mix
+from modelpress_plugins.targets.ncnn.linear_algebra import matmul, matmul_along
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size, is_fixed
 
@@ -31,9 +31,9 @@ def _interpolate(
     if scales and all(float(scale).is_integer() for scale in scales):
         size, scales = [n * int(scale) for n, scale in zip(old, scales, strict=True)], None
     if not is_fixed(*old) or not all(isinstance(new, int) for new in size):
-        return _dynamic(input, size, scales, mode, align_corners)
-    measure = _choices if mode.startswith("nearest") else _matrices
-    matrices = measure(old, size, _kernel("interpolate", "input", "size", net.node.args))
+        return _interpolate_dynamic(input, size, scales, mode, align_corners)
+    measure = _nearest_matrices if mode.startswith("nearest") else _matrices
+    matrices = measure(old, size, _as_function("interpolate", "input", "size", net.node.args))
     is_native = (
         len(size) <= 2
         and mode in _INTERP_TYPES
@@ -43,7 +43,7 @@ def _interpolate(
     )
     if is_native and (len(size) == 2 or mode == "nearest"):
         return _interp(input, size, mode, align_corners)
-    return _separately(input, matrices)
+    return _resize_by_axis(input, matrices)
 
 
 def _interp_agrees(matrix: Array, scales: list[float] | None, axis: int, mode: str) -> bool:
@@ -57,7 +57,7 @@ def _interp_agrees(matrix: Array, scales: list[float] | None, axis: int, mode: s
     return all(np.array_equal(matrix.argmax(1), pick.clip(max=old - 1)) for pick in picks)
 
 
-def _dynamic(
+def _interpolate_dynamic(
     x: Tensor, size: list[Size], scales: list[float] | None, mode: str, align_corners: bool
 ) -> Tensor:
     if scales is None and not any(isinstance(new, Tensor) for new in size):
@@ -88,12 +88,12 @@ def _interp(x: Tensor, size: Sequence[Size], mode: str, align_corners: bool) -> 
     return x.net.layer("Interp", inputs, layout, params, shape=shape)
 
 
-def _separately(x: Tensor, matrices: Sequence[Array]) -> Tensor:
+def _resize_by_axis(x: Tensor, matrices: Sequence[Array]) -> Tensor:
     for dim, matrix in enumerate(matrices, start=2):
         if np.isin(matrix, (0, 1)).all():
             x = take(x, dim, x.net.constant(matrix.argmax(1)))
         else:
-            x = mix(x, dim, matrix)
+            x = matmul_along(x, dim, matrix)
     return x
 
 
@@ -110,7 +110,9 @@ def _matrices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Arr
     return matrices
 
 
-def _choices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Array]) -> list[Array]:
+def _nearest_matrices(
+    old: Sequence[int], new: Sequence[Size], resize: Callable[..., Array]
+) -> list[Array]:
     """The same for picking pixels, at the real sizes, by which torch chooses among its kernels."""
     picked: Any = resize(np.indices(old, np.float32)[None], list(new))[0].astype(np.int64)
     lines = [layouts.replaced((0,) * len(old), axis, slice(None)) for axis in range(len(old))]
@@ -119,7 +121,9 @@ def _choices(old: Sequence[int], new: Sequence[Size], resize: Callable[..., Arra
     ]
 
 
-def _kernel(op: str, subject: str, size: str, settings: Mapping[str, Any]) -> Callable[..., Array]:
+def _as_function(
+    op: str, subject: str, size: str, settings: Mapping[str, Any]
+) -> Callable[..., Array]:
     """An op as a function of two of its arguments."""
 
     def resize(array: Array, wanted: list[int]) -> Array:
@@ -141,7 +145,9 @@ def _antialiased(
     op = net.node.op.removesuffix(".vec")
     scales = dict(zip(("scales_h", "scales_w"), scale_factors or (None, None), strict=True))
     settings = {"align_corners": net.node["align_corners"], **scales}
-    return _separately(input, _matrices(old, new, _kernel(op, "self", "output_size", settings)))
+    return _resize_by_axis(
+        input, _matrices(old, new, _as_function(op, "self", "output_size", settings))
+    )
 
 
 def _pad(net: Network, input: Tensor, pad: list[Size], mode: str, value: float | None) -> Tensor:

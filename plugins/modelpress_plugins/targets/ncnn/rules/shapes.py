@@ -1,4 +1,4 @@
-"""Shapes, sizes, and tensors made from nothing."""
+"""Shapes, sizes, `full` and `arange`."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def _repeat(net: Network, input: Tensor, repeats: list[int]) -> Tensor:
 
 def _flip(net: Network, input: Tensor, dims: list[int]) -> Tensor:
     for dim in dims:
-        layout, axis = layouts.around(input.shape, input.layout, dim)
+        layout, axis = layouts.isolate_axis(input.shape, input.layout, dim)
         input = input.through("Flip", {0: [axis]}, layout=layout)
     return input
 

@@ -126,10 +126,10 @@ def test_the_first_loads_of_a_process_may_be_at_the_same_time(resnet, noise):
 def test_a_fork_while_another_thread_plans_leaves_the_child_working(resnet, noise):
     script = """
         import signal
-        from modelpress_plugins.targets.mkldnn.runtime.primitives.library import exclusive
+        from modelpress_plugins.targets.mkldnn.runtime.primitives.library import creation_lock
         run, planning = modelpress.load(folder), threading.Event()
         def plan():
-            with exclusive:
+            with creation_lock:
                 planning.set()
                 time.sleep(0.3)
         threading.Thread(target=plan).start()

@@ -10,7 +10,7 @@ from torch.nn import functional
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives import steps
-from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
+from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import as_kernel
 from tests.plugins.targets.mkldnn.test_algorithms import ACTIVATIONS
 
 DRAWS = 60
@@ -47,7 +47,7 @@ def assert_pools_exactly(dtype):
         padding = [rng.randint(0, size // 2) for size in kernel]
         window = {"kernel_size": kernel, "stride": rng.choices([1, 2, 3], k=2), "padding": padding}
         if all(n + 2 * p >= k for n, p, k in zip(x.shape[2:], padding, kernel, strict=True)):
-            got = alone(partial(steps.max_pool, **window), 1)(x)
+            got = as_kernel(partial(steps.max_pool, **window), 1)(x)
             assert torch.equal(got.float(), functional.max_pool2d(x.float(), **window)), window
 
 
@@ -61,20 +61,20 @@ def test_max_pooling_of_bytes():
 
 def test_the_global_average(dtype):
     for _, x in images(dtype):
-        assert_near(alone(steps.global_average, 1)(x), x.double().mean((2, 3), keepdim=True))
+        assert_near(as_kernel(steps.global_average, 1)(x), x.double().mean((2, 3), keepdim=True))
 
 
 def test_scaling_channels(dtype):
     for _, x in images(dtype):
         gains = torch.randn(*x.shape[:2], 1, 1).to(dtype)
-        assert torch.equal(alone(steps.scale_channels, 2)(x, gains), x * gains)
+        assert torch.equal(as_kernel(steps.scale_channels, 2)(x, gains), x * gains)
 
 
 def test_activations(dtype):
     for rng, x in images(dtype):
         op, arguments, function = rng.choice(ACTIVATIONS[1:])
         step = partial(steps.activation, post=Post(op=op, arguments=arguments))
-        assert_near(alone(step, 1)(x), function(x.double()))
+        assert_near(as_kernel(step, 1)(x), function(x.double()))
 
 
 @pytest.mark.parametrize("order", [None, [0, 2, 3, 1]])
@@ -85,7 +85,7 @@ def test_quantizing_rounds_ties_to_even_and_saturates(order, smoothed):
         x[0, 0, 0, 0] = rng.choice([1e30, -1e30, torch.inf, -torch.inf])
         gains = torch.randint(1, 8, x.shape[-1:]) / 4 if smoothed else None
         grid = {"scale": 1 / 32, "zero_point": zero_point, "gains": gains}
-        got = alone(partial(steps.convert, dtype=torch.uint8, order=order, **grid), 1)(x)
+        got = as_kernel(partial(steps.convert, dtype=torch.uint8, order=order, **grid), 1)(x)
         exact = x * 32 * (gains if smoothed else 1) + zero_point
         assert torch.equal(got, exact.round().clamp(0, 255).to(torch.uint8))
         assert order is None or got.is_contiguous(memory_format=torch.channels_last)
@@ -94,6 +94,8 @@ def test_quantizing_rounds_ties_to_even_and_saturates(order, smoothed):
 @pytest.mark.parametrize("order", [None, [0, 2, 3, 1]])
 def test_casting_is_torchs(dtype, order):
     for _, x in images():
-        narrow = alone(partial(steps.convert, dtype=dtype, order=order), 1)(x)
+        narrow = as_kernel(partial(steps.convert, dtype=dtype, order=order), 1)(x)
         assert torch.equal(narrow, x.to(dtype))
-        assert torch.equal(alone(partial(steps.convert, dtype=torch.float32), 1)(narrow), narrow)
+        assert torch.equal(
+            as_kernel(partial(steps.convert, dtype=torch.float32), 1)(narrow), narrow
+        )

@@ -1,4 +1,4 @@
-"""Memory for the values that never leave a plan. It is reused, so it stays in the CPU's caches."""
+"""Memory for the values that never leave a segment. Reuse keeps it in the CPU's caches."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def lay_out(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], int]:
 
 
 class Arena:
-    """One for each thread, shared by all its plans, and freed with the last of them."""
+    """One for each thread, shared by all its segments, and freed with the last of them."""
 
     _of_thread = threading.local()
 

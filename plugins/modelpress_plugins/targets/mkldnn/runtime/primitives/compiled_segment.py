@@ -11,8 +11,8 @@ from torch import Tensor
 from modelpress_plugins.targets.mkldnn.runtime.primitives.arena import Arena, Buffer, lay_out
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Constant,
-    Described,
-    Description,
+    PrimitiveCall,
+    PrimitiveDescriptor,
     PrimitiveOp,
     Spec,
     View,
@@ -26,7 +26,7 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
 )
 
 
-class Wired(NamedTuple):
+class WiredOp(NamedTuple):
     step: PrimitiveOp
     operands: Sequence[int]
     """Indices into the inputs, followed by the result of each step."""
@@ -42,7 +42,10 @@ class _Call:
     """A primitive with a memory object for each of its arguments."""
 
     def __init__(
-        self, description: Description, roles: Iterable[int], constants: Mapping[int, Constant]
+        self,
+        description: PrimitiveDescriptor,
+        roles: Iterable[int],
+        constants: Mapping[int, Constant],
     ) -> None:
         made = library()
 
@@ -62,7 +65,7 @@ class CompiledSegment:
     """Its memory objects point at one call's tensors, so it serves one call at a time."""
 
     def __init__(
-        self, steps: Sequence[Wired], inputs: Sequence[Spec], outputs: Sequence[int]
+        self, steps: Sequence[WiredOp], inputs: Sequence[Spec], outputs: Sequence[int]
     ) -> None:
         self._calls: list[_Call] = []
         self._memories: dict[Buffer, list[Handle]] = {}
@@ -95,20 +98,22 @@ class CompiledSegment:
     def _add_step(self, step: PrimitiveOp, operands: list[_Placed]) -> _Placed:
         described = step(*(operand.spec for operand in operands))
         if isinstance(described, View):
-            return _Placed(described.result, self._lying(operands[0], described.operand))
+            return _Placed(described.result, self._in_layout(operands[0], described.operand))
         buffers = {
-            role: self._lying(operand, wanted, copy=role == Dnnl.ARG_DST and not described.in_place)
+            role: self._in_layout(
+                operand, wanted, copy=role == Dnnl.ARG_DST and not described.in_place
+            )
             for (role, wanted), operand in zip(described.operands.items(), operands, strict=True)
         }
         return _Placed(described.result, self._add(described, buffers))
 
-    def _lying(self, value: _Placed, wanted: Spec, copy: bool = False) -> Buffer:
-        if value.spec.lies_as(wanted) and not copy:
+    def _in_layout(self, value: _Placed, wanted: Spec, copy: bool = False) -> Buffer:
+        if value.spec.same_layout(wanted) and not copy:
             return value.buffer
-        reorder = Description.of_reorder(value.spec.layout(), wanted.layout())
-        return self._add(Described(reorder, {}, wanted), {Dnnl.ARG_SRC: value.buffer})
+        reorder = PrimitiveDescriptor.of_reorder(value.spec.layout(), wanted.layout())
+        return self._add(PrimitiveCall(reorder, {}, wanted), {Dnnl.ARG_SRC: value.buffer})
 
-    def _add(self, described: Described, buffers: dict[int, Buffer]) -> Buffer:
+    def _add(self, described: PrimitiveCall, buffers: dict[int, Buffer]) -> Buffer:
         result = buffers.setdefault(Dnnl.ARG_DST, Buffer(described.result.nbytes))
         if scratch := size_of(described.description.layout(Dnnl.ARG_SCRATCHPAD)):
             buffers[Dnnl.ARG_SCRATCHPAD] = Buffer(scratch)
@@ -120,7 +125,7 @@ class CompiledSegment:
         return result
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Nothing checks that the inputs lie as the plan was told."""
+        """Nothing checks that the inputs have the layouts that it was compiled for."""
         point, execute = self._point, self._execute
         self._arena = arena = Arena.current()
         if (base := arena.reserve(self._size)) != self._base:
@@ -145,7 +150,7 @@ def reordered(source: Constant, layout: Handle) -> Constant:
     def block(layout: Handle) -> Constant:
         return Constant(Spec.plain([size_of(layout)], torch.uint8).empty(), layout)
 
-    description, result = Description.of_reorder(source.layout, layout), block(layout)
+    description, result = PrimitiveDescriptor.of_reorder(source.layout, layout), block(layout)
     constants = {Dnnl.ARG_SRC.value: source, Dnnl.ARG_DST.value: result}
     if size_of(scratch := description.layout(Dnnl.ARG_SCRATCHPAD)):
         constants[Dnnl.ARG_SCRATCHPAD] = block(scratch)

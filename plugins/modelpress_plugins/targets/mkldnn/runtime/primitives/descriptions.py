@@ -1,4 +1,4 @@
-"""What a primitive computes, and how its tensors lie in memory."""
+"""What a primitive computes, and the memory layouts of its tensors."""
 
 from __future__ import annotations
 
@@ -72,13 +72,13 @@ class Spec(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.lies_as(self.dense(self.shape, self.dtype, self.order))
+        return self.same_layout(self.dense(self.shape, self.dtype, self.order))
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def lies_as(self, other: Spec) -> bool:
+    def same_layout(self, other: Spec) -> bool:
         """The stride of an axis of size one means nothing."""
         if (self.shape, self.dtype) != (other.shape, other.dtype):
             return False
@@ -93,11 +93,11 @@ class Spec(NamedTuple):
 
 
 class Constant:
-    """A tensor's bytes, which lie as a memory descriptor says."""
+    """A tensor's bytes, with the memory descriptor that gives their layout."""
 
-    def __init__(self, tensor: Tensor, lying: Handle | None = None) -> None:
+    def __init__(self, tensor: Tensor, descriptor: Handle | None = None) -> None:
         self.tensor = tensor
-        self.layout = lying or layout(tensor.shape, tensor.dtype, tensor.stride())
+        self.layout = descriptor or layout(tensor.shape, tensor.dtype, tensor.stride())
 
 
 class Attributes:
@@ -144,7 +144,7 @@ class Attributes:
         return self._handle
 
 
-class Description:
+class PrimitiveDescriptor:
     """A primitive descriptor: oneDNN's choice of kernel and layouts, before any is compiled."""
 
     def __init__(self, kind: str, *args: Any, attributes: Attributes | None = None) -> None:
@@ -154,7 +154,7 @@ class Description:
     @classmethod
     def of_reorder(
         cls, source: Handle, result: Handle, attributes: Attributes | None = None
-    ) -> Description:
+    ) -> PrimitiveDescriptor:
         engine = library().engine
         return cls("reorder", source, engine, result, engine, attributes=attributes)
 
@@ -164,10 +164,10 @@ class Description:
         return library().make("memory_desc_clone", "memory_desc", borrowed)
 
 
-class Described(NamedTuple):
-    description: Description
+class PrimitiveCall(NamedTuple):
+    description: PrimitiveDescriptor
     operands: Mapping[int, Spec]
-    """By role, how each must lie. One with the result's role is added to, where it lies."""
+    """Each operand's layout, by role. One with the result's role is accumulated into."""
     result: Spec
     constants: Mapping[int, Constant] = {}
     in_place: bool = False
@@ -175,11 +175,11 @@ class Described(NamedTuple):
 
 
 class View(NamedTuple):
-    """The bytes of an operand that lies as `operand`, read as `result`."""
+    """The bytes of an operand in the layout `operand`, reinterpreted as `result`."""
 
     operand: Spec
     result: Spec
 
 
-PrimitiveOp = Callable[..., Described | View]
+PrimitiveOp = Callable[..., PrimitiveCall | View]
 """A node as at most one primitive, given a dense `Spec` of each operand. It may raise `Refused`."""

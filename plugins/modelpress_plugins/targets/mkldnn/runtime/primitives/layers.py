@@ -8,14 +8,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import UNIT_GRID, Affine
+from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import UNIT_GRID, Int8Rescaling
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import reordered
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Attributes,
     Constant,
-    Described,
-    Description,
+    PrimitiveCall,
+    PrimitiveDescriptor,
     PrimitiveOp,
     Spec,
     layout,
@@ -27,7 +27,7 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
     dims,
     library,
 )
-from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import alone
+from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import as_kernel
 from modelpress_plugins.targets.mkldnn.runtime.primitives.steps import BINARY, eltwise_of
 
 
@@ -45,19 +45,19 @@ class _Weights:
         equal = library().functions["memory_desc_equal"]
         form = next((form for form in self._forms if equal(form.layout, wanted)), None)
         form = form or reordered(self._source, wanted)
-        self._latest = form  # Kept alive until a plan takes it.
+        self._latest = form  # Kept alive until a compiled segment holds it.
         self._forms.add(form)
         if not self._compensated:
             self._source = form
         return form
 
 
-class KeptLayer(Packed):
+class PrimitiveLayer(Packed):
     def __init__(self, layer: KernelSpec) -> None:
         self.broadcasts = bool(layer.axes) and layer.precision != "int8"
         self._axes, self._groups = layer.axes, layer.groups
         self._result_shape, self._float_dtype = layer.shape_rule(), layer.float_dtype
-        self._affine = Affine(layer) if layer.precision == "int8" else None
+        self._affine = Int8Rescaling(layer) if layer.precision == "int8" else None
         self._bias = None if layer.bias is None else layer.bias.float()
         weight = layer.weight.contiguous() if layer.axes else layer.weight.contiguous().T
         weight = weight.unflatten(0, (layer.groups, -1)) if layer.groups > 1 else weight
@@ -71,7 +71,7 @@ class KeptLayer(Packed):
         return partial(self._describe, post)
 
     def kernel(self, post: Post) -> Kernel:
-        return alone(self.step(post), 2 if post.binary else 1)
+        return as_kernel(self.step(post), 2 if post.binary else 1)
 
     def _spec(self, shape: Sequence[int], dtype: torch.dtype) -> Spec:
         return (Spec.channels_last if self._axes else Spec.plain)(shape, dtype)
@@ -81,7 +81,7 @@ class KeptLayer(Packed):
         rows = math.prod(spec.shape[:-1])
         return (spec if self._axes else Spec.plain([rows, spec.shape[-1]], spec.dtype)).layout()
 
-    def _describe(self, post: Post, x: Spec, other: Spec | None = None) -> Described:
+    def _describe(self, post: Post, x: Spec, other: Spec | None = None) -> PrimitiveCall:
         dtype = torch.uint8 if post.output_grid else self._float_dtype
         result = self._spec(self._result_shape(x.shape), dtype)
         operands: dict[int, Spec] = {Dnnl.ARG_SRC: self._spec(x.shape, x.dtype)}
@@ -117,13 +117,13 @@ class KeptLayer(Packed):
         )
         if self._axes:
             args = (Dnnl.forward_inference, Dnnl.convolution_direct, *layouts, *self._geometry)
-            made = Description(
+            made = PrimitiveDescriptor(
                 "convolution_forward", library().engine, *args, attributes=attributes
             )
         else:
-            made = Description("matmul", library().engine, *layouts, attributes=attributes)
+            made = PrimitiveDescriptor("matmul", library().engine, *layouts, attributes=attributes)
         constants[Dnnl.ARG_WEIGHTS] = self._weights.packed(made.layout(Dnnl.ARG_WEIGHTS))
-        return Described(made, operands, result, constants, post.in_place)
+        return PrimitiveCall(made, operands, result, constants, post.in_place)
 
     def _fits(self, other: Spec, result: Spec) -> bool:
         by_channel = [(1, channels, *[1] * self._axes) for channels in (1, *result.shape[1:2])]

@@ -27,13 +27,13 @@ Add one once this target's tests pass on a torch that has it.
 """
 MAX_NDIMS = 12
 
-exclusive = threading.RLock()
+creation_lock = threading.RLock()
 """Held while making what threads share. A fork waits for it, or the child would inherit it held."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=exclusive.acquire,
-        after_in_parent=exclusive.release,
-        after_in_child=exclusive.release,
+        before=creation_lock.acquire,
+        after_in_parent=creation_lock.release,
+        after_in_child=creation_lock.release,
     )
 
 
@@ -195,7 +195,7 @@ def _open() -> Library | str:
 def why_unavailable() -> str | None:
     if os.environ.get(SWITCH) == "0":
         return f"{SWITCH} is 0"
-    with exclusive:  # There must be one engine: a primitive refuses another's memory and stream.
+    with creation_lock:  # There must be one engine: a primitive refuses another's memory.
         opened = _open()
     return opened if isinstance(opened, str) else None
 
@@ -205,7 +205,7 @@ def is_available() -> bool:
 
 
 def library() -> Library:
-    with exclusive:
+    with creation_lock:
         opened = _open()
     assert isinstance(opened, Library), opened
     return opened

@@ -1,4 +1,4 @@
-"""Consecutive steps as one function of tensors, with a plan for each size that it meets."""
+"""Consecutive steps as one function of tensors, compiled for each size of input."""
 
 import functools
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ from torch import Tensor
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel
 from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import (
     CompiledSegment,
-    Wired,
+    WiredOp,
 )
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp, Spec
-from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Refused, exclusive
+from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Refused, creation_lock
 
 SIZES_KEPT = 64
 
 
-class _Plans:
-    """Those for one size of input. Calls at the same time get one each."""
+class _CompiledCopies:
+    """A segment compiled for one size of input. Concurrent calls get a copy each."""
 
     def __init__(self, _threads: int, *inputs: Any) -> None:
         """A primitive divides its work among the threads that there were when it was made."""
@@ -30,9 +30,9 @@ class _Plans:
 
 
 class Segment:
-    def __init__(self, steps: Sequence[Wired], outputs: Sequence[int]) -> None:
+    def __init__(self, steps: Sequence[WiredOp], outputs: Sequence[int]) -> None:
         self._steps, self._outputs = steps, outputs
-        self._plans = functools.lru_cache(SIZES_KEPT)(_Plans)
+        self._copies_for = functools.lru_cache(SIZES_KEPT)(_CompiledCopies)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor] | None:
         """None, and nothing done, if a step does not take such inputs."""
@@ -43,33 +43,33 @@ class Segment:
 
     def run(self, *inputs: Tensor) -> list[Tensor]:
         specs = [(x.shape, x.stride(), x.dtype) for x in inputs]
-        plans = self._plans(torch.get_num_threads(), *specs)
+        copies = self._copies_for(torch.get_num_threads(), *specs)
         try:
-            plan = plans.idle.pop()
+            compiled = copies.idle.pop()
         except IndexError:
-            plan = None
-        if plan is None:
-            if not plans.dense and all(x.numel() for x in inputs):
-                pairs = zip(inputs, plans.specs, strict=True)
+            compiled = None
+        if compiled is None:
+            if not copies.dense and all(x.numel() for x in inputs):
+                pairs = zip(inputs, copies.specs, strict=True)
                 return self.run(*(x if spec.is_dense else x.clone() for x, spec in pairs))
-            plan = self._new(plans)
-        outputs = plan.run(inputs)
-        plans.idle.append(plan)
+            compiled = self._new(copies)
+        outputs = compiled.run(inputs)
+        copies.idle.append(compiled)
         return outputs
 
-    def _new(self, plans: _Plans) -> CompiledSegment:
-        if plans.refusal is None:
+    def _new(self, copies: _CompiledCopies) -> CompiledSegment:
+        if copies.refusal is None:
             try:
-                with exclusive:  # Steps share their packed weights, and may repack them.
-                    return CompiledSegment(self._steps, plans.specs, self._outputs)
+                with creation_lock:  # Steps share their packed weights, and may repack them.
+                    return CompiledSegment(self._steps, copies.specs, self._outputs)
             except Refused as error:
-                plans.refusal = str(error)
-        raise Refused(plans.refusal)
+                copies.refusal = str(error)
+        raise Refused(copies.refusal)
 
 
-def alone(step: PrimitiveOp, operands: int, otherwise: Kernel | None = None) -> Kernel:
+def as_kernel(step: PrimitiveOp, operands: int, otherwise: Kernel | None = None) -> Kernel:
     """One step as a kernel."""
-    segment = Segment([Wired(step, range(operands))], [operands])
+    segment = Segment([WiredOp(step, range(operands))], [operands])
     if otherwise is None:
         return lambda *inputs: segment.run(*inputs)[0]
     return lambda *inputs: (segment(*inputs) or [otherwise(*inputs)])[0]

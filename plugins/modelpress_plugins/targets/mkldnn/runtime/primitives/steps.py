@@ -9,8 +9,8 @@ from torch import Tensor
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Attributes,
-    Described,
-    Description,
+    PrimitiveCall,
+    PrimitiveDescriptor,
     Spec,
     View,
 )
@@ -49,11 +49,11 @@ def _flat(spec: Spec) -> Spec:
     return Spec.plain([math.prod(spec.shape)], spec.dtype)
 
 
-def activation(x: Spec, *, post: Post) -> Described:
+def activation(x: Spec, *, post: Post) -> PrimitiveCall:
     algorithm, *scalars = eltwise_of(post)
     args = (Dnnl.forward_inference, algorithm, *[_flat(x).layout()] * 2, *scalars)
-    description = Description("eltwise_forward", library().engine, *args)
-    return Described(description, {Dnnl.ARG_SRC: x}, x)
+    description = PrimitiveDescriptor("eltwise_forward", library().engine, *args)
+    return PrimitiveCall(description, {Dnnl.ARG_SRC: x}, x)
 
 
 def unchanged(x: Spec) -> View:
@@ -78,7 +78,7 @@ def convert(
     scale: float = 1.0,
     zero_point: int = 0,
     gains: Tensor | None = None,
-) -> Described:
+) -> PrimitiveCall:
     """x * gains / scale + zero_point, rounded to `dtype`, with its axes in `order`."""
     attributes, result = Attributes(), Spec.dense(x.shape, dtype, order or x.order)
     constants = attributes.zero_point(Dnnl.ARG_DST, zero_point)
@@ -90,39 +90,39 @@ def convert(
     elif scale != 1:
         factor = torch.tensor([1 / scale], dtype=torch.float32, device="cpu")
         constants |= attributes.scales(Dnnl.ARG_SRC, factor)
-    alike = gains is None and result.lies_as(x._replace(dtype=dtype))
+    alike = gains is None and result.same_layout(x._replace(dtype=dtype))
     source, target = (_flat(spec) if alike else spec for spec in (x, result))
-    description = Description.of_reorder(source.layout(), target.layout(), attributes)
-    return Described(description, {Dnnl.ARG_SRC: x}, result, constants)
+    description = PrimitiveDescriptor.of_reorder(source.layout(), target.layout(), attributes)
+    return PrimitiveCall(description, {Dnnl.ARG_SRC: x}, result, constants)
 
 
-def scale_channels(x: Spec, gains: Spec) -> Described:
+def scale_channels(x: Spec, gains: Spec) -> PrimitiveCall:
     """An image times one number for each sample and channel, as in squeeze-and-excitation."""
     if x.dtype != gains.dtype or gains.shape != (*x.shape[:2], 1, 1):
         raise Refused("the gains are not one for each sample and channel")
     x, gains = (Spec.channels_last(spec.shape, spec.dtype) for spec in (x, gains))
     layouts = x.layout(), gains.layout(), x.layout()
-    description = Description("binary", library().engine, BINARY["mul"], *layouts)
-    return Described(description, {Dnnl.ARG_SRC: x, Dnnl.ARG_SRC_1: gains}, x)
+    description = PrimitiveDescriptor("binary", library().engine, BINARY["mul"], *layouts)
+    return PrimitiveCall(description, {Dnnl.ARG_SRC: x, Dnnl.ARG_SRC_1: gains}, x)
 
 
 def max_pool(
     x: Spec, *, kernel_size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
-) -> Described:
+) -> PrimitiveCall:
     return _pool(Dnnl.pooling_max, x, kernel_size, stride, padding)
 
 
-def global_average(x: Spec) -> Described:
+def global_average(x: Spec) -> PrimitiveCall:
     return _pool(Dnnl.pooling_avg_exclude_padding, x, x.shape[2:], [1, 1], [0, 0])
 
 
 def _pool(
     algorithm: Dnnl, x: Spec, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int]
-) -> Described:
+) -> PrimitiveCall:
     axes = zip(x.shape[2:], kernel, stride, padding, strict=True)
     sizes = [(size + 2 * pad - window) // step + 1 for size, window, step, pad in axes]
     x, result = (Spec.channels_last(shape, x.dtype) for shape in (x.shape, [*x.shape[:2], *sizes]))
     geometry = map(dims, (stride, kernel, [0, 0], padding, padding))
     args = (Dnnl.forward_inference, algorithm, x.layout(), result.layout(), *geometry)
-    description = Description("pooling_forward", library().engine, *args)
-    return Described(description, {Dnnl.ARG_SRC: x}, result)
+    description = PrimitiveDescriptor("pooling_forward", library().engine, *args)
+    return PrimitiveCall(description, {Dnnl.ARG_SRC: x}, result)
