@@ -1,4 +1,7 @@
-"""Samples for a recipe that names no images: crops of the photos that scikit-image installs."""
+"""Samples for a recipe that names no images: crops of the photos that scikit-image installs.
+
+Only its files are read; it is never imported. The other dependencies ship three photos in all.
+"""
 
 import hashlib
 import math
@@ -14,7 +17,7 @@ from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing
 
 _SCENES = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 _OTHERS = ("camera.png", "coins.png", "brick.png", "grass.png", "ihc.png", "retina.jpg")
-# Everyday scenes in colour are most like what models are given, so they come round twice as often.
+# Everyday scenes in colour are most like what models are given, so they are used twice as often.
 _ROTATION = (*_SCENES, *_OTHERS, *_SCENES, "hubble_deep_field.jpg")
 _NOTE = (
     "data.path is not set, so the samples are crops of scikit-image's photos. They serve for "

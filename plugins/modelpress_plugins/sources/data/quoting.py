@@ -3,6 +3,9 @@
 Spreadsheets quote a cell that holds a delimiter, a line break or a quotation mark. Tab-separated
 files are often written with no quoting, and read as quoted, a text that starts with a quotation
 mark swallows the rows up to the next. The file shows which it is, or else the user is told.
+
+`csv` does all the parsing. Only the choice is made here: `csv.Sniffer` and CleverCSV always pick a
+dialect and never say when they are in doubt, so they would merge such rows in silence.
 """
 
 import csv
@@ -16,7 +19,7 @@ from modelpress.api import InputError
 
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _DOUBLED_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
-_SETTLE = "Set data.quoted to true if quotation marks enclose cells, or to false if they are text."
+_WAY_OUT = "Set data.quoted to true if quotation marks enclose cells, or to false if they are text."
 
 
 class Row(NamedTuple):
@@ -57,7 +60,7 @@ class DelimitedText:
             ) from error
         return rows
 
-    def split(self, row: Row) -> list[list[str]]:
+    def raw_lines(self, row: Row) -> list[list[str]]:
         """The cells of each of the row's lines, if quotation marks are text."""
         lines = self.lines[row.line - 1 : row.last_line]
         return [line.rstrip("\n").split(self.delimiter) for line in lines if line.strip()]
@@ -65,7 +68,7 @@ class DelimitedText:
 
 def detect_rows(text: DelimitedText) -> tuple[list[Row], list[str]]:
     """The rows, as the file seems to be written, and a warning if that is in doubt."""
-    tabs = text.delimiter == "\t"  # So too for a file of one column.
+    tabs = text.delimiter == "\t"  # A file of one column counts as tab-separated.
     try:
         rows = text.rows(quoted=True)
     except InputError:
@@ -75,30 +78,30 @@ def detect_rows(text: DelimitedText) -> tuple[list[Row], list[str]]:
     if not any('"' in line for line in text.lines):
         return rows, []
     columns = _Columns(rows, text)
-    joined = {row.line: row for row in rows[1:] if columns.may_be_joined(row)}
-    others = [row for row in rows if row.line not in joined]
+    suspects = {row.line: row for row in rows[1:] if columns.may_be_merged(row)}
+    others = [row for row in rows if row.line not in suspects]
     needs_quotes = any(_needs_quotes(row, text) for row in others)
-    # Whatever quotes cells would have quoted this one.
+    # A writer that quotes cells would not have left a bare quotation mark.
     if tabs and not needs_quotes and any(_has_bare_quote(row, text) for row in rows):
         return _unquoted(text)
-    if not joined:
+    if not suspects:
         return rows, []
-    evident = [row for row in joined.values() if columns.is_joined(row)]
-    row = (evident or list(joined.values()))[0]
+    merged = [row for row in suspects.values() if columns.is_merged(row)]
+    row = (merged or list(suspects.values()))[0]
     where, span = f"{text.path}:{row.line}", f"up to the one on line {row.last_line}"
-    if needs_quotes or not evident:
+    if needs_quotes or not merged:
         return rows, [
             f"{where}: all from a quotation mark {span} is read as one cell, but may be several. "
-            + _SETTLE
+            + _WAY_OUT
         ]
     if not tabs:
         raise InputError(
             f"{where}: a quotation mark would swallow the rows {span}. Put quotes around such a "
-            f'text, and write " as "" inside them. {_SETTLE}'
+            f'text, and write " as "" inside them. {_WAY_OUT}'
         )
     return text.rows(quoted=False), [
         f"{where}: a quotation mark would swallow the rows {span}, so the file is read as having "
-        f"no quoting. {_SETTLE}"
+        f"no quoting. {_WAY_OUT}"
     ]
 
 
@@ -108,22 +111,22 @@ def _unquoted(text: DelimitedText) -> tuple[list[Row], list[str]]:
         if any(_DOUBLED_QUOTES.fullmatch(cell) for cell in row.cells):
             return rows, [
                 f"{text.path}:{row.line} has a quoted cell, but other quotation marks in the file "
-                f"are not valid quoting, so all are kept as text. {_SETTLE}"
+                f"are not valid quoting, so all are kept as text. {_WAY_OUT}"
             ]
     return rows, []
 
 
 def _needs_quotes(row: Row, text: DelimitedText) -> bool:
     special = [cell for cell in row.cells if '"' in cell or "\n" in cell or text.delimiter in cell]
-    return bool(special) and not _as_written(row, text).issuperset(special)
+    return bool(special) and not _raw_cells(row, text).issuperset(special)
 
 
 def _has_bare_quote(row: Row, text: DelimitedText) -> bool:
-    return any('"' in cell and cell in _as_written(row, text) for cell in row.cells)
+    return any('"' in cell and cell in _raw_cells(row, text) for cell in row.cells)
 
 
-def _as_written(row: Row, text: DelimitedText) -> set[str]:
-    return {cell.lstrip(" ") for cells in text.split(row) for cell in cells}
+def _raw_cells(row: Row, text: DelimitedText) -> set[str]:
+    return {cell.lstrip(" ") for cells in text.raw_lines(row) for cell in cells}
 
 
 class _Columns:
@@ -140,18 +143,18 @@ class _Columns:
         ]
         self._numeric = [bool(v) and all(map(_NUMBER.fullmatch, v)) for v in self._values]
 
-    def may_be_joined(self, row: Row) -> bool:
+    def may_be_merged(self, row: Row) -> bool:
         """Whether most of the row's lines could be rows, or its quotes hide a cell it lacks."""
         if row.line == row.last_line and len(row.cells) >= self._width:
             return False
-        lines = self._text.split(row)
+        lines = self._text.raw_lines(row)
         if len(lines) == 1:
             return len(lines[0]) >= self._width and self._could_be_row(lines[0])
         return sum(map(self._could_be_row, lines)) > len(lines) / 2
 
-    def is_joined(self, row: Row) -> bool:
+    def is_merged(self, row: Row) -> bool:
         """Whether its lines are all whole rows, with numbers or labels where others have them."""
-        lines = self._text.split(row)
+        lines = self._text.raw_lines(row)
         whole = all(len(cells) >= self._width > 1 and self._could_be_row(cells) for cells in lines)
         # One such line proves nothing: it may hold the row's own label.
         return whole and sum(map(self._has_usual_value, lines)) >= min(len(lines), 2)

@@ -52,7 +52,7 @@ def _json(text: str, path: Path) -> Table:
     for number, record in _json_records(text, path):
         if not isinstance(record, tuple):
             raise InputError(f"{path}:{number} is not a JSON object. {_JSON_LINES}")
-        keys = _distinct([column_key(key) for key, _ in record], f"{path}:{number}")
+        keys = _check_distinct([column_key(key) for key, _ in record], f"{path}:{number}")
         rows.append((number, dict(zip(keys, (value for _, value in record), strict=True))))
     return Table(list(dict.fromkeys(key for _, row in rows for key in row)), rows)
 
@@ -79,7 +79,7 @@ def _delimited(text: str, path: Path, expected: Collection[str], quoted: bool | 
     source = DelimitedText(path, lines, start, delimiter)
     rows, notes = detect_rows(source) if quoted is None else (source.rows(quoted), [])
     (line, _, header), *records = rows
-    columns = _distinct([column_key(name) for name in header], f"{path}:{line}")
+    columns = _check_distinct([column_key(name) for name in header], f"{path}:{line}")
     width = max((place + 1 for place, name in enumerate(columns) if name), default=0)
     for line, _, cells in records:
         if any(cell.strip() for cell in cells[width:]):
@@ -95,7 +95,10 @@ def _delimited(text: str, path: Path, expected: Collection[str], quoted: bool | 
 
 
 def _find_header(lines: Sequence[str], expected: Collection[str]) -> tuple[int, str]:
-    """The line, from 0, and the delimiter that give the most expected column names."""
+    """The line, from 0, and the delimiter that give the most expected column names.
+
+    `csv.Sniffer` cannot skip a title, and splits `text;label;price, net` at the comma.
+    """
     filled = ((number, line) for number, line in enumerate(lines) if line.strip())
     choices = {}
     for number, line in itertools.islice(filled, _LINES_ABOVE_HEADER):
@@ -106,7 +109,7 @@ def _find_header(lines: Sequence[str], expected: Collection[str]) -> tuple[int, 
     return max(choices, key=choices.__getitem__)
 
 
-def _distinct(keys: list[str], where: str) -> list[str]:
+def _check_distinct(keys: list[str], where: str) -> list[str]:
     named = [key for key in keys if key]
     if len(set(named)) < len(named):
         twice = next(key for key in named if named.count(key) > 1)

@@ -16,6 +16,8 @@ FORMS = {
     "excel.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "mac.csv": CLEAN.replace("\n", "\r"),
     "semicolons.csv": f"sep=;\nText;LABEL\n{FIRST};1.0\n{SECOND};0E+00",
+    "comma_in_header.csv": f"text;label;price, net\n{FIRST};1;2,50\n{SECOND};0;3,00\n",
+    "semicolon_in_header.csv": f"text,note (a;b),label\n{FIRST},a;b,1\n{SECOND},b;a,0\n",
     "tabs.txt": f"label\tsentence\n1\t{FIRST}\n0\t{SECOND}\n",
     "title.csv": f"Reviews, text and all,,\n\n,text,label,\n0,{FIRST},1,\n,,,\n\n1,{SECOND},0,\n",
     "names.csv": f"review , class\n{FIRST}, positive\n{SECOND}, Negative \n",
