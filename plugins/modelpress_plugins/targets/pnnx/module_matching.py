@@ -16,7 +16,7 @@ import torch
 from modelpress.api import Dim, ModuleCall, Node, StageError, Value, run_node
 from modelpress_plugins.targets.pnnx.emitter import Emitter
 from modelpress_plugins.targets.pnnx.interpreter import OperatorInterpreter, to_tensor
-from modelpress_plugins.targets.pnnx.operators import Malformed, Operand
+from modelpress_plugins.targets.pnnx.operators import Malformed
 
 Slots = list[Value | None]
 """The call's output that each of an operator's outputs holds, if any."""
@@ -33,14 +33,13 @@ class Candidate:
     tensors: Mapping[str, Any] | None
     results: int
 
-    def emit(self, pnnx: Emitter, name: str, slots: Slots) -> list[Operand]:
+    def emit(self, pnnx: Emitter, name: str, slots: Slots) -> None:
         operands = pnnx.add_with(
             self.type, self.inputs, self.arguments, name, self.tensors, len(slots)
         )
         for value, operand in zip(slots, operands, strict=True):
             if value is not None:
                 pnnx.bind(value, operand)
-        return operands
 
 
 class CapturedCall:

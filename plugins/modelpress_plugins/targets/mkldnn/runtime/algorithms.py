@@ -7,7 +7,7 @@ from functools import partial
 
 from modelpress_plugins.targets.mkldnn.runtime import reshaped_layers, winograd
 from modelpress_plugins.targets.mkldnn.runtime.float_kernels import Convolution, Linear, Transposed
-from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import Int8Convolution, Int8Linear
+from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import Int8Layer
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Packed
 from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import without_hazard
 from modelpress_plugins.targets.mkldnn.runtime.primitives import library
@@ -24,7 +24,7 @@ def direct(layer: KernelSpec) -> Packed:
     if library.is_available() and not layer.transposed:
         return PrimitiveLayer(layer)
     if layer.precision == "int8":
-        return Int8Convolution(layer) if layer.axes else Int8Linear(layer)
+        return Int8Layer(layer)
     if layer.transposed:
         return Transposed(layer)
     return Convolution(layer) if layer.axes else Linear(layer)

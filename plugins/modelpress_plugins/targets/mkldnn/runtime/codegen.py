@@ -41,7 +41,7 @@ class GeneratedFunction:
             raise StageError(f"{place} failed: {describe(error)}") from error
 
 
-def _as_list(result: Any) -> Any:
+def as_list(result: Any) -> Any:
     return result if isinstance(result, list | tuple) else [result]
 
 
@@ -62,7 +62,7 @@ class _Writer:
         self.bind = bind
         self.lines: list[str] = []
         self.places: dict[int, str] = {}
-        self.globals: dict[str, Any] = {"as_list": _as_list, "indices": _indices}
+        self.globals: dict[str, Any] = {"as_list": as_list, "indices": _indices}
         self._names: dict[Value, str] = {}
 
     def line(self, depth: int, text: str) -> None:

@@ -13,7 +13,7 @@ import torch
 from modelpress.api import Array, Block, BuildInfo, Grid, Node, StageError, Value
 from modelpress_plugins.targets.mkldnn.dialect import REORDER, RUN, WIDENING
 from modelpress_plugins.targets.mkldnn.runtime.binding import Binder, BoundKernel
-from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
+from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction, as_list
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
 from modelpress_plugins.targets.mkldnn.runtime.loading import (
@@ -43,8 +43,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
             if bare is not None:
                 seen[node["layer_output"]] = _simulated(bare(operands[0]), None)
             result = call.function(*operands, **named)
-            results = result if isinstance(result, list | tuple) else [result]
-            for value, tensor in zip(node.outputs, results, strict=False):
+            for value, tensor in zip(node.outputs, as_list(result), strict=False):
                 if not value.type.sequence:
                     seen[value.name] = _simulated(tensor, value)
             return result

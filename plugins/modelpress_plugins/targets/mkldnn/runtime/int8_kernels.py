@@ -3,7 +3,6 @@
 Activations are always uint8: for int8 ones, oneDNN halves the weights on a CPU without VNNI.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -45,53 +44,33 @@ class Int8Rescaling:
         return scale.float(), bias.float(), other_scale, post
 
 
-def _arguments(
-    affine: Int8Rescaling, packed: Tensor, post: Post
-) -> tuple[tuple[Any, ...], Tensor, tuple[Any, ...]]:
-    """Those before `other`, the bias, and those after the geometry."""
-    scale, bias, other_scale, post = affine.folded(post)
-    result = (*post.output_grid, None) if post.output_grid else (*UNIT_GRID, torch.float32)
-    zeros = torch.zeros(len(scale), dtype=torch.int64)
-    summed = (other_scale, 0, "sum", 1.0) if post.binary else ()
-    return (1.0, affine.zero_point, packed, scale, zeros), bias, (*result, *summed, *post.unary())
+class Int8Layer(Packed):
+    """A convolution or a linear layer. Their operators differ only in the geometry."""
 
-
-def _accumulator(post: Post, format: torch.memory_format) -> Callable[[Tensor], Tensor]:
-    """These kernels only add in place."""
-    if post.in_place:
-        return lambda other: other.contiguous(memory_format=format)
-    return lambda other: other.clone(memory_format=format)
-
-
-class Int8Convolution(Packed):
     def __init__(self, layer: KernelSpec) -> None:
-        self._affine = affine = Int8Rescaling(layer)
-        self._geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
-        grids = (affine.scale.float(), 1.0, affine.zero_point)
-        prepack = operator("prepack_int8_convolution")
-        self._packed = prepack(layer.weight, *grids, *self._geometry, layer.input_size)
-        self._format = CHANNELS_LAST[layer.axes]
+        self._rescaling = rescaling = Int8Rescaling(layer)
+        self._name = "int8_convolution" if layer.axes else "int8_linear"
+        self._format = CHANNELS_LAST.get(layer.axes, torch.contiguous_format)
+        self._geometry: tuple[Any, ...] = ()
+        prepack = operator(f"prepack_{self._name}")
+        if layer.axes:
+            self._geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
+            grids = (rescaling.scale.float(), 1.0, rescaling.zero_point)
+            self._packed = prepack(layer.weight, *grids, *self._geometry, layer.input_size)
+        else:
+            self._packed = prepack(layer.weight, [layer.rows, layer.input_size[-1]])
 
     def kernel(self, post: Post) -> Kernel:
-        weights, bias, rest = _arguments(self._affine, self._packed, post)
-        args = (bias, *self._geometry, *rest)
+        scale, bias, other_scale, post = self._rescaling.folded(post)
+        zeros = torch.zeros(len(scale), dtype=torch.int64)
+        weights = (1.0, self._rescaling.zero_point, self._packed, scale, zeros)
+        result = (*post.output_grid, None) if post.output_grid else (*UNIT_GRID, torch.float32)
+        summed = (other_scale, 0, "sum", 1.0) if post.binary else ()
+        args = (bias, *self._geometry, *result, *summed, *post.unary())
         if post.binary is None:
-            run, args = operator("int8_convolution"), (*weights, *args)
+            run, args = operator(self._name), (*weights, *args)
             return lambda x: run(x, *args)
-        run, accumulator = operator("int8_convolution_sum"), _accumulator(post, self._format)
-        return lambda x, other: run(x, *weights, accumulator(other), *args)
-
-
-class Int8Linear(Packed):
-    def __init__(self, layer: KernelSpec) -> None:
-        self._affine = Int8Rescaling(layer)
-        size = [layer.rows, layer.input_size[-1]]
-        self._packed = operator("prepack_int8_linear")(layer.weight, size)
-
-    def kernel(self, post: Post) -> Kernel:
-        weights, bias, rest = _arguments(self._affine, self._packed, post)
-        if post.binary is None:
-            run, args = operator("int8_linear"), (*weights, bias, *rest)
-            return lambda x: run(x, *args)
-        run, accumulator = operator("int8_linear_sum"), _accumulator(post, torch.contiguous_format)
-        return lambda x, other: run(x, *weights, accumulator(other), bias, *rest)
+        # These kernels only add in place.
+        accumulator: Kernel = Tensor.contiguous if post.in_place else Tensor.clone
+        run, format = operator(f"{self._name}_sum"), self._format
+        return lambda x, other: run(x, *weights, accumulator(other, memory_format=format), *args)

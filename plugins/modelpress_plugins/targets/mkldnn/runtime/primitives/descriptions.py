@@ -148,7 +148,8 @@ class PrimitiveDescriptor:
     """A primitive descriptor: oneDNN's choice of kernel and layouts, before any is compiled."""
 
     def __init__(self, kind: str, *args: Any, attributes: Attributes | None = None) -> None:
-        args = (*args, (attributes or Attributes()).handle())
+        engine = () if kind == "reorder" else (library().engine,)  # A reorder names two itself.
+        args = (*engine, *args, (attributes or Attributes()).handle())
         self.handle = library().make(f"{kind}_primitive_desc_create", "primitive_desc", *args)
 
     @classmethod

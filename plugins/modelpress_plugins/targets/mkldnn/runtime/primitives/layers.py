@@ -117,11 +117,9 @@ class PrimitiveLayer(Packed):
         )
         if self._axes:
             args = (Dnnl.forward_inference, Dnnl.convolution_direct, *layouts, *self._geometry)
-            made = PrimitiveDescriptor(
-                "convolution_forward", library().engine, *args, attributes=attributes
-            )
+            made = PrimitiveDescriptor("convolution_forward", *args, attributes=attributes)
         else:
-            made = PrimitiveDescriptor("matmul", library().engine, *layouts, attributes=attributes)
+            made = PrimitiveDescriptor("matmul", *layouts, attributes=attributes)
         constants[Dnnl.ARG_WEIGHTS] = self._weights.packed(made.layout(Dnnl.ARG_WEIGHTS))
         return PrimitiveCall(made, operands, result, constants, post.in_place)
 

@@ -14,12 +14,7 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Spec,
     View,
 )
-from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
-    Dnnl,
-    Refused,
-    dims,
-    library,
-)
+from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Dnnl, Refused, dims
 
 BINARY = {"add": Dnnl.binary_add, "mul": Dnnl.binary_mul}
 
@@ -52,7 +47,7 @@ def _flat(spec: Spec) -> Spec:
 def activation(x: Spec, *, post: Post) -> PrimitiveCall:
     algorithm, *scalars = eltwise_of(post)
     args = (Dnnl.forward_inference, algorithm, *[_flat(x).layout()] * 2, *scalars)
-    description = PrimitiveDescriptor("eltwise_forward", library().engine, *args)
+    description = PrimitiveDescriptor("eltwise_forward", *args)
     return PrimitiveCall(description, {Dnnl.ARG_SRC: x}, x)
 
 
@@ -102,7 +97,7 @@ def scale_channels(x: Spec, gains: Spec) -> PrimitiveCall:
         raise Refused("the gains are not one for each sample and channel")
     x, gains = (Spec.channels_last(spec.shape, spec.dtype) for spec in (x, gains))
     layouts = x.layout(), gains.layout(), x.layout()
-    description = PrimitiveDescriptor("binary", library().engine, BINARY["mul"], *layouts)
+    description = PrimitiveDescriptor("binary", BINARY["mul"], *layouts)
     return PrimitiveCall(description, {Dnnl.ARG_SRC: x, Dnnl.ARG_SRC_1: gains}, x)
 
 
@@ -124,5 +119,5 @@ def _pool(
     x, result = (Spec.channels_last(shape, x.dtype) for shape in (x.shape, [*x.shape[:2], *sizes]))
     geometry = map(dims, (stride, kernel, [0, 0], padding, padding))
     args = (Dnnl.forward_inference, algorithm, x.layout(), result.layout(), *geometry)
-    description = PrimitiveDescriptor("pooling_forward", library().engine, *args)
+    description = PrimitiveDescriptor("pooling_forward", *args)
     return PrimitiveCall(description, {Dnnl.ARG_SRC: x}, result)
