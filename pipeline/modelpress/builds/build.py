@@ -43,6 +43,9 @@ class ServedBuild:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._build(*inputs)
 
+    def route(self) -> str | None:
+        return self._build.route
+
     def time(self, inputs: Sequence[Array], seconds: float) -> list[float]:
         return time_calls(lambda: self._build(*inputs), seconds)
 

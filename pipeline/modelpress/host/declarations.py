@@ -92,7 +92,8 @@ class Runtime(Declaration):
     """Runs the builds of one target. Each function starts with `(folder, info: BuildInfo)`."""
 
     load: str
-    """`load(folder, info, threads)` returns a callable from NumPy arrays to a list of them."""
+    """`load(folder, info, threads)` returns a callable from NumPy arrays to a list of them. If the
+    runtime has several ways to run a build, the callable's attribute `route` says which, and why."""
     probe: str | None = None
     """`probe(folder, info, inputs)` returns the intermediate values that the runtime computed, by
     the names, shapes and dtypes they have in `Written.graph`; fused-away values may be missing."""

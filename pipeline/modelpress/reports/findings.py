@@ -52,7 +52,7 @@ def warnings(manifest: Manifest) -> list[Note]:
 
 def facts(manifest: Manifest) -> list[Note]:
     """What stages found out or decided, where that can be said in a line."""
-    notes = []
+    notes = [Note(f"{id}: route", x.route) for id, x in manifest.builds.items() if x.route]
     for stage in manifest.stages:
         for name, fact in stage.facts.items():
             items = fact if isinstance(fact, list) else [fact]

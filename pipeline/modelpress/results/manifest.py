@@ -39,6 +39,8 @@ class BuildRecord(BaseModel):
     misses: list[str] = []
     """What validation found wrong."""
     verdict: Literal["passed", "missed", "failed", "unchecked"] = "unchecked"
+    route: str | None = None
+    """How the runtime ran it for the last stage that measured it, if the runtime says."""
 
 
 class StageRecord(BaseModel):

@@ -58,6 +58,12 @@ class LoadedBuild:
             ) from error
         protect_from_fork(self, target, self._run)
 
+    @property
+    def route(self) -> str | None:
+        """How the runtime runs it here, and why. None if the runtime does not say."""
+        route = getattr(self._run, "route", None)
+        return route if isinstance(route, str) else None
+
     def __call__(self, *inputs: Any) -> list[Array]:
         arrays = self._checked(inputs)
         try:

@@ -114,6 +114,8 @@ class BuildFindings(BaseModel):
     """Why the build is wrong. Any makes the run exit with 1."""
     error: str | None = None
     """Why the build could not be measured. It fails the stage, and other builds' findings stay."""
+    route: str | None = None
+    """How the runtime ran the build while it was measured: `worker.call("route")`."""
 
 
 class Findings(BaseModel):
@@ -139,5 +141,6 @@ class Findings(BaseModel):
                 layers={name: kept(figures) for name, figures in found.layers.items()},
                 misses=found.misses or lost,
                 error=found.error,
+                route=found.route,
             )
         return Findings(source=kept(self.source), builds=builds)

@@ -69,6 +69,12 @@ def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str
             if (found := findings.builds.get(step.id)) is not None:
                 if again := sorted(record.metrics.keys() & found.metrics.keys()):
                     warn(f"stage '{id}' measures {', '.join(again)} again, and its figures stand.")
+                if record.route and found.route and found.route != record.route:
+                    warn(
+                        f"stage '{id}' ran '{step.id}' on {found.route}. An earlier stage, which "
+                        f"may be cached, ran it on {record.route}."
+                    )
+                record.route = found.route or record.route
                 record.metrics |= found.metrics
                 record.standard_errors |= found.standard_errors
                 record.layers |= found.layers

@@ -46,6 +46,8 @@ def run(builds: Sequence[Build], options: BenchmarkOptions, context: Context) ->
                 rounds = context.track(range(options.rounds), f"timing{suffix}", options.rounds)
                 times = interleave(running, inputs[size], rounds)
                 _record(findings, times, {suffix, ""} if suffix == first else {suffix})
+                for id in running.keys() - {SOURCE}:
+                    findings.builds[id].route = running[id].call("route")
             if options.layers and threads == settings[first][0]:
                 sound = {id: worker for id, worker in workers.items() if id not in errors}
                 _profile(sound, inputs[settings[first][1]], findings, context)

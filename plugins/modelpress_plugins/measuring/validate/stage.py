@@ -52,6 +52,7 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
                 answer = _answering_once(worker)
                 found = findings.builds[build.id] = reference.judge(build, worker, answer)
                 fidelity.judge(build, answer, reference.graph, found)
+                found.route = worker.call("route")
         except StageError as error:
             findings.builds[build.id] = BuildFindings(error=str(error))
     return findings

@@ -7,9 +7,8 @@ import numpy as np
 
 from modelpress.api import Graph, Grid, Node, insert_quantizer, is_quantized
 from modelpress_plugins.targets.ncnn.layers import FEATURE_MASK, INT8_TERM, Blob, Tagged
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Shape
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 
 _NO_WINOGRAD = 1 << 6
 _WINOGRAD_LIMIT = 2**31 // 576

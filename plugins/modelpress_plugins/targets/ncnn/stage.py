@@ -25,9 +25,8 @@ from modelpress_plugins.targets.ncnn.files import BIN, PARAM, write_bin, write_p
 from modelpress_plugins.targets.ncnn.layer_passes import finish
 from modelpress_plugins.targets.ncnn.layers import Layer
 from modelpress_plugins.targets.ncnn.lowering import lower
-from modelpress_plugins.targets.ncnn.network import Network
+from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, evaluate, is_fixed
-from modelpress_plugins.targets.ncnn.tensor import Tensor
 from modelpress_plugins.targets.ncnn.zero_points import add_zero_points, fold_zero_points
 from modelpress_plugins.targets.pnnx.conversion import operator_graph
 
