@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import modelpress
-from modelpress.api import execute, load_graph
+from modelpress.api import GridSpec, execute, load_graph, save_graph, simulated
 from tests.compatibility.interface import deploy
 
 EXAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/recipe.yaml"))
@@ -41,3 +41,14 @@ def test_the_build_computes_what_it_did(folder):
     assert error_of(modelpress.load(folder), folder.parent) < (
         0.03 if "int8" in folder.name else 1e-5
     )
+
+
+def test_a_graph_with_zero_points_opens_without_its_schemes_plugin(tmp_path):
+    example = Path(__file__).parent / "graph-v2"
+    graph = load_graph(example)
+    assert graph.scheme == "sixbit" and graph.scheme.weights == GridSpec(bits=6, symmetric=False)
+    assert error_of(lambda x: execute(simulated(graph), [x]), example) < 1e-6
+    # Only zero points take a graph out of an older release's reach.
+    for format, folder in ((2, example), (1, EXAMPLES[0] / "graph")):
+        save_graph(load_graph(folder), tmp_path)
+        assert json.loads((tmp_path / "graph.json").read_text())["format"] == format

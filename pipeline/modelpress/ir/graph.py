@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from modelpress.host.scheme_lookup import GraphScheme
+from modelpress.host.schemes import Scheme
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 
 
@@ -17,9 +19,13 @@ class Value:
 
     def __init__(self, name: str, type: TensorType, data: Array | None = None) -> None:
         self.name = name
+        """Unique in its graph."""
         self.type = type
+        """Its dtype and shape."""
         self.data = data
+        """A constant's array."""
         self.producer: Node | None = None
+        """The node that makes it. None for inputs and constants."""
         self.users: list[Node] = []
         """One entry per use. A block's outputs are used by its `return` node."""
         self.parameter: str | None = None
@@ -31,14 +37,17 @@ class Value:
 
     @property
     def shape(self) -> tuple[Dim, ...]:
+        """The shape of its type."""
         return self.type.shape
 
     @property
     def dtype(self) -> str:
+        """The dtype of its type."""
         return self.type.dtype
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.type.shape)
 
     @property
@@ -53,6 +62,10 @@ class Value:
 
     def __repr__(self) -> str:
         return f"%{self.name}: {self.type}"
+
+
+def has_zero_points(value: Value) -> bool:
+    return value.quantized is not None and value.quantized.zero_point is not None
 
 
 def values_in(argument: Any) -> Iterator[Value]:
@@ -89,11 +102,15 @@ class Node:
         scope: Sequence[ModuleCall] = (),
     ) -> None:
         self.op = op
+        """A canonical op's name, or `namespace::name`."""
         self.outputs = list(outputs)
+        """The values that it makes."""
         self.blocks = list(blocks)
+        """The branches of an `if`, or the body of a `loop`."""
         self.scope = tuple(scope)
         """The module calls that the node ran in, outermost first, without the root module."""
         self.block: Block | None = None
+        """The block that holds it, if any."""
         self._args: dict[str, Any] = {}
         self.update(**args)
         for output in self.outputs:
@@ -108,6 +125,7 @@ class Node:
         return self._args[name]
 
     def update(self, /, **args: Any) -> None:
+        """Set or add arguments."""
         for name, argument in args.items():
             for value in values_in(self._args.get(name)):
                 value.users.remove(self)
@@ -117,10 +135,12 @@ class Node:
 
     @property
     def inputs(self) -> list[Value]:
+        """Every value among the arguments, in order."""
         return list(values_in(self._args))
 
     @property
     def output(self) -> Value:
+        """The output of a node that has exactly one."""
         (output,) = self.outputs
         return output
 
@@ -153,13 +173,17 @@ class Block:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        """The graph that it is part of."""
         self.inputs: list[Value] = []
+        """The values that it is given."""
         self.nodes: list[Node] = []
+        """Its own nodes, without those of nested blocks."""
         self._return = Node("return", {"values": []})
         self._return.block = self
 
     @property
     def outputs(self) -> list[Value]:
+        """The values that it returns. Assign a list to change them."""
         return list(self._return["values"])
 
     @outputs.setter
@@ -167,10 +191,12 @@ class Block:
         self._return.update(values=values)
 
     def add_input(self, name: str, type: TensorType) -> Value:
+        """Append an input, and return it."""
         self.inputs.append(self.graph.new_value(name, type))
         return self.inputs[-1]
 
     def insert(self, node: Node, before: Node | None = None) -> Node:
+        """Put a node before another, or at the end, and return it."""
         at_end = before is None or before is self._return
         self.nodes.insert(
             self.nodes.index(before) if before and not at_end else len(self.nodes), node
@@ -210,13 +236,25 @@ class Graph(Block):
         """One unique name per output: a dictionary's keys, else `output` or `output_0`, ..."""
         self.dims: dict[str, int] = {}
         """The size at which each dynamic input dimension was captured."""
-        self.scheme: str | None = None
-        """What ranges and integer weights were made for: affine, ncnn, dynamic or weights."""
+        self._scheme: GraphScheme | None = None
         self.portable = True
         """Whether the integer weights are safe from saturation on an x86 CPU without VNNI."""
         self.lossy = False
         """Whether the float graph itself departs from the source on purpose, as by pruning."""
         self._names: dict[str, int] = {}
+
+    @property
+    def scheme(self) -> GraphScheme | None:
+        """What the ranges and integer weights were made for, or None in a float graph.
+
+        Set it to a `Scheme` or to the name of one. It reads as that name, a string that also has
+        the attributes of the `Scheme`: `graph.scheme.static`.
+        """
+        return self._scheme
+
+    @scheme.setter
+    def scheme(self, scheme: Scheme | str | None) -> None:
+        self._scheme = None if scheme is None else GraphScheme.of(scheme)
 
     def new_value(self, name: str, type: TensorType, data: Array | None = None) -> Value:
         """Make a value whose name, close to `name`, is unique and safe in every file format."""
@@ -228,6 +266,7 @@ class Graph(Block):
         return Value(name, type, data)
 
     def constant(self, data: Any, name: str = "constant", parameter: str | None = None) -> Value:
+        """Make a constant. `parameter` is a weight's name in the source's `state_dict`."""
         array = np.asarray(data, order="C")
         value = self.new_value(parameter or name, TensorType.of(array), array)
         value.parameter = parameter

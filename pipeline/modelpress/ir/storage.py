@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,17 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from modelpress.errors import InputError, describe
-from modelpress.ir.graph import Block, Graph, Node, Value
+from modelpress.host.schemes import GridSpec, Scheme
+from modelpress.ir.graph import Block, Graph, Node, Value, has_zero_points
 from modelpress.ir.types import Array, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ir.verify import InvalidGraph, verify
 
 FORMAT = 1
+ZERO_POINT_FORMAT = 2
+"""Only for graphs with zero points, which a reader of format 1 would leave out unawares."""
 STRUCTURE = "graph.json"
 WEIGHTS = "weights.safetensors"
+_SCHEME_FIELDS = ("weights", "activations", "static", "rounds_results")
 
 
 def save_graph(graph: Graph, folder: Path) -> None:
@@ -31,8 +35,10 @@ def save_graph(graph: Graph, folder: Path) -> None:
         if value.quantized is not None:
             arrays[f"{value.name}:integers"] = value.quantized.integers
             arrays[f"{value.name}:scale"] = value.quantized.scale
+            if value.quantized.zero_point is not None:
+                arrays[f"{value.name}:zero_point"] = value.quantized.zero_point
     document = {
-        "format": FORMAT,
+        "format": ZERO_POINT_FORMAT if any(map(has_zero_points, constants)) else FORMAT,
         "output_names": graph.output_names,
         "dims": graph.dims,
         "scheme": graph.scheme,
@@ -41,6 +47,10 @@ def save_graph(graph: Graph, folder: Path) -> None:
         "constants": [_dump_value(value) for value in constants],
         **_dump_block(graph),
     }
+    # With its declaration, integer weights can be built where the scheme is not installed.
+    if graph.scheme and any(value.quantized for value in constants) and graph.scheme.declaration:
+        fields = asdict(graph.scheme.declaration)
+        document["scheme_fields"] = {name: fields[name] for name in _SCHEME_FIELDS}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / STRUCTURE).write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
     save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, folder / WEIGHTS)
@@ -52,10 +62,10 @@ def load_graph(folder: Path) -> Graph:
     """Read what `save_graph` wrote, or raise `InputError`."""
     try:
         document = json.loads((folder / STRUCTURE).read_bytes())
-        if document["format"] != FORMAT:
+        if document["format"] not in (FORMAT, ZERO_POINT_FORMAT):
             raise InputError(
                 f"{folder / STRUCTURE} has graph format {document['format']!r}, and this release "
-                f"reads format {FORMAT}. Upgrade modelpress."
+                f"reads formats up to {ZERO_POINT_FORMAT}. Upgrade modelpress."
             )
         graph = _Reader(load_file(folder / WEIGHTS)).graph_from(document)
         verify(graph)
@@ -85,6 +95,7 @@ def _dump_value(value: Value) -> dict[str, Any]:
         "range": value.range,
         "quantized_axis": value.quantized.axis if value.quantized else None,
         "bits": value.quantized.bits if value.quantized else None,
+        "zero_point": has_zero_points(value) or None,
     }
     present = {key: item for key, item in optional.items() if item is not None}
     return {"name": value.name, "dtype": value.dtype, "shape": value.shape, **present}
@@ -118,6 +129,15 @@ def _dump_block(block: Block) -> dict[str, Any]:
     }
 
 
+def _read_scheme(document: dict[str, Any]) -> Scheme | str | None:
+    name: str | None = document["scheme"]
+    if name is None or "scheme_fields" not in document:
+        return name
+    fields = document["scheme_fields"]
+    grids = {key: GridSpec(**item) for key, item in fields.items() if isinstance(item, dict)}
+    return Scheme(name=name, **fields | grids)
+
+
 class _Reader:
     def __init__(self, arrays: dict[str, Array]) -> None:
         self.arrays = arrays
@@ -128,7 +148,7 @@ class _Reader:
         graph = self.graph
         graph.output_names = list(document["output_names"])
         graph.dims = dict(document["dims"])
-        graph.scheme, graph.lossy = document["scheme"], document["lossy"]
+        graph.scheme, graph.lossy = _read_scheme(document), document["lossy"]
         graph.portable = document["portable"]
         for entry in document["constants"]:
             self.define(entry).data = self.arrays[entry["name"]]
@@ -145,8 +165,9 @@ class _Reader:
             value.range = (float(low), float(high))
         if "quantized_axis" in entry:
             integers, scale = self.arrays[f"{name}:integers"], self.arrays[f"{name}:scale"]
+            zero_point = self.arrays[f"{name}:zero_point"] if entry.get("zero_point") else None
             value.quantized = QuantizedWeight(
-                integers, scale, entry["quantized_axis"], entry["bits"]
+                integers, scale, entry["quantized_axis"], entry["bits"], zero_point
             )
         return value
 

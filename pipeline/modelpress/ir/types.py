@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from modelpress.host.schemes import GridSpec
 from modelpress.serving.specs import Array
 
 Dim: TypeAlias = int | str | None
@@ -20,15 +21,20 @@ class TensorType:
     """A tensor of known dtype and rank or, with `sequence`, a list of any number of them."""
 
     dtype: str
+    """NumPy's name, such as `float32`."""
     shape: tuple[Dim, ...]
+    """A size, a dynamic dimension's name or None for each axis."""
     sequence: bool = False
+    """Whether this is a list of such tensors."""
 
     @classmethod
     def of(cls, array: Array) -> TensorType:
+        """The type of an array."""
         return cls(array.dtype.name, array.shape)
 
     @property
     def is_static(self) -> bool:
+        """Whether every size is a known number."""
         return all(isinstance(dim, int) for dim in self.shape)
 
     def __str__(self) -> str:
@@ -41,28 +47,53 @@ class ModuleCall:
     """One call of a source module: `layer1.0.relu`, `torch.nn.modules.activation.ReLU`, call 1."""
 
     path: str
+    """The module's name in `named_modules()`."""
     cls: str
+    """The qualified name of its class."""
     call: int = 0
+    """How many calls of the same module came before."""
 
 
 @dataclass(frozen=True, eq=False)
 class QuantizedWeight:
-    """Symmetric weights: real = integers * scale, with one scale per index of `axis`.
-
-    A matrix may instead have scales of shape [rows, groups], each for as many columns in a row.
-    """
+    """Integer weights: real = (integers - zero_point) * scale."""
 
     integers: Array
     """int8, whatever `bits` is."""
     scale: Array
+    """One per index of `axis`. A matrix may instead have [rows, groups of adjacent columns]."""
     axis: int = 0
+    """The axis that a vector of scales runs along."""
     bits: int = 8
+    """How many bits the integers need, as signed numbers."""
+    zero_point: Array | None = None
+    """The integer that stands for zero, for each scale, as int8. None for symmetric weights."""
+
+    def __post_init__(self) -> None:
+        zero = self.zero_point
+        if zero is not None and (zero.shape, zero.dtype) != (self.scale.shape, np.int8):
+            raise ValueError("zero points must be int8, in the shape of their scales")
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest and highest integer allowed."""
+        return GridSpec(bits=self.bits, symmetric=self.zero_point is None).bounds
 
     def steps(self) -> Array:
         """The scales, in a shape that broadcasts against the integers."""
-        if self.scale.ndim == 2:
-            return self.scale.repeat(self.integers.shape[1] // self.scale.shape[1], axis=1)
-        return self.scale.reshape([-1 if a == self.axis else 1 for a in range(self.integers.ndim)])
+        return self._spread(self.scale)
+
+    def offsets(self) -> Array:
+        """The zero points as float32, in a shape that broadcasts against the integers."""
+        if self.zero_point is None:
+            return np.zeros((), np.float32)
+        return self._spread(self.zero_point.astype(np.float32))
 
     def dequantize(self) -> Array:
-        return self.integers.astype(np.float32) * self.steps()
+        """The float32 weights that the integers stand for."""
+        return (self.integers.astype(np.float32) - self.offsets()) * self.steps()
+
+    def _spread(self, array: Array) -> Array:
+        if array.ndim == 2:
+            return array.repeat(self.integers.shape[1] // array.shape[1], axis=1)
+        return array.reshape([-1 if a == self.axis else 1 for a in range(self.integers.ndim)])

@@ -1,14 +1,59 @@
-"""Refusing integer weights that a target would drop."""
+"""Refusing the schemes and integer weights that a target cannot use."""
 
 from collections.abc import Callable, Collection
 
-from modelpress.ir.graph import Graph, Node
+from modelpress.errors import StageError
+from modelpress.host.declarations import Stage
+from modelpress.host.registry import registry
+from modelpress.host.schemes import Scheme
+from modelpress.ir.graph import Graph, Node, has_zero_points
 from modelpress.ops.trait import UnsupportedOp
 
 _WAY_OUT = (
     "Change the stage that set `quantized` on this weight, so that it mends that or leaves the "
     "layer in float, or name a float graph in `from`."
 )
+
+
+def scheme_refusal(
+    graph: Graph, target: str, takes: Callable[[Scheme], bool], needs: str
+) -> str | None:
+    """The message of the error to raise, if the graph has a scheme that the target does not take.
+
+    `takes` judges a scheme by its fields, and `needs` says in words what it looks for. The message
+    offers the installed schemes that pass.
+    """
+    if graph.scheme is None or ((own := graph.scheme.declaration) and takes(own)):
+        return None
+    declared = (item for plugin in registry().plugins for item in plugin.declarations)
+    offers = [f"`scheme: {s.name}`" for s in declared if isinstance(s, Scheme) and takes(s)]
+    cause = f"it needs {needs}" if own else "no installed plugin declares that scheme"
+    other = f", or a quantize stage with {' or '.join(offers)}" if offers else ""
+    return (
+        f"{target} cannot use a graph quantized with `scheme: {graph.scheme}`: {cause}. "
+        f"Use `from` to name a float graph{other}."
+    )
+
+
+def check_takes_zero_points(stage: Stage, graph: Graph) -> None:
+    """Keep zero points from a target that may read only `integers` and `scale`."""
+    if stage.gives != "build" or stage.zero_points:
+        return
+    for value in filter(has_zero_points, graph.constants()):
+        node = value.users[0]
+        way_out = "Use a scheme with symmetric weights, or name a float graph in `from`."
+        raise UnsupportedOp(stage.name, node, "it cannot use weights with zero points", way_out)
+
+
+def check_keeps_zero_points(before: Graph, after: Graph) -> None:
+    """Find a stage that made new integer weights from `integers` and `scale` alone."""
+    had = {value.name for value in before.constants() if has_zero_points(value)}
+    for value in after.constants() if after.scheme == before.scheme else ():
+        if value.name in had and value.quantized is not None and not has_zero_points(value):
+            raise StageError(
+                f"it dropped the zero points of '{value.name}'. Run it before `quantize`, or use "
+                "a scheme with symmetric weights."
+            )
 
 
 def check_integer_weights(
@@ -21,16 +66,18 @@ def check_integer_weights(
 
     They must be the `weight` of convolutions and linear layers, in a graph with a scheme.
     `objection` gives the target's own reason against such a layer, or None. Ops in `exempt` have
-    rules that see to their integers themselves.
+    rules that see to their integers themselves; those are given no zero points.
     """
     for value in graph.constants():
         if value.quantized is None:
             continue
         for node in value.users:
-            if node.block is None or node.op == "size" or node.op in exempt:
+            if node.block is None or node.op == "size":
                 continue
-            if graph.scheme is None:
-                reason: str | None = "`graph.scheme` does not say what they were made for"
+            if node.op in exempt:
+                reason = "a plugin's rule takes no zero points" if has_zero_points(value) else None
+            elif graph.scheme is None:
+                reason = "`graph.scheme` does not say what they were made for"
             elif node.op not in ("convolution", "linear") or node["weight"] is not value:
                 reason = "only the `weight` of a convolution or a linear layer can have them"
             elif value.quantized.scale.ndim == 2 and node.op != "linear":
@@ -53,8 +100,10 @@ def int8_kernel_objection(
     per_channel = weight.axis == 0 and weight.scale.shape == weight.integers.shape[:1]
     if node.args.get("transposed"):
         return "it has no int8 kernel for a transposed convolution"
-    if weight.bits == 4 or weight.scale.ndim == 2:
-        return "4 bits and scales by group need the scheme 'weights', on onnx or openvino"
+    if weight.bits <= 4 or weight.scale.ndim == 2:
+        return "4 bits or fewer, and scales by group, need a scheme with float activations"
+    if weight.zero_point is not None:
+        return "its int8 kernels take no zero points"
     if not (per_channel or (per_tensor and weight.scale.size == 1)):
         return "its int8 kernels need a scale for each output channel, along axis 0"
     if calibrated and not isinstance(node.block, Graph):

@@ -1,10 +1,12 @@
-"""What targets place int8 quantizers with. Where they go is each target's own choice."""
+"""Quantizers: their grids, and the nodes that round activations to them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
 
+from modelpress.host.schemes import GridSpec
 from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ops.builder import Builder
 
@@ -13,21 +15,32 @@ class Grid(NamedTuple):
     """The integers that an activation is rounded to: real = (integer - zero_point) * scale."""
 
     scale: float
+    """The distance between two neighbours."""
     zero_point: int
+    """The integer that stands for zero."""
     quant_min: int
+    """The lowest integer."""
     quant_max: int
+    """The highest integer."""
 
     @classmethod
-    def affine(cls, low: float, high: float) -> "Grid":
-        """uint8 over the range, widened so that zero, which padding adds, is exact."""
-        low, high = min(low, 0.0), max(high, 0.0)
-        scale = _step((high - low) / 255)
-        return cls(scale, round(-low / scale), 0, 255)
+    def affine(cls, low: float, high: float, bits: int = 8) -> "Grid":
+        """Unsigned integers over the range, widened so that zero, which padding adds, is exact."""
+        low, high, last = min(low, 0.0), max(high, 0.0), 2**bits - 1
+        scale = _step((high - low) / last)
+        return cls(scale, round(-low / scale), 0, last)
 
     @classmethod
-    def symmetric(cls, low: float, high: float) -> "Grid":
-        """int8 without a zero point."""
-        return cls(_step(max(-low, high) / 127), 0, -127, 127)
+    def symmetric(cls, low: float, high: float, bits: int = 8) -> "Grid":
+        """Signed integers without a zero point."""
+        last = 2 ** (bits - 1) - 1
+        return cls(_step(max(-low, high) / last), 0, -last, last)
+
+    @classmethod
+    def of(cls, value: Value, spec: GridSpec) -> "Grid":
+        """The grid of that kind for a value's calibrated range."""
+        assert value.range is not None
+        return (cls.symmetric if spec.symmetric else cls.affine)(*value.range, spec.bits)
 
 
 def _step(width: float) -> float:
@@ -46,11 +59,23 @@ def insert_quantizer(value: Value, grid: Grid, users: Sequence[Node]) -> Value:
     block, users = users[0].block, list(users)
     assert block is not None
     first = next((node for node in block.nodes if node in users), None)
-    scope = (value.producer or users[0]).scope
-    rounded = Builder(block, first, scope).op("fake_quantize", input=value, **grid._asdict())
+    return quantize_at(
+        Builder(block, first, (value.producer or users[0]).scope), value, grid, users
+    )
+
+
+def quantize_at(builder: Builder, value: Value, grid: Grid, users: Sequence[Node]) -> Value:
+    rounded = builder.op("fake_quantize", input=value, **grid._asdict())
     rounded.range = value.range
     value.replace_uses(rounded, users)
     return rounded
+
+
+def insert_dynamic_quantizers(layers: Iterable[Node], spec: GridSpec) -> None:
+    """Make each layer round its input by a range that is found on every call."""
+    for node in layers:
+        rounded = Builder.at(node).op("fake_quantize_dynamic", input=node["input"], **asdict(spec))
+        node.update(input=rounded)
 
 
 def dequantize_weights(graph: Graph) -> bool:
@@ -60,31 +85,3 @@ def dequantize_weights(graph: Graph) -> bool:
         assert weight.quantized is not None
         weight.data = weight.quantized.dequantize()
     return bool(weights)
-
-
-def simulated(graph: Graph) -> Graph:
-    """A copy that rounds weights and, under a static scheme, activations as most targets do."""
-    graph = graph.copy()
-    layers = [node for node in graph.nodes if is_quantized(node)]
-    if graph.scheme == "affine":
-        _round_results(graph, layers)
-    if graph.scheme in ("affine", "ncnn"):
-        grid = Grid.affine if graph.scheme == "affine" else Grid.symmetric
-        for value in dict.fromkeys(node["input"] for node in layers):
-            if value.range and not (value.producer and value.producer.op == "fake_quantize"):
-                readers = [node for node in layers if node["input"] is value]
-                insert_quantizer(value, grid(*value.range), readers)
-    dequantize_weights(graph)
-    return graph
-
-
-def _round_results(graph: Graph, layers: Sequence[Node]) -> None:
-    """Convolutions give integers, and so does the sum of two such results."""
-    rounded: set[Value] = set()
-    for node in list(graph.nodes):
-        is_sum = node.op == "add" and rounded.issuperset(node.inputs)
-        if is_sum or (node.op == "convolution" and node in layers):
-            user = node.output.sole_user
-            result = user.output if user and user.op in ("relu", "clamp") else node.output
-            if result.range and {user.block for user in result.users} == {graph}:
-                rounded.add(insert_quantizer(result, Grid.affine(*result.range), result.users))

@@ -1,0 +1,77 @@
+"""Where the quantizers of a static scheme go.
+
+Convolutions and linear layers read integers. Between two of them, ops that have integer kernels
+keep the data in integers, and anything else runs in float.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from modelpress.ir.graph import Graph, Node, Value
+from modelpress.ops.builder import Builder
+from modelpress.passes.quantizers import Grid, insert_quantizer, is_quantized, quantize_at
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerKernels:
+    """What a runtime's integer kernels can do. By default, each layer rounds its own input."""
+
+    grid: Callable[[Value], Grid]
+    """The grid for a value that has a range."""
+    result: Callable[[Value], Value | None] = lambda value: None
+    """For a node's output, what its kernel can write as integers: that value, the result of an
+    activation that it applies first, or None."""
+    operands: Callable[[Node], Sequence[Value]] = lambda node: ()
+    """What must be integers for a node between layers to run on integers; nothing if it cannot."""
+    same_grid: Collection[str] = ()
+    """The ops that only move or pick the integers of their `input`."""
+    always_round: Collection[str] = ()
+    """The ops that write integers even where no layer goes on to read them."""
+    requantizes: bool = False
+    """Whether a layer rounds an input again that a quantizer has just rounded."""
+
+
+def place_quantizers(graph: Graph, kernels: IntegerKernels) -> bool:
+    """Add a `fake_quantize` wherever those kernels round, so that the graph simulates them."""
+    layers = [node for node in graph.nodes if _has_kernel(node)]
+    for value, grid in _integer_values(graph, layers, kernels).items():
+        # Right after its producer, where the users in nested blocks can read it too.
+        assert value.producer is not None
+        following = graph.nodes[graph.nodes.index(value.producer) + 1 :]
+        builder = Builder(graph, following[0] if following else None, value.producer.scope)
+        quantize_at(builder, value, grid, list(value.users))
+    for value in dict.fromkeys(node["input"] for node in layers):
+        if kernels.requantizes or value.producer is None or value.producer.op != "fake_quantize":
+            readers = [user for user in value.users if user in layers and user["input"] is value]
+            insert_quantizer(value, kernels.grid(value), readers)
+    return bool(layers)
+
+
+def _has_kernel(node: Node) -> bool:
+    is_layer = node.op in ("convolution", "linear") and is_quantized(node)
+    return is_layer and node["input"].range is not None
+
+
+def _integer_values(graph: Graph, layers: list[Node], kernels: IntegerKernels) -> dict[Value, Grid]:
+    """The values that exist only as integers."""
+    available, between = {kernels.result(node.output) for node in layers}, []
+    for node in graph.nodes:
+        if (operands := kernels.operands(node)) and available.issuperset(operands):
+            available.update(map(kernels.result, node.outputs))
+            between.append(node)
+    # Rounding pays only where a layer is then reached without leaving integers.
+    wanted = {node["input"] for node in layers}
+    for node in reversed(between):
+        if wanted.intersection(map(kernels.result, node.outputs)):
+            wanted.update(kernels.operands(node))
+    grids: dict[Value, Grid] = {}
+    for node in [*layers, *between]:
+        if not all(value in grids for value in kernels.operands(node)):
+            continue
+        for value in node.outputs:
+            result = kernels.result(value)
+            if node.op in kernels.same_grid and value in wanted:
+                grids[value] = grids[node["input"]]
+            elif result and result.range and (result in wanted or node.op in kernels.always_round):
+                grids[result] = kernels.grid(result)
+    return grids
