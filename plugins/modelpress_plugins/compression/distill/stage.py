@@ -18,13 +18,14 @@ def run(graph: Graph, options: DistillOptions, context: Context) -> Graph:
     rate = options.learning_rate or (FLOAT_RATE if graph.scheme is None else QUANTIZED_RATE)
     # Kernels that make tensors, such as `arange`, make them on the default device.
     with torch.enable_grad(), contextlib.nullcontext() if device.type == "cpu" else device:
-        course = Objective(graph, options, device, context)
-        training = Training(course, options, rate, context)
+        objective = Objective(graph, options, device, context)
+        training = Training(objective, options, rate, context)
         training.run()
     errors, epoch = training.errors, training.progress.best_epoch
-    labels = "with" if course.loss.label_weight else "without"
+    labels = "with" if objective.loss.label_weight else "without"
+    precision = "bf16" if objective.bf16 else "fp32"
     context.facts |= {
-        "training": f"{course.loss.kind}, {labels} labels, in {'bf16' if course.bf16 else 'fp32'}",
+        "training": f"{objective.loss.kind}, {labels} labels, in {precision}",
         "held_out_loss": f"{errors[0]:.4g} to {errors[epoch]:.4g}",
         "best_epoch": epoch,
     }
@@ -34,6 +35,6 @@ def run(graph: Graph, options: DistillOptions, context: Context) -> Graph:
             "Lower the learning_rate, or add samples or `augment`."
         )
         return graph
-    course.student.store(graph)
+    objective.student.store(graph)
     graph.lossy = True
     return graph

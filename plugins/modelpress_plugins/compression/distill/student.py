@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from modelpress.api import Graph, Node, Value, is_quantized, simulated
+from modelpress.api import Graph, Value, simulated
 from modelpress_plugins.compression.distill.weights import FloatWeight, IntegerWeight
 from modelpress_plugins.compression.prune.running import Program, Tensors
-
-SATURATING_SCHEMES = ("affine", "dynamic")
 
 
 class Student(nn.Module):
@@ -17,9 +15,9 @@ class Student(nn.Module):
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
         super().__init__()
-        graph = simulated(graph)
+        graph = simulated(graph, dynamic=True)
         self._program = Program(graph)
-        pair_safe = graph.portable and graph.scheme in SATURATING_SCHEMES
+        pair_safe = graph.portable and graph.scheme is not None and graph.scheme.saturates
         self._trained = [value for value in graph.constants() if _is_trainable(value)]
         self.weights = nn.ModuleList(
             IntegerWeight(value, pair_safe)
@@ -38,8 +36,7 @@ class Student(nn.Module):
         return self._fixed | {value: channels_last(weight()) for value, weight in pairs}
 
     def forward(self, inputs: Sequence[torch.Tensor], constants: Tensors) -> list[torch.Tensor]:
-        dynamic = self._program.graph.scheme == "dynamic"
-        return self._program(inputs, constants, _round_dynamically if dynamic else None)
+        return self._program(inputs, constants)
 
     def constrain(self) -> None:
         for weight in self.weights:
@@ -65,12 +62,3 @@ def _is_trainable(value: Value) -> bool:
         for user in value.users
         for name, argument in user.args.items()
     )
-
-
-def _round_dynamically(node: Node, live: Tensors) -> Tensors:
-    if not is_quantized(node):
-        return {}
-    x = live[node["input"]]
-    exact = x.detach()
-    step = ((exact.max().clamp(min=0) - exact.min().clamp(max=0)) / 255).clamp(min=1e-20)
-    return {node["input"]: x + ((exact / step).round() * step - exact)}

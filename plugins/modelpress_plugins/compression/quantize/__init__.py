@@ -1,22 +1,24 @@
-"""Quantization to int8, or of weights alone to int8 or int4."""
+"""The `quantize` stage, and the built-in schemes."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from modelpress.api import Options, Stage, hookimpl, one_or_many
+from modelpress.api import GridSpec, InstalledScheme, Options, Scheme, Stage, hookimpl, one_or_many
 
 Budget = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class QuantizeOptions(Options):
-    scheme: Literal["affine", "ncnn", "dynamic", "weights"] = "affine"
+    scheme: InstalledScheme = Field(default="affine", validate_default=True)
     """`affine` is static int8 for every target but ncnn, which needs `ncnn`. For onnx and openvino,
     `dynamic` finds linear layers' input ranges at run time, and `weights` leaves them in float."""
-    bits: Literal[4, 8] = 8
-    """4 needs `scheme: weights`, and covers linear layers."""
+    bits: int | None = Field(default=None, ge=2, le=8)
+    """Of the weights, in a scheme with float activations. Default: the scheme's."""
     group_size: PositiveInt | None = None
-    """With `scheme: weights`, how many inputs share a scale. Default: 32 for 4 bits, else all."""
+    """In such a scheme, how many inputs share a scale; only linear layers are then quantized.
+    Default: the scheme's, or 32 if `bits` is 4 or less."""
     rounding: Literal["compensated", "nearest"] = "compensated"
     """`compensated` makes later weights cancel each one's rounding error."""
     ranges: Literal["best", "minmax", "percentile", "entropy"] = "best"
@@ -35,18 +37,55 @@ class QuantizeOptions(Options):
     """Keep layers in float until the mean KL divergence is at most this."""
 
     @model_validator(mode="after")
-    def _narrow_weights_stand_alone(self) -> Self:
-        if self.scheme != "weights" and (self.bits != 8 or self.group_size is not None):
+    def _fit_the_scheme(self) -> Self:
+        scheme = self.adjusted_scheme
+        if scheme.activations is not None and scheme != self.scheme:
             raise ValueError("bits and group_size apply to weights alone. Add `scheme: weights`")
+        if self.portable and scheme.saturates and scheme.weights != GridSpec():
+            raise ValueError(
+                f"the weights of the scheme '{scheme.name}' can saturate on x86 without VNNI, and "
+                "only symmetric ones without groups can be kept from that. Add `portable: false`"
+            )
         return self
 
     @property
-    def is_static(self) -> bool:
-        return self.scheme in ("affine", "ncnn")
+    def adjusted_scheme(self) -> Scheme:
+        """The scheme, with `bits` and `group_size` in place of its own."""
+        weights = self.scheme.weights
+        bits = self.bits or weights.bits
+        usual = 32 if bits <= 4 and bits != weights.bits else None
+        size = self.group_size or weights.group_size or usual
+        return replace(self.scheme, weights=replace(weights, bits=bits, group_size=size))
 
     @property
     def has_budget(self) -> bool:
         return self.max_top1_drop is not None or self.max_kl is not None
+
+
+@hookimpl
+def modelpress_schemes() -> list[Scheme]:
+    uint8 = GridSpec(symmetric=False)
+    return [
+        Scheme(
+            name="affine",
+            summary="int8 weights, and calibrated uint8 activations that pass from layer to layer.",
+            activations=uint8,
+            static=True,
+            rounds_results=True,
+        ),
+        Scheme(
+            name="ncnn",
+            summary="int8 weights, and a calibrated symmetric int8 input for each layer.",
+            activations=GridSpec(),
+            static=True,
+        ),
+        Scheme(
+            name="dynamic",
+            summary="Linear layers in int8, with input ranges that are found at run time.",
+            activations=uint8,
+        ),
+        Scheme(name="weights", summary="Integer weights, and float activations."),
+    ]
 
 
 @hookimpl

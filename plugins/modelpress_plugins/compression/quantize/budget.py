@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from modelpress.api import (
     score_kind,
 )
 from modelpress_plugins.compression.quantize import QuantizeOptions
-from modelpress_plugins.compression.quantize.simulation import Simulation
+from modelpress_plugins.compression.quantize.simulation import simulation_of
 
 RANKING_SAMPLES = 12
 """Each layer is tried alone, so on few samples. They only set the order in which to go on."""
@@ -106,14 +106,14 @@ class _Meter:
         )
         self._labels = np.concatenate(labels).ravel()[: len(split)] if labels else None
 
-    def _scores(self, run: functools.partial[list[Array]] | Simulation) -> Array:
+    def _scores(self, run: Callable[..., list[Array]]) -> Array:
         outputs = [run(batch.inputs)[0] for batch in self._split.batches()]
         scores = class_scores(np.concatenate(outputs))
         assert scores is not None
         return scores[: len(self._split)]
 
     def measure(self, candidate: Graph) -> dict[str, float]:
-        scores = self._scores(Simulation(candidate))
+        scores = self._scores(simulation_of(candidate))
         figures = {"kl": float(kl_divergence(self._expected, scores).mean())}
         if self._labels is not None:
             right = [(s.argmax(1) == self._labels).mean() for s in (self._expected, scores)]

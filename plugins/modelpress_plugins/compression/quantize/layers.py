@@ -11,10 +11,8 @@ def select_layers(graph: Graph, options: QuantizeOptions) -> set[str]:
 
     Integers belong to a weight, so one that other nodes read too is first given a twin.
     """
-    per_channel_weights = (
-        options.scheme == "weights" and options.bits == 8 and not options.group_size
-    )
-    ops = ("convolution", "linear") if options.is_static or per_channel_weights else ("linear",)
+    scheme = options.adjusted_scheme
+    ops = ("linear",) if scheme.dynamic or scheme.weights.group_size else ("convolution", "linear")
     eligible = [node for node in graph.nodes if node.op in ops and _has_float_weights(node)]
     for pattern in options.exclude:
         if not any(_matches(node, pattern) for node in graph.walk()):

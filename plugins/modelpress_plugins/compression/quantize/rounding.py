@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from modelpress.api import Array, QuantizedWeight
+from modelpress.api import Array, GridSpec, QuantizedWeight
 
 LARGEST = 127
 PAIR_SUM = 128
@@ -34,27 +34,27 @@ def round_nearest(weight: Array, pair_safe: bool) -> QuantizedWeight:
     return _on_grid(weight, scale, 8)
 
 
-def round_in_groups(matrix: Array, bits: int, group_size: int) -> QuantizedWeight:
+def round_in_groups(weight: Array, spec: GridSpec) -> QuantizedWeight:
     """With a scale for each `group_size` inputs of a row, or for the row if they do not divide."""
-    rows, width = matrix.shape
-    groups = matrix.reshape(rows, -1, group_size if width % group_size == 0 else width)
-    low, high = _bounds(bits)
+    rows, width = len(weight), weight[0].size
+    size = spec.group_size if spec.group_size and width % spec.group_size == 0 else width
+    groups = weight.reshape(rows, width) if size == width else weight.reshape(rows, -1, size)
+    least, most = groups.min(-1, initial=0), groups.max(-1, initial=0)
+    if not spec.symmetric:
+        return _on_grid(weight, (most - least) / (2**spec.bits - 1), spec.bits, least)
+    low, high = spec.bounds
     # The half step beyond each end rounds to that end, and is as good as any other.
-    scale = np.maximum(groups.max(2) / (high + 0.5), groups.min(2) / (low - 0.5))
-    return _on_grid(matrix, scale if scale.shape[1] > 1 else scale[:, 0], bits)
+    return _on_grid(weight, np.maximum(most / (high + 0.5), least / (low - 0.5)), spec.bits)
 
 
-def _on_grid(weight: Array, scale: Array, bits: int) -> QuantizedWeight:
+def _on_grid(weight: Array, scale: Array, bits: int, least: Array | None = None) -> QuantizedWeight:
+    """With `least`, zero points put the lowest integer there."""
     # A dead channel gets a small but ordinary step: runtimes divide its bias by it.
     scale = np.maximum(scale, scale.max() * 2.0**-14 or 1.0).astype(np.float32)
-    grid = QuantizedWeight(np.empty(weight.shape, np.int8), scale, bits=bits)
-    return replace(
-        grid, integers=np.rint(weight / grid.steps()).clip(*_bounds(bits)).astype(np.int8)
-    )
-
-
-def _bounds(bits: int) -> tuple[int, int]:
-    return (-LARGEST, LARGEST) if bits == 8 else (-8, 7)
+    zeros = None if least is None else (np.rint(-least / scale) - 2 ** (bits - 1)).astype(np.int8)
+    grid = QuantizedWeight(np.empty(weight.shape, np.int8), scale, bits=bits, zero_point=zeros)
+    integers = np.rint(weight / grid.steps()) + grid.offsets()
+    return replace(grid, integers=integers.clip(*grid.bounds).astype(np.int8))
 
 
 def round_compensated(
@@ -79,16 +79,18 @@ def round_compensated(
 
     def by_column(array: Array) -> Array:
         """(groups, column, row), so that one column is contiguous."""
-        columns = array.reshape(groups, -1, width).transpose(0, 2, 1)[:, order.numpy()]
+        rows = np.broadcast_to(array, weight.shape).reshape(groups, -1, width)
+        columns = rows.transpose(0, 2, 1)[:, order.numpy()]
         return np.ascontiguousarray(columns, dtype=np.float32)
 
-    exact, steps = by_column(weight), by_column(np.broadcast_to(nearest.steps(), weight.shape))
+    exact, steps = by_column(weight), by_column(nearest.steps())
+    zeros = None if nearest.zero_point is None else by_column(nearest.offsets())
     # Starting from the nearest integers reserves each partner's share of the pair's sum.
     integers, error = by_column(nearest.integers), np.zeros_like(exact)
     position = np.argsort(order.numpy())
     paired = pair_safe and weight.shape[1] % 2 == 0
     partners = position[_partners(weight.shape)[order.numpy()]]
-    low, high = (-PAIR_SUM // 2, PAIR_SUM // 2) if pair_safe else _bounds(nearest.bits)
+    low, high = (-PAIR_SUM // 2, PAIR_SUM // 2) if pair_safe else nearest.bounds
     for end in range(width, 0, -_BLOCK):
         start = max(0, end - _BLOCK)
         carried = torch.from_numpy(feedback[:, start:end, end:]) @ torch.from_numpy(error[:, end:])
@@ -98,8 +100,10 @@ def round_compensated(
             if paired:
                 high = np.minimum(LARGEST, PAIR_SUM - np.abs(integers[:, partners[j]]))
                 low = -high
-            integers[:, j] = np.rint((wanted[:, j - start] + pushed) / steps[:, j]).clip(low, high)
-            error[:, j] = exact[:, j] - integers[:, j] * steps[:, j]
+            zero = 0 if zeros is None else zeros[:, j]
+            unclipped = np.rint((wanted[:, j - start] + pushed) / steps[:, j]) + zero
+            integers[:, j] = unclipped.clip(low, high)
+            error[:, j] = exact[:, j] - (integers[:, j] - zero) * steps[:, j]
     restored = integers[:, position].transpose(0, 2, 1).reshape(weight.shape)
     return replace(nearest, integers=np.ascontiguousarray(restored, dtype=np.int8))
 

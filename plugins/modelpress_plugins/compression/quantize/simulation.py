@@ -1,48 +1,20 @@
 """How far a quantized graph strays from the float one, whatever the target."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from modelpress.api import (
-    Array,
-    Batch,
-    Builder,
-    Graph,
-    Grid,
-    Value,
-    class_scores,
-    execute,
-    is_quantized,
-    kl_divergence,
-    simulated,
-)
+from modelpress.api import Array, Batch, Graph, class_scores, execute, kl_divergence, simulated
 
 REMEMBERED_BYTES = 16_000_000
 """Float outputs beyond this are computed anew, so that memory does not grow with the samples."""
 
 
-class Simulation:
-    """Runs a quantized graph with its rounding, of whichever scheme."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = simulated(graph)
-        self._dynamic: set[Value] = set()
-        for node in list(self._graph.nodes) if graph.scheme == "dynamic" else ():
-            if is_quantized(node):
-                # A value of its own, since other nodes may read the input unrounded.
-                node.update(input=Builder.at(node).op("to", input=node["input"], dtype="float32"))
-                self._dynamic.add(node["input"])
-
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        return execute(self._graph, inputs, observe=self._round_now if self._dynamic else None)
-
-    def _round_now(self, value: Value, array: Array) -> Array | None:
-        if value not in self._dynamic:
-            return None
-        step = np.float32(Grid.affine(array.min(initial=0), array.max(initial=0)).scale)
-        return np.rint(array / step) * step
+def simulation_of(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
+    """A function that runs a quantized graph with its rounding."""
+    return functools.partial(execute, simulated(graph, dynamic=True))
 
 
 @dataclass
@@ -64,7 +36,7 @@ class Judge:
         self._room = REMEMBERED_BYTES
 
     def errors(self, candidates: Sequence[Graph], batches: Iterable[Batch]) -> list[Error]:
-        simulations = list(map(Simulation, candidates))
+        simulations = list(map(simulation_of, candidates))
         errors = [Error() for _ in candidates]
         for number, batch in enumerate(batches):
             expected = self._expected.get(number) or self._run(number, batch)

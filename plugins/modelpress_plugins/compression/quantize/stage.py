@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from modelpress.api import Array, Batch, Context, Graph, InputError, Split, Value, execute
+from modelpress.api import Array, Batch, Context, Graph, GridSpec, InputError, Split, Value, execute
 from modelpress_plugins.compression.quantize import QuantizeOptions
 from modelpress_plugins.compression.quantize.budget import check_budget, meet_budget
 from modelpress_plugins.compression.quantize.channels import find_groups
@@ -45,7 +45,7 @@ rare ones much, and few of those are held out."""
 def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
     if graph.scheme is not None:
         raise InputError("its graph is already quantized. Name a float one with `from`.")
-    if options.is_static and all_alike(context.splits["calibration"]):
+    if options.scheme.static and all_alike(context.splits["calibration"]):
         context.warn(
             "the calibration samples are all alike, so the ranges will fit no other input. "
             "Calibrate on a hundred or so real, varied samples."
@@ -78,19 +78,18 @@ class _Refinement:
         self.options, self.context = options, context
         self.fitting, self.held_out = fitting, held_out
         self.weights = select_layers(graph, options)
-        # ncnn widens to 16 bits before it multiplies, and float activations cannot saturate.
-        saturates = options.scheme in ("affine", "dynamic")
-        self.pair_safe = saturates and options.portable
-        graph.scheme, graph.portable = options.scheme, options.portable or not saturates
+        graph.scheme = self.scheme = options.adjusted_scheme
+        self.pair_safe = self.scheme.saturates and options.portable
+        graph.portable = options.portable or not self.scheme.saturates
         self.exact = self.best = graph
         self.judge = Judge(graph)
         self.error: Error | None = None
 
     def result(self) -> Graph:
         options, can_judge = self.options, len(self.held_out) > 0
-        smooths = can_judge and options.smoothing and options.scheme != "weights"
+        smooths = can_judge and options.smoothing and self.scheme.activations
         channels = ChannelRanges(find_groups(self.exact, self.weights) if smooths else [])
-        if options.scheme != "weights":
+        if self.scheme.activations:
             self.observe(self.fitting, "calibrating", widen_range, channels.add)
         self.best = self.rounded_to_nearest(self.exact.copy())
         if channels.by_name:
@@ -100,7 +99,7 @@ class _Refinement:
             self.try_compensation(covariances)
             if self.try_ranges(histograms):
                 return self.best
-        if options.is_static:  # Min-max has nothing to be judged on, so all samples count.
+        if options.scheme.static:  # Min-max has nothing to be judged on, so all samples count.
             self.observe(self.held_out, "calibrating", widen_range)
         return self.best
 
@@ -125,7 +124,7 @@ class _Refinement:
                     histograms[value.name] = Histogram(*value.range)
                 histograms[value.name].add(array)
 
-        observers = [count] if options.is_static and options.ranges != "minmax" else []
+        observers = [count] if options.scheme.static and options.ranges != "minmax" else []
         if covariances or observers:
             observers.append(lambda value, array: add_input(covariances, value, array))
             self.observe(self.fitting, "gathering statistics", *observers)
@@ -144,12 +143,12 @@ class _Refinement:
         self.choose("rounding", "nearest", {"compensated": candidate})
 
     def try_ranges(self, histograms: Mapping[str, Histogram]) -> bool:
-        if not histograms:
+        if not histograms or (spec := self.scheme.activations) is None:
             return False
-        affine = self.options.scheme == "affine"
+        levels, unsigned = 2**spec.bits, not spec.symmetric
         methods: dict[str, Callable[[Histogram], tuple[float, float]]] = {
             "percentile": lambda histogram: histogram.percentile(self.options.percentile),
-            "entropy": lambda h: h.entropy(256 if affine and h.low >= 0 else 128),
+            "entropy": lambda h: h.entropy(levels if unsigned and h.low >= 0 else levels // 2),
         }
         candidates = {
             name: self.best.copy() for name in methods if self.options.ranges in (name, "best")
@@ -187,14 +186,13 @@ class _Refinement:
         return winner != present
 
     def rounded_to_nearest(self, graph: Graph) -> Graph:
-        bits = self.options.bits
-        group_size = self.options.group_size or (32 if bits == 4 else None)
+        spec = self.scheme.weights
         for weight in weights_named(graph, self.weights):
             assert weight.data is not None
-            if group_size is None:
+            if spec == GridSpec():
                 weight.quantized = round_nearest(weight.data, self.pair_safe)
             else:
-                weight.quantized = round_in_groups(weight.data, bits, group_size)
+                weight.quantized = round_in_groups(weight.data, spec)
         return graph
 
     def observe(self, split: Split, doing: str, *observers: Callable[[Value, Array], None]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Graph, Grid, Node, insert_quantizer, is_quantized
+from modelpress.api import Grid, GridSpec, IntegerKernels, Node, Scheme, is_quantized
 from modelpress_plugins.targets.ncnn.layers import FEATURE_MASK, INT8_TERM, Blob, Tagged
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Shape
@@ -15,14 +15,13 @@ _WINOGRAD_LIMIT = 2**31 // 576
 """The int8 Winograd kernel holds 576 times each sum in 32 bits."""
 
 
-def place_quantizers(graph: Graph) -> bool:
-    """Round the input of each quantized layer, as ncnn will."""
-    inputs = dict.fromkeys(node["input"] for node in graph.nodes if is_quantized(node))
-    for value in inputs:
-        if value.range is not None:
-            readers = [n for n in value.users if is_quantized(n) and n["input"] is value]
-            insert_quantizer(value, Grid.symmetric(*value.range), readers)
-    return bool(inputs)
+NEEDS = "symmetric weights, and calibrated symmetric int8 before each layer alone"
+KERNELS = IntegerKernels(grid=lambda value: Grid.of(value, GridSpec()), requantizes=True)
+
+
+def takes(scheme: Scheme) -> bool:
+    rounds_inputs = scheme.static and not scheme.rounds_results
+    return rounds_inputs and scheme.activations == GridSpec() and scheme.weights.symmetric
 
 
 def unrounded_input(net: Network) -> Tensor | None:

@@ -16,7 +16,9 @@ from modelpress.api import (
     dequantize_weights,
     int8_kernel_objection,
     lowering_rules,
+    place_quantizers,
     run_passes,
+    scheme_refusal,
 )
 from modelpress_plugins.targets.ncnn import NcnnOptions, fp16, int8
 from modelpress_plugins.targets.ncnn.batching import BatchAxis, separable_batch
@@ -32,17 +34,14 @@ from modelpress_plugins.targets.pnnx.conversion import operator_graph
 
 
 def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
-    if graph.scheme not in (None, "ncnn"):
-        raise InputError(
-            f"ncnn cannot run a graph quantized with `scheme: {graph.scheme}`: its int8 is static "
-            "and symmetric. Add a quantize stage with `scheme: ncnn`, or name a float graph in "
-            "`from`."
-        )
+    if refusal := scheme_refusal(graph, "ncnn", int8.takes, int8.NEEDS):
+        raise InputError(refusal)
     check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
     batch = separable_batch(graph)
     halve = options.precision == "fp16"
-    passes = [int8.place_quantizers, add_zero_points, dequantize_weights] if graph.scheme else []
-    run_passes(graph, passes + [fp16.round_weights] * halve)
+    place = functools.partial(place_quantizers, kernels=int8.KERNELS)
+    run_passes(graph, [place, add_zero_points, dequantize_weights] if graph.scheme else [])
+    run_passes(graph, [fp16.round_weights] * halve)
     simulation = graph.copy() if graph.scheme or halve else None
     offsets = fold_zero_points(graph)
     net = lower(graph, operator_graph(graph), {batch.name: 1} if batch else {})

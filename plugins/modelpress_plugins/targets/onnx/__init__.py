@@ -18,6 +18,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Write model.onnx, in float or, from a quantized graph, as QDQ int8.",
             takes="graph",
             gives="build",
+            zero_points=True,
             run="modelpress_plugins.targets.onnx.stage:run",
             options=OnnxOptions,
             packages=("onnx", "onnx-ir", "onnxruntime", "onnxscript", "torch"),

@@ -1,42 +1,57 @@
 """The `onnx` stage."""
 
+from functools import partial
+
 from modelpress.api import (
     Context,
     Graph,
+    GridSpec,
     Written,
     compute_single_positions,
     dequantize_weights,
+    insert_dynamic_quantizers,
+    is_quantized,
+    place_quantizers,
     run_isolated,
     run_passes,
 )
 from modelpress_plugins.targets.onnx import OnnxOptions
 from modelpress_plugins.targets.onnx.biases import quantize_biases
-from modelpress_plugins.targets.onnx.dynamic import simulate_per_group, simulate_per_tensor
+from modelpress_plugins.targets.onnx.integer_weights import prepare_weights
 from modelpress_plugins.targets.onnx.names import FILE
-from modelpress_plugins.targets.onnx.placement import Kernels, place_quantizers, precision_of
+from modelpress_plugins.targets.onnx.placement import ONNX_RUNTIME
 from modelpress_plugins.targets.onnx.rules.quantized_linear import dynamic_linear, int4_linear
 from modelpress_plugins.targets.onnx.writing import blame, write_onnx
 
-_RULES = {"dynamic": {"linear": dynamic_linear}, "weights": {"linear": int4_linear}, None: {}}
-_SIMULATIONS = {"dynamic": [simulate_per_tensor], "weights": [simulate_per_group], None: []}
-"""By scheme: the rounding that happens inside a kernel, which the file has no nodes for."""
-
 
 def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
-    precision = precision_of(graph, "onnx")
+    precision, rules = prepare_weights(graph, "onnx"), {}
     changed = run_passes(graph, [compute_single_positions])
-    if graph.scheme == "affine":
-        run_passes(graph, [place_for_onnxruntime, quantize_biases])
+    if graph.scheme and graph.scheme.static:
+        run_passes(graph, [partial(place_quantizers, kernels=ONNX_RUNTIME), quantize_biases])
+    elif graph.scheme:
+        rules = {"linear": dynamic_linear if graph.scheme.dynamic else int4_linear}
     path = context.folder / FILE
-    origins = write_onnx(graph, path, "onnx", options.opset, _RULES.get(graph.scheme))
+    origins = write_onnx(graph, path, "onnx", options.opset, rules)
     complaint = run_isolated(
         "ONNX Runtime", "modelpress_plugins.targets.onnx.runtime:try_opening", path
     )
     if complaint is not None:
         raise blame("onnx", origins, "ONNX Runtime", complaint)
-    changed |= run_passes(graph, [dequantize_weights, *_SIMULATIONS.get(graph.scheme, ())])
+    changed |= run_passes(graph, [dequantize_weights, simulate_kernel_rounding])
     return Written("onnx", precision, graph if changed else None)
 
 
-def place_for_onnxruntime(graph: Graph) -> bool:
-    return place_quantizers(graph, Kernels(float_results=False))
+def simulate_kernel_rounding(graph: Graph) -> bool:
+    """Round the inputs that a linear layer's kernel rounds as it runs."""
+    if graph.scheme is None or graph.scheme.static:
+        return False
+    layers = [node for node in graph.walk() if node.op == "linear" and is_quantized(node)]
+    for node in layers:
+        weight = node["weight"].quantized
+        if graph.scheme.dynamic:
+            insert_dynamic_quantizers([node], graph.scheme.activations)
+        elif weight.bits <= 4:  # ONNX Runtime rounds each group of inputs to int8.
+            size = weight.integers.shape[1] // weight.scale[0].size
+            insert_dynamic_quantizers([node], GridSpec(group_size=size))
+    return bool(layers)

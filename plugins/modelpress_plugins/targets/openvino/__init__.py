@@ -18,6 +18,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Write model.xml and model.bin, in fp32, bf16 or int8.",
             takes="graph",
             gives="build",
+            zero_points=True,
             run="modelpress_plugins.targets.openvino.stage:run",
             options=OpenVinoOptions,
             packages=("openvino", "onnx", "onnx-ir", "onnxscript", "torch"),

@@ -37,7 +37,8 @@ def avg_pool(onnx: Emitter, node: Node) -> Tensor:
     assert node.block is not None
     x = node["input"]
     counts_padding = node["count_include_pad"] and any(node["padding"])
-    if node.block.graph.scheme != "affine" or not (counts_padding or node["divisor_override"]):
+    scheme = node.block.graph.scheme
+    if not (scheme and scheme.static) or not (counts_padding or node["divisor_override"]):
         return pool_averages(onnx, node, x)
     sizes = [onnx.size(x, dim) for dim in range(2, x.rank)]
     ones = onnx.Expand(onnx.constant(1, x.dtype), [1, 1, *sizes])

@@ -6,36 +6,26 @@ from pathlib import Path
 from modelpress.api import (
     Context,
     Graph,
-    Grid,
-    Value,
     Written,
     compute_single_positions,
     dequantize_weights,
-    is_quantized,
     run_isolated,
     run_passes,
 )
-from modelpress_plugins.targets.onnx.dynamic import quantize_per_row
-from modelpress_plugins.targets.onnx.placement import (
-    Kernels,
-    affine_grid,
-    place_quantizers,
-    precision_of,
-)
+from modelpress_plugins.targets.onnx.integer_weights import prepare_weights
 from modelpress_plugins.targets.onnx.writing import blame, write_onnx
 from modelpress_plugins.targets.openvino import OpenVinoOptions
 from modelpress_plugins.targets.openvino.bf16 import round_to_bf16
+from modelpress_plugins.targets.openvino.quantizers import quantize_activations
 from modelpress_plugins.targets.openvino.rules import RULES
 from modelpress_plugins.targets.openvino.sequences import pack_sequences
 
 OPSET = 21
 
-_ACTIVATIONS = frozenset({"hardswish", "silu", "leaky_relu", "gelu", "mish"})
-
 
 def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
-    precision = precision_of(graph, "openvino")
-    passes = [pack_sequences, compute_single_positions, *_QUANTIZERS.get(graph.scheme, ())]
+    precision = prepare_weights(graph, "openvino")
+    passes = [pack_sequences, compute_single_positions, quantize_activations]
     changed = run_passes(graph, [*passes, dequantize_weights])
     floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
     with tempfile.TemporaryDirectory(dir=context.folder) as scratch:
@@ -61,19 +51,3 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     return Written(
         "openvino", reported, graph if changed else None, {"inference_precision": floats}
     )
-
-
-def place_for_openvino(graph: Graph) -> bool:
-    return place_quantizers(graph, Kernels(True, _grid, _ACTIVATIONS, gates=True))
-
-
-def _grid(value: Value) -> Grid:
-    """A term of a sum is signed: a convolution adds it for free only if it has no zero point."""
-    assert value.range is not None
-    summed = any(user.op == "add" for user in value.users)
-    if value.range[0] >= 0 or not summed or any(map(is_quantized, value.users)):
-        return affine_grid(value)
-    return Grid.symmetric(*value.range)._replace(quant_min=-128)
-
-
-_QUANTIZERS = {"affine": [place_for_openvino], "dynamic": [quantize_per_row], None: []}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import modelpress
-from modelpress.api import Context, StageError, execute, is_quantized, kl_divergence
+from modelpress.api import Context, GridSpec, StageError, execute, is_quantized, kl_divergence
 from modelpress.testing import build, import_graph, model_of, run_stage, split_of
 from modelpress_plugins.compression.quantize.channels import find_groups
 from modelpress_plugins.compression.quantize.ranges import Histogram
@@ -17,7 +17,7 @@ from modelpress_plugins.compression.quantize.rounding import (
     round_in_groups,
     round_nearest,
 )
-from modelpress_plugins.compression.quantize.simulation import Simulation
+from modelpress_plugins.compression.quantize.simulation import simulation_of
 from modelpress_plugins.compression.quantize.smoothing import ChannelRanges, smoothed
 from tests.zoo import CASES, assert_matches
 
@@ -57,7 +57,7 @@ def quantize(graph, count=60, labels=None, **options):
 
 def kl(graph, quantized):
     inputs = [samples(200, seed=1)]
-    return kl_divergence(execute(graph, inputs)[0], Simulation(quantized)(inputs)[0]).mean()
+    return kl_divergence(execute(graph, inputs)[0], simulation_of(quantized)(inputs)[0]).mean()
 
 
 def is_pair_safe(integers):
@@ -87,7 +87,7 @@ def test_every_rounding_is_pair_safe_and_compensation_lowers_the_output_error(in
 
 def test_four_bit_groups_each_have_their_own_scale():
     weight = np.array([[7.5, -3.2, 0.75, -0.85]], "f4")
-    rounded = round_in_groups(weight, 4, 2)
+    rounded = round_in_groups(weight, GridSpec(bits=4, group_size=2))
     np.testing.assert_allclose(rounded.scale, [[1, 0.1]], rtol=1e-6)
     np.testing.assert_array_equal(rounded.integers, [[7, -3, 7, -8]])
 

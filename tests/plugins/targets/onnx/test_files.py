@@ -49,5 +49,5 @@ class TestModelFile:
 
 
 def test_a_graph_quantized_for_ncnn_is_refused(tmp_path):
-    with pytest.raises(StageError, match="scheme 'ncnn'"):
+    with pytest.raises(StageError, match=r"`scheme: ncnn`: it needs.*`scheme: affine`"):
         build("onnx", checks.quantized(RESNET, tmp_path, scheme="ncnn"), tmp_path)

@@ -1,9 +1,25 @@
 """Placing quantizers where the int8 kernels round. The graph then simulates the build."""
 
-from modelpress.api import Graph, Grid, Node, Value, dequantize_weights, insert_quantizer
+from modelpress.api import (
+    Graph,
+    Grid,
+    GridSpec,
+    Node,
+    Scheme,
+    Value,
+    dequantize_weights,
+    insert_quantizer,
+)
 from modelpress_plugins.targets.mkldnn.passes.chains import find_chains
 from modelpress_plugins.targets.mkldnn.passes.low_precision_ops import INT8_OPS, elements_of
 from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes
+
+NEEDS = "symmetric weights, and calibrated uint8 activations with rounded results"
+
+
+def takes(scheme: Scheme) -> bool:
+    is_uint8 = scheme.activations == GridSpec(symmetric=False)
+    return is_uint8 and scheme.rounds_results and scheme.weights.symmetric
 
 
 def place_quantizers(graph: Graph, sizes: Sizes) -> bool:

@@ -22,16 +22,21 @@ def dynamic_linear(onnx: Emitter, node: Node) -> Tensor:
 
 def int4_linear(onnx: Emitter, node: Node) -> Tensor:
     weight = node["weight"].quantized
-    if weight is None or weight.bits != 4:
+    if weight is None or weight.bits > 4:
         return linear(onnx, node)
     if onnx.opset < INT4_OPSET:
         raise onnx.refuse(
             f"opset {onnx.opset} has no 4-bit integers", f"Set the stage's opset to {INT4_OPSET}."
         )
     scale = weight.scale.reshape(len(weight.scale), -1)
+    zero_point = None
+    if weight.zero_point is not None:
+        zeros = weight.zero_point.reshape(scale.shape).astype(INT4)
+        zero_point = _transposed(onnx, node, "zero_point", zeros)
     dequantized = onnx.DequantizeLinear(
         _transposed(onnx, node, "integers", weight.integers.astype(INT4)),
         _transposed(onnx, node, "scale", scale),
+        zero_point,
         axis=0,
         block_size=weight.integers.shape[1] // scale.shape[1],
     )

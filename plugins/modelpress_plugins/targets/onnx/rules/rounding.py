@@ -55,12 +55,15 @@ def stored(onnx: Emitter, node: Node, name: str, transposed: bool = False) -> Te
         )
     # For a float kernel. Runtimes fold this at load, but run a DequantizeLinear on every call.
     stem = f"{value.name}/"
-    if quantized.bits == 4:
-        integers = integers.astype(INT4)
+    narrow = INT4 if quantized.bits <= 4 else integers.dtype
     if scale.ndim == 2:
         integers = integers.reshape(*scale.shape, -1)
     steps = np.expand_dims(scale, -1) if scale.ndim == 2 else quantized.steps()
-    result = onnx.Mul(onnx.cast(store(":narrow", integers), "float32"), store(":steps", steps))
+    result = onnx.cast(store(":narrow", integers.astype(narrow)), "float32")
+    if quantized.zero_point is not None:
+        zeros = quantized.zero_point.reshape(steps.shape).astype(narrow)
+        result = onnx.Sub(result, onnx.cast(store(":zero_point", zeros), "float32"))
+    result = onnx.Mul(result, store(":steps", steps))
     result = onnx.Reshape(result, list(value.shape)) if scale.ndim == 2 else result
     return onnx.Transpose(result, perm=[1, 0]) if transposed else result
 
