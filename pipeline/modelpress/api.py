@@ -13,7 +13,8 @@ from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
 from modelpress.host.metrics import Metric
 from modelpress.host.registry import lowering_rules, suggest
-from modelpress.host.schemes import Scheme
+from modelpress.host.scheme_lookup import InstalledScheme
+from modelpress.host.schemes import GridSpec, Scheme
 from modelpress.host.tasks import Task
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
 from modelpress.ir.origins import origins
@@ -27,15 +28,21 @@ from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.options import Options, RecipePath, one_or_many
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
-from modelpress.passes.integer_weights import check_integer_weights, int8_kernel_objection
+from modelpress.passes.integer_weights import (
+    check_integer_weights,
+    int8_kernel_objection,
+    scheme_refusal,
+)
 from modelpress.passes.patterns import Declined, Op, rewrite
+from modelpress.passes.placement import IntegerKernels, place_quantizers
 from modelpress.passes.quantizers import (
     Grid,
     dequantize_weights,
+    insert_dynamic_quantizers,
     insert_quantizer,
     is_quantized,
-    simulated,
 )
+from modelpress.passes.simulation import simulated
 from modelpress.passes.single_position import compute_single_positions
 from modelpress.recipe.checking import check_stage_entry
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
@@ -74,8 +81,11 @@ __all__ = [
     "Findings",
     "Graph",
     "Grid",
+    "GridSpec",
     "ImageTransform",
     "InputError",
+    "InstalledScheme",
+    "IntegerKernels",
     "Metric",
     "Model",
     "ModelOptions",
@@ -113,6 +123,7 @@ __all__ = [
     "execute",
     "flatten_outputs",
     "hookimpl",
+    "insert_dynamic_quantizers",
     "insert_quantizer",
     "int8_kernel_objection",
     "interleave",
@@ -124,6 +135,7 @@ __all__ = [
     "map_values",
     "one_or_many",
     "origins",
+    "place_quantizers",
     "real_positions",
     "remove_dead_code",
     "rewrite",
@@ -131,6 +143,7 @@ __all__ = [
     "run_node",
     "run_passes",
     "save_graph",
+    "scheme_refusal",
     "score_kind",
     "simulated",
     "start_workers",

@@ -48,7 +48,7 @@ def test_shipped_recipes_are_valid(recipe):
         (
             "uses: quantize",
             "{uses: quantize, scheme: x}",
-            r":7: 'scheme' of stage 'quantize' should be 'affine'.*not 'x'",
+            r":7: 'scheme' of stage 'quantize': there is no scheme 'x'. Choose from: affine",
         ),
         ("uses: quantize", "{uses: quantize, when: x}", r":7: the key 'when' is reserved"),
         ("uses: quantize", "uses: quantise", r":7: there is no stage 'quantise'. Did you mean"),

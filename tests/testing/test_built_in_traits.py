@@ -114,6 +114,7 @@ FAMILIES = {
     "sequence_length": {"input": PARTS},
     "sequence_cat": {"input": PARTS, "dim": 0, "stack": True},
     "fake_quantize": {"input": X, "scale": 0.25, "zero_point": 3, "quant_min": 0, "quant_max": 7},
+    "fake_quantize_dynamic": {"input": X, "bits": 8, "symmetric": False, "group_size": None},
     "round_to": {"input": X, "precision": "bf16"},
 }
 ARGUMENTS = {op: args for ops, args in FAMILIES.items() for op in ops.split()}

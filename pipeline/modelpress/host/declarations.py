@@ -51,6 +51,8 @@ class Stage(Declaration):
     misspelt gate is found before any work."""
     cacheable: bool = True
     """False for a stage that measures time, and so must always run."""
+    zero_points: bool = False
+    """Whether a target heeds `QuantizedWeight.zero_point`. If not, the host refuses such graphs."""
 
     def __post_init__(self) -> None:
         if (self.takes, self.gives) not in _FLOWS:
@@ -93,7 +95,7 @@ class Runtime(Declaration):
 
     load: str
     """`load(folder, info, threads)` returns a callable from NumPy arrays to a list of them. If the
-    runtime has several ways to run a build, the callable's attribute `route` says which, and why."""
+    runtime has several ways to run a build, the callable's attribute `route` says which and why."""
     probe: str | None = None
     """`probe(folder, info, inputs)` returns the intermediate values that the runtime computed, by
     the names, shapes and dtypes they have in `Written.graph`; fused-away values may be missing."""

@@ -13,7 +13,7 @@ from modelpress.ir.graph import Graph, Value
 from modelpress.ir.storage import load_graph
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.executor import execute
-from modelpress.passes.quantizers import simulated
+from modelpress.passes.simulation import simulated
 from modelpress.runner.planning.plan import Step
 from modelpress.runner.stages.steps import Notes
 from modelpress.sources.abstract_model import AbstractModel

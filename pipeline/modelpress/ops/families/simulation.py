@@ -1,5 +1,7 @@
 """What lower precision does to a float tensor. Gradients pass straight through the rounding."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -10,6 +12,7 @@ from modelpress.ops.families.precision import in_float, same_type
 from modelpress.ops.trait import Trait
 
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
+SMALLEST_RANGE = 1e-20
 
 
 @in_float
@@ -24,6 +27,46 @@ def fake_quantize_kernel(
 ) -> torch.Tensor:
     steps = (input / scale).clamp(quant_min - zero_point, quant_max - zero_point)
     return _straight_through(steps, steps.detach().round()) * scale
+
+
+@in_float
+def fake_quantize_dynamic_reference(
+    x: Array, bits: int, symmetric: bool, group_size: int | None
+) -> Array:
+    if not x.size:
+        return x
+    groups = x.reshape(-1, _group(x.shape, group_size) if group_size else x.size)
+    low, high = groups.min(1, keepdims=True, initial=0), groups.max(1, keepdims=True, initial=0)
+    if symmetric:
+        step = np.maximum(-low, high).clip(SMALLEST_RANGE) / (2 ** (bits - 1) - 1)
+        return (np.rint(groups / step) * step).reshape(x.shape)
+    step = (high.clip(SMALLEST_RANGE) - low) / (2**bits - 1)
+    last = np.rint(low / step) + (2**bits - 1)
+    return (np.minimum(np.rint(groups / step), last) * step).reshape(x.shape)
+
+
+def fake_quantize_dynamic_kernel(
+    input: torch.Tensor, bits: int, symmetric: bool, group_size: int | None
+) -> torch.Tensor:
+    """Round by the range of the whole tensor, or of each group along its last axis."""
+    if not input.numel():
+        return input
+    x, dims = input.detach(), list(range(input.ndim))
+    if group_size:
+        x, dims = x.reshape(-1, _group(x.shape, group_size)), [1]
+    low = x.amin(dims, keepdim=True).clamp(max=0)
+    high = x.amax(dims, keepdim=True).clamp(min=SMALLEST_RANGE)
+    if symmetric:
+        peak, last = torch.maximum(-low, high), 2 ** (bits - 1) - 1
+        rounded = fake_quantize_kernel(x / peak, 1 / last, 0, -last, last) * peak
+    else:
+        step = (high - low) / (2**bits - 1)
+        rounded = (x / step).round().clamp(max=(low / step).round() + (2**bits - 1)) * step
+    return input + (rounded.reshape(input.shape) - input.detach())
+
+
+def _group(shape: Sequence[int], group_size: int) -> int:
+    return shape[-1] if shape[-1] % group_size else group_size
 
 
 def _straight_through(exact: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
@@ -53,5 +96,11 @@ def round_to_kernel(input: torch.Tensor, precision: str) -> torch.Tensor:
 
 TRAITS = (
     Trait("fake_quantize", fake_quantize_kernel, fake_quantize_reference, same_type),
+    Trait(
+        "fake_quantize_dynamic",
+        fake_quantize_dynamic_kernel,
+        fake_quantize_dynamic_reference,
+        same_type,
+    ),
     Trait("round_to", round_to_kernel, round_to_reference, infer_round_to),
 )

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
+from modelpress.host.declarations import Declaration
 from modelpress.recipe.schema import VERSION
 from modelpress.runner.planning.plan import DRAWN_SPLITS, Configured, Plan
 from modelpress.runner.planning.splits import Drawn
@@ -44,6 +45,8 @@ def _as_typed(value: Any) -> Any:
         fields = type(value).model_fields.items()
         given = [(name, field) for name, field in fields if name in value.model_fields_set]
         return {field.alias or name: _as_typed(getattr(value, name)) for name, field in given}
+    if isinstance(value, Declaration):
+        return value.name
     if isinstance(value, Mapping):
         return {str(name): _as_typed(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -9,7 +9,11 @@ from modelpress.host.registry import implementation
 from modelpress.ir.graph import Graph
 from modelpress.ir.verify import verify
 from modelpress.options import Options
-from modelpress.passes.integer_weights import check_integer_weights
+from modelpress.passes.integer_weights import (
+    check_integer_weights,
+    check_keeps_zero_points,
+    check_takes_zero_points,
+)
 from modelpress.runner.stages.context import Context, Findings
 from modelpress.sources.abstract_model import AbstractModel
 
@@ -22,6 +26,8 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
             f"the model has parts ({', '.join(taken.parts)}) that each need a build of their own, "
             "and a recipe makes one build per target. Use a source that returns one of the parts."
         )
+    if isinstance(taken, Graph):
+        check_takes_zero_points(stage, taken)
     result = implementation(stage.run)(
         taken.copy() if isinstance(taken, Graph) else taken, options, context
     )
@@ -30,6 +36,8 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
         raise StageError(f"{stage.run} must return a {expected.__name__}, not {result!r:.80}")
     if isinstance(result, Graph):
         verify(result)
+        if isinstance(taken, Graph):
+            check_keeps_zero_points(taken, result)
     if isinstance(result, Written) and "precision" not in options.model_fields_set:
         _account_for_integers(result.origin or taken, result, context)
     return result

@@ -104,6 +104,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Try options within ranges, and keep the best build that meets the limits.",
             takes="graph",
             gives="build",
+            zero_points=True,
             run="modelpress_plugins.compression.search.stage:run",
             options=SearchOptions,
             splits=("calibration", "tuning"),

@@ -69,7 +69,7 @@ def _by_layer(simulation: Graph, exact: Graph) -> dict[str, _Rounding]:
     added = [
         node
         for node in simulation.walk()
-        if node.op in (*ROUNDINGS, "round") and node.output.name not in own
+        if node.op in (*ROUNDINGS, "fake_quantize_dynamic") and node.output.name not in own
     ]
     roundings, unclaimed = defaultdict[str, _Rounding](_Rounding), dict.fromkeys(added)
     for node in filter(_weights, simulation.walk()):

@@ -20,8 +20,6 @@ from modelpress_plugins.measuring.validate.spread import Spread
 BLAME_SAMPLES = 8
 """Layers are compared on about this many samples: those that the build gets most wrong."""
 
-_CALIBRATED = ("affine", "ncnn")
-
 
 class Fidelity:
     def __init__(
@@ -54,7 +52,7 @@ class Fidelity:
         spread, bound = self._spread(graph), self._options.max_spread_error
         ratio, subject, of_peaks = spread.error(results)
         found.metrics["spread_error"] = ratio
-        misfits = misfit_inputs(graph, self._trials) if graph.scheme in _CALIBRATED else []
+        misfits = misfit_inputs(graph, self._trials) if graph.scheme and graph.scheme.static else []
         for note in misfits:
             self._context.warn(note[0].lower() + note[1:])
         if bound is not None and ratio > bound and not found.misses:
@@ -112,7 +110,7 @@ class Fidelity:
             return ["Lower validate's tolerance to find the layer that diverges."]
         named = ", ".join(f"'{layer}' ({alone:.2g})" for layer, alone in worst.items())
         sentences = [f"The layers that cause most of it, each with its error alone: {named}."]
-        if graph.scheme in _CALIBRATED and not explained:
+        if graph.scheme and graph.scheme.static and not explained:
             clipped = clipped_layer(graph, worst, [self._trials[n] for n in numbers])
             sentences += [clipped] if clipped else []
         return sentences if explained else [*sentences, _way_out(graph, list(worst))]
@@ -123,7 +121,7 @@ def _way_out(graph: Graph, layers: Sequence[str]) -> str:
         return "Build it at a higher precision."
     # Code in the root module has no path, and is excluded by its op.
     exclude = f"`exclude: {[layer.strip('()') for layer in layers]}`"
-    if graph.scheme == "weights":
+    if graph.scheme.activations is None:
         return f"Give quantize {exclude} to keep them in float, or more bits or smaller groups."
     return (
         f"Give quantize {exclude} to keep them in float, a budget such as `max_kl` for a "

@@ -29,6 +29,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Build for oneDNN inside PyTorch, in fp32, bf16 or int8.",
             takes="graph",
             gives="build",
+            zero_points=True,
             run="modelpress_plugins.targets.mkldnn.stage:run",
             options=MkldnnOptions,
             packages=("torch",),

@@ -13,16 +13,16 @@ from modelpress.api import (
     remove_dead_code,
     run_passes,
     save_graph,
+    scheme_refusal,
 )
 from modelpress_plugins.targets.mkldnn import FORMAT, MkldnnOptions
 from modelpress_plugins.targets.mkldnn.algorithm_selection import choose_algorithms
-from modelpress_plugins.targets.mkldnn.passes import broadcasts
+from modelpress_plugins.targets.mkldnn.passes import broadcasts, int8
 from modelpress_plugins.targets.mkldnn.passes.bf16 import place_roundings
 from modelpress_plugins.targets.mkldnn.passes.chains import site_of
 from modelpress_plugins.targets.mkldnn.passes.conversions import absorb_conversions, split_roundings
 from modelpress_plugins.targets.mkldnn.passes.fusion import fuse_post_ops
 from modelpress_plugins.targets.mkldnn.passes.in_place import accumulate_in_place
-from modelpress_plugins.targets.mkldnn.passes.int8 import place_quantizers
 from modelpress_plugins.targets.mkldnn.passes.layouts import insert_reorders
 from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes
 from modelpress_plugins.targets.mkldnn.passes.pooling import average_by_convolution
@@ -30,18 +30,18 @@ from modelpress_plugins.targets.mkldnn.passes.prepack import insert_prepacks, na
 from modelpress_plugins.targets.mkldnn.passes.smoothing_factors import absorb_gains
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 
-ROUNDINGS = {"fp32": [], "bf16": [place_roundings], "int8": [place_quantizers]}
+ROUNDINGS = {"fp32": [], "bf16": [place_roundings], "int8": [int8.place_quantizers]}
 
 
 def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
     precision = options.precision or ("fp32" if graph.scheme is None else "int8")
-    if precision == "int8" and graph.scheme != "affine":
-        found = "is not quantized" if graph.scheme is None else f"has the scheme '{graph.scheme}'"
-        raise InputError(
-            f"an int8 mkldnn build needs a graph quantized with the scheme 'affine', and this one "
-            f"{found}. Name such a quantize stage with `from`."
-        )
     if precision == "int8":
+        if graph.scheme is None:
+            raise InputError(
+                "an int8 mkldnn build needs a quantized graph. Name a quantize stage with `from`."
+            )
+        if refusal := scheme_refusal(graph, "mkldnn", int8.takes, int8.NEEDS):
+            raise InputError(refusal)
         check_integer_weights(graph, "mkldnn", _objection)
     if warning := onednn.unfused_warning(precision):
         context.warn(warning)

@@ -107,7 +107,9 @@ def test_another_reader_of_a_weight_keeps_it_exact(precision, make, noise):
 def test_int8_needs_the_affine_scheme(scheme, tmp_path):
     graph = CASES["residual_network"].graph()
     graph.scheme = scheme
-    with pytest.raises(InputError, match="scheme 'affine'"):
+    with pytest.raises(
+        InputError, match="with `scheme: affine`" if scheme else "a quantized graph"
+    ):
         build("mkldnn", graph, tmp_path, **({} if scheme else {"precision": "int8"}))
 
 
