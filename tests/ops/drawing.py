@@ -91,9 +91,9 @@ class Draw:
 
         fixed = _Program(op, args, lambda size: size, late_is_constant=True)
         if exact_shapes:
-            assert fixed.inferred == ([TensorType.of(array) for array in wanted], True)
+            assert fixed.inferred == [TensorType.of(array) for array in wanted]
         loose = _Program(op, args, lambda size: self.choice(size, f"n{size}", f"m{size}", None))
-        for type, array in zip(loose.inferred.types, wanted, strict=True):
+        for type, array in zip(loose.inferred, wanted, strict=True):
             assert_describes(type, array)
 
         with _WithoutTorch():

@@ -293,12 +293,12 @@ def typed(dtype, *shape):
     return Graph().add_input("input", TensorType(dtype, shape))
 
 
-def test_an_unknown_shape_gives_the_dtype_and_is_not_validated():
+def test_an_unknown_shape_gives_the_dtype_and_the_channels():
     filter = typed("int8", 4, 3, 3, 3)
     unknown = infer("Convolution", {"data": typed("int8", *[None] * 4), "filter": filter})
-    assert unknown == ([TensorType("int32", (None, 4, None, None))], False)
+    assert unknown == [TensorType("int32", (None, 4, None, None))]
     named = infer("Convolution", {"data": typed("int8", "n", 3, 5, 6), "filter": filter})
-    assert named == ([TensorType("int32", ("n", 4, 3, 4))], True)
+    assert named == [TensorType("int32", ("n", 4, 3, 4))]
 
 
 FLOAT = {"data": typed("float32", 1, 2, 5, 5), "filter": typed("float32", 4, 2, 3, 3)}

@@ -9,36 +9,12 @@ import torch
 from torch.nn import functional
 from torchvision.ops import nms
 
-from modelpress.api import Builder, Graph, StageError, TensorType, Trait, execute, hookimpl
-from modelpress.host.registry import registry
-from modelpress.ops.executor import ops_without_reference
+from modelpress.api import Builder, Graph, StageError, TensorType, Trait, execute
 from modelpress.ops.macs import count_macs
 from modelpress.ops.registry import infer, trait, traits
 from tests.ops.drawing import assert_close
 
 BACKENDS = pytest.mark.parametrize("backend", ["torch", "numpy"])
-
-
-@pytest.fixture
-def install():
-    """Register a plugin that offers the given traits."""
-    manager = registry().manager
-
-    class Plugin:
-        offered = ()
-
-        @hookimpl
-        def modelpress_op_traits(self):
-            return self.offered
-
-    def offer(*offered):
-        plugin.offered = offered
-        traits.cache_clear()
-
-    manager.register(plugin := Plugin())
-    yield offer
-    manager.unregister(plugin)
-    traits.cache_clear()
 
 
 def inputs(*types):
@@ -50,7 +26,7 @@ def inputs(*types):
 def test_every_built_in_op_is_documented_and_has_a_type_rule_and_a_reference():
     words = set(re.findall(r"[\w]+", (Path(__file__).parents[2] / "docs/graph.md").read_text()))
     for name, found in traits().items():
-        assert name in words and found.infer and found.reference, name
+        assert name in words and found.infer and found.reference and found.arguments, name
 
 
 def test_a_misspelt_op_gets_a_suggestion():
@@ -79,7 +55,7 @@ def test_a_plugin_trait_replaces_the_fallback(install):
     graph, x = inputs(("float32", 2))
     graph.outputs = [Builder(graph).op("aten::cosh", **{"self": x})]
     assert_close(execute(graph, [np.float32([0, 0])], backend="numpy")[0], np.float32([1, 1]))
-    assert (ops_without_reference(graph), count_macs(graph)) == ([], 14)
+    assert trait("aten::cosh").reference and count_macs(graph) == 14
 
 
 @BACKENDS
@@ -90,7 +66,7 @@ def test_a_trait_with_only_a_kernel_gets_its_types_and_reference_from_that(insta
     assert graph.outputs[0].shape == ("n", 2, 2)
     (result,) = execute(graph, [np.float32([[2, 3]])], backend=backend)
     assert result.tolist() == [[[4, 6], [6, 9]]]
-    assert ops_without_reference(graph) == ["outer"]
+    assert trait("outer").reference is None
 
 
 @BACKENDS
@@ -105,10 +81,10 @@ def test_an_op_without_a_trait_runs_through_torch(backend):
     assert_close(execute(graph, arrays, backend=backend)[0], expected.numpy())
 
 
-def test_a_size_that_depends_on_the_data_is_not_validated():
+def test_a_size_that_depends_on_the_data_is_unknown():
     graph, boxes, scores = inputs(("float32", 3, 4), ("float32", 3))
     args = {"dets": boxes, "scores": scores, "iou_threshold": 0.5}
-    assert infer("torchvision::nms", args) == ([TensorType("int64", (None,))], False)
+    assert infer("torchvision::nms", args) == [TensorType("int64", (None,))]
     graph.outputs = Builder(graph).ops("torchvision::nms", **args)
     arrays = [np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [8, 8, 9, 9]]), np.float32([1, 3, 2])]
     assert execute(graph, arrays)[0].tolist() == nms(*map(torch.tensor, arrays), 0.5).tolist()
@@ -139,7 +115,7 @@ def test_an_op_that_writes_in_place_leaves_its_input_alone():
 )
 def test_probing_does_not_take_a_dimension_that_may_be_one_for_the_other(first, second, sound):
     _, x, y = inputs(("float32", first), ("float32", second))
-    (type,) = infer("aten::atan2", {"self": x, "other": y}).types
+    (type,) = infer("aten::atan2", {"self": x, "other": y})
     assert type.shape[0] in sound
 
 

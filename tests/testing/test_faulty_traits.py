@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from modelpress.api import StageError, TensorType, Trait
-from modelpress.ops import registry
+from modelpress.ops import registry, verify
 from modelpress.testing import assert_trait_conforms
 
 SOUND = Trait(
@@ -52,6 +52,12 @@ FAULTS = {
     r"infers float32\[3, 2\]": typed("float32", lambda rows, columns: (columns, rows)),
     r"infers float32\[n2, n2\]": typed("float32", lambda r, c: (r, r if r == "n2" else c)),
     "cannot be inferred for named sizes": typed("float32", lambda r, c: (r // 1, c)),
+    "does not take these arguments: .* 'diagonal' must be a tensor": {
+        "arguments": {"self": "tensor", "diagonal": "tensor"}
+    },
+    "is tagged 'elementwise'": {"tags": ["elementwise"]},
+    "is tagged 'pooling'": {"tags": ["pooling"]},
+    "is tagged 'rearrangement'": {"tags": ["rearrangement"]},
     "the macs .* fails": {"macs": lambda output: 1},
     "the macs .* is -1": {"macs": lambda output, **_: -1},
 }
@@ -61,7 +67,8 @@ FAULTS = {
 def check(monkeypatch):
     def run(trait, **args):
         installed = {**registry.traits(), trait.name: trait}
-        monkeypatch.setattr(registry, "traits", lambda: installed)
+        for module in (registry, verify):
+            monkeypatch.setattr(module, "traits", lambda: installed)
         x = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
         assert_trait_conforms(trait.name, {"self": x, **(args or {"diagonal": 0})})
 

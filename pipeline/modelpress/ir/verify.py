@@ -1,4 +1,4 @@
-"""What makes a graph valid, written down once."""
+"""What makes a graph's structure valid. It needs no traits, so a graph opens without torch."""
 
 from modelpress.errors import StageError
 from modelpress.ir.graph import Block, Graph, Value
@@ -6,10 +6,10 @@ from modelpress.ir.types import DTYPES, TensorType
 
 
 class InvalidGraph(StageError):
-    """A graph breaks one of the rules below."""
+    """A graph is malformed, or one of its nodes contradicts its op's trait."""
 
 
-def verify(graph: Graph) -> None:
+def verify_structure(graph: Graph) -> None:
     """Raise `InvalidGraph` unless every value is typed, uniquely named and made before its use."""
     if not len(graph.outputs) == len(graph.output_names) == len(set(graph.output_names)):
         raise InvalidGraph(f"{len(graph.outputs)} outputs have the names {graph.output_names}")

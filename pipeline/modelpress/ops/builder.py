@@ -34,7 +34,7 @@ class Builder:
 
     def ops(self, op: str, /, **args: Any) -> list[Value]:
         """Add a node with any number of outputs."""
-        return self.node(op, args, infer(op, args).types).outputs
+        return self.node(op, args, infer(op, args)).outputs
 
     def node(
         self,

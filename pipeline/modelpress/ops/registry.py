@@ -3,12 +3,14 @@
 import functools
 import importlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from modelpress.errors import StageError
 from modelpress.host.registry import registry, suggest
 from modelpress.ir.types import TensorType
-from modelpress.ops.trait import Inferred, Trait
+from modelpress.ops.arguments import KINDS, arguments_of
+from modelpress.ops.trait import TAGS, Trait
 
 FAMILIES = (
     "activations",
@@ -28,7 +30,7 @@ FAMILIES = (
 )
 
 
-def by_name(offered: Iterable[Trait]) -> dict[str, Trait]:
+def _by_name(offered: Iterable[Trait]) -> dict[str, Trait]:
     """Index traits, refusing a name that is registered twice."""
     table: dict[str, Trait] = {}
     for offer in offered:
@@ -36,16 +38,50 @@ def by_name(offered: Iterable[Trait]) -> dict[str, Trait]:
             raise StageError(
                 f"the op '{offer.name}' has two traits. Rename one, or uninstall its plugin."
             )
+        if fault := _fault_in(offer):
+            raise StageError(f"the trait of '{offer.name}' {fault}")
         table[offer.name] = offer
     return table
+
+
+def _fault_in(offer: Trait) -> str | None:
+    if not isinstance(offer.tags, set | frozenset | list | tuple):
+        return f"has the tags {offer.tags!r}. Give a set of names."
+    if not isinstance(offer.arguments, Mapping | None):
+        return f"has the arguments {offer.arguments!r}. Give a mapping from names to kinds."
+    for tag in offer.tags:
+        if tag not in TAGS:
+            return f"has the unknown tag '{tag}'. {suggest(str(tag), TAGS)}"
+    for name, kind in (offer.arguments or {}).items():
+        if not isinstance(kind, str) or kind.rstrip("?=") not in KINDS:
+            return f"gives '{name}' the unknown kind {kind!r}. {suggest(str(kind), KINDS)}"
+    if "weighted" in offer.tags and (offer.arguments or {}).get("weight") != "tensor":
+        return "is tagged 'weighted'. Declare `weight` as a tensor in its arguments."
+    return None
 
 
 @functools.cache
 def traits() -> Mapping[str, Trait]:
     """The built-in traits and those of plugins."""
     modules = [importlib.import_module(f"modelpress.ops.families.{name}") for name in FAMILIES]
-    groups = [module.TRAITS for module in modules] + registry().call("op_traits", list)
-    return by_name(offer for group in groups for offer in group)
+    # A plugin's arguments are not derived, since its annotations need not be exact.
+    built_in = [
+        replace(offer, arguments=offer.arguments or arguments_of(offer.infer or offer.kernel))
+        for module in modules
+        for offer in module.TRAITS
+    ]
+    groups = [built_in, *registry().call("op_traits", list)]
+    return _by_name(offer for group in groups for offer in group)
+
+
+def ops_tagged(*tags: str) -> frozenset[str]:
+    """The names of the ops, plugins' included, that have any of these `Trait.tags`.
+
+    It loads torch and every trait, so call it in a stage and not at import.
+    """
+    if unknown := [tag for tag in tags if tag not in TAGS]:
+        raise StageError(f"there is no tag '{unknown[0]}'. {suggest(unknown[0], TAGS)}")
+    return frozenset(op for tag in tags for op, found in traits().items() if tag in found.tags)
 
 
 def trait(op: str) -> Trait:
@@ -59,7 +95,7 @@ def trait(op: str) -> Trait:
     return fallback_trait(op)
 
 
-def infer(op: str, args: Mapping[str, Any]) -> Inferred:
+def infer(op: str, args: Mapping[str, Any]) -> list[TensorType]:
     """The types of the op's outputs. Raises `ValueError` for arguments that cannot work."""
     found = trait(op)
     try:
@@ -71,5 +107,4 @@ def infer(op: str, args: Mapping[str, Any]) -> Inferred:
             result = found.infer(**args)
     except ValueError as error:
         raise ValueError(f"{op}: {error}") from error
-    types = [result] if isinstance(result, TensorType) else list(result)
-    return Inferred(types, all(None not in type.shape for type in types))
+    return [result] if isinstance(result, TensorType) else list(result)

@@ -1,38 +1,65 @@
-"""An op's behaviour, in one place."""
+"""An op's declaration: its arguments, its categories and what it computes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from modelpress.errors import StageError
 from modelpress.ir.graph import Node
 from modelpress.ir.types import TensorType
 
+TAGS = (
+    "activation",
+    "attention",
+    "elementwise",
+    "pooling",
+    "product",
+    "rearrangement",
+    "recurrent",
+    "weighted",
+)
+"""`Trait.tags` says what each one means."""
+
 
 @dataclass(frozen=True)
 class Trait:
-    """What an op means. Each function takes the node's arguments by name.
-
-    `infer` gets them as they stand in the graph and returns a `TensorType`, or a list for several
-    outputs. It answers None for a size that it cannot know, and raises `ValueError` for arguments
-    that cannot work. Without it, types are found by running the kernel on stand-in tensors.
-    `kernel` gets torch tensors and `reference` NumPy arrays in place of values; the reference
-    must not call torch, so that it shares nothing with the source or a build.
-    `macs` gets the output's shape first, then the arguments with arrays' shapes for values.
-    """
+    """What an op means. Each function takes the node's arguments by name."""
 
     name: str
+    """The op's name in a graph. For a torch operator, `namespace::name[.overload]`."""
     kernel: Callable[..., Any]
+    """Computes the op on torch tensors, and writes to none of them."""
     reference: Callable[..., Any] | None = None
+    """Computes the op on NumPy arrays. It must not call torch, so that it shares nothing with the
+    source or a build. Without it, the NumPy backend runs the kernel."""
     infer: Callable[..., TensorType | Sequence[TensorType]] | None = None
+    """Gets the arguments as they stand in the graph, and returns a `TensorType`, or a list for
+    several outputs. It answers None for a size that it cannot know, and raises `ValueError` for
+    arguments that cannot work. Without it, types come from running the kernel on stand-ins."""
     macs: Callable[..., int] | None = None
+    """Counts multiply-accumulates, from the output's shape and then the arguments, with shapes in
+    place of tensors."""
+    arguments: Mapping[str, str] | None = field(default=None, hash=False)
+    """The kind of each argument, by name. Every node of the op is checked against it.
 
+    A kind is `tensor`, `tensors` (a list), `literal` (a number, string or list, with no tensor in
+    it) or `size` (a number or a list of them, of which each may be a value of rank 0). A `?` after
+    it allows None, and a final `=` allows the argument to be left out.
+    """
+    tags: Collection[str] = field(default=(), hash=False)
+    """The op's categories, by which passes handle ops that they do not know by name.
 
-class Inferred(NamedTuple):
-    """Output types. Unless `validated`, some size is unknown until the op runs."""
+    - `elementwise`: it has one output, each element of which depends only on the same position of
+      the tensor arguments, broadcast against each other.
+    - `activation`: a nonlinearity, as between two layers.
+    - `pooling`: a maximum or mean over windows in the axes after batch and channels.
+    - `rearrangement`: each element of its outputs is a copy of one of the input's.
+    - `product`: a convolution or matrix product.
+    - `weighted`: a product with a `weight` whose first axis counts channels.
+    - `attention`, `recurrent`: a whole layer of that kind.
 
-    types: list[TensorType]
-    validated: bool
+    An op tagged `activation`, `pooling` or `rearrangement` takes its data as `input` or `self`.
+    """
 
 
 class UnsupportedOp(StageError):

@@ -1,4 +1,4 @@
-"""The one place where passes run."""
+"""Running passes, and verifying the graph after each."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from modelpress.errors import InputError, StageError, describe
 from modelpress.ir.graph import Graph
-from modelpress.ir.verify import verify
 from modelpress.ops.trait import UnsupportedOp
+from modelpress.ops.verify import verify
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,11 @@ Pass: TypeAlias = Callable[[Graph], bool]
 
 
 def run_passes(graph: Graph, passes: Iterable[Pass]) -> bool:
-    """Run each pass once, check the graph after it, and name the pass in any error."""
+    """Run each pass once, in place, and return whether any changed the graph.
+
+    A pass takes the graph and returns whether it changed it. The graph is verified after each
+    one, and an error names the pass.
+    """
     changed = False
     for graph_pass in passes:
         name = getattr(graph_pass, "func", graph_pass).__name__

@@ -12,10 +12,12 @@ from modelpress.errors import StageError, describe
 from modelpress.ir.graph import Graph
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, TensorType
+from modelpress.ir.verify import InvalidGraph
 from modelpress.ops.builder import Builder
 from modelpress.ops.executor import execute
 from modelpress.ops.macs import count_macs
 from modelpress.ops.registry import trait
+from modelpress.ops.verify import verify
 from modelpress.testing.differences import describes, difference, require
 
 _DIMS: dict[str, Callable[[int], Dim]] = {
@@ -29,12 +31,17 @@ def assert_trait_conforms(op: str, args: Mapping[str, Any], *, tolerance: float 
     """Raise `AssertionError` unless an installed op's functions agree on these arguments.
 
     An array stands for a tensor, a list of arrays for several, and a tuple of arrays for one
-    `sequence` value. An op named `namespace::name` must also match the torch operator.
+    `sequence` value. An op named `namespace::name` must also match the torch operator. The
+    arguments must be those declared, and the kernel must behave as its tags say.
     """
     __tracebackhide__ = True
     trait(op)  # An unknown op gets a suggestion, and is no fault of a trait.
     graphs = {kind: _one_node(op, args, kind) for kind in _DIMS}
     graph, inputs = graphs["fixed"]
+    try:
+        verify(graph)
+    except InvalidGraph as error:
+        raise AssertionError(f"{op} does not take these arguments: {error}") from error
     expected = _checked_run(graph, inputs, "kernel")
     for typed, _ in graphs.values():
         _check_types(typed, inputs, expected)
@@ -42,6 +49,9 @@ def assert_trait_conforms(op: str, args: Mapping[str, Any], *, tolerance: float 
     if trait(op).reference is not None:
         fault = difference(_flat(_checked_run(graph, inputs, "reference")), outputs, tolerance)
         require(not fault, f"the reference of {op} does not match its kernel: {fault}.")
+    for tag in sorted(_TAG_CHECKS.keys() & trait(op).tags):
+        holds = _TAG_CHECKS[tag](op, args, outputs, tolerance)
+        require(holds, f"{op} is tagged '{tag}', and its kernel does not behave so.")
     if "::" in op:
         fault = difference(outputs, _from_torch(op, args), tolerance)
         require(not fault, f"the kernel of {op} does not match the torch operator: {fault}.")
@@ -116,6 +126,58 @@ def _check_types(graph: Graph, inputs: Sequence[Array], results: Sequence[Any]) 
                 f"{op} infers {value.type} from {given}, and its kernel gives "
                 f"{TensorType.of(array)}. Answer None for a size that the types do not tell.",
             )
+
+
+def _run(op: str, args: Mapping[str, Any]) -> list[Array]:
+    return _flat(execute(*_one_node(op, args, "fixed")))
+
+
+def _is_elementwise(
+    op: str, args: Mapping[str, Any], outputs: list[Array], tolerance: float
+) -> bool:
+    """The last position along each axis comes out the same without the others."""
+
+    def last(item: Any, axis: int) -> Any:
+        has_axis = isinstance(item, np.ndarray) and item.ndim >= -axis and item.shape[axis] > 0
+        return item.take([-1], axis) if has_axis else item
+
+    return len(outputs) == 1 and not any(
+        difference(
+            _run(op, {name: last(item, axis) for name, item in args.items()}),
+            [last(outputs[0], axis)],
+            tolerance,
+        )
+        for axis in range(-outputs[0].ndim, 0)
+    )
+
+
+def _is_pooling(op: str, args: Mapping[str, Any], outputs: list[Array], tolerance: float) -> bool:
+    """A positive factor per channel passes through, which smoothing and pruning rely on."""
+    name = "input" if "input" in args else "self"
+    if name not in args or args[name].ndim < 3 or outputs[0].shape[:2] != args[name].shape[:2]:
+        return False
+    data = args[name]
+    factors = (1 + np.arange(data.shape[1]) % 2).reshape(-1, *[1] * (data.ndim - 2))
+    factors = factors.astype(data.dtype)
+    return not difference(
+        _run(op, {**args, name: data * factors}), [outputs[0] * factors], tolerance
+    )
+
+
+def _is_rearrangement(
+    op: str, args: Mapping[str, Any], outputs: list[Array], tolerance: float
+) -> bool:
+    given = [np.ravel(item) for item in _flat(list(args.values())) if isinstance(item, np.ndarray)]
+    elements = np.concatenate(given)
+    return all((np.isin(output, elements) | np.isnan(output)).all() for output in outputs)
+
+
+_TAG_CHECKS = {
+    "elementwise": _is_elementwise,
+    "pooling": _is_pooling,
+    "rearrangement": _is_rearrangement,
+}
+"""The tags by which passes change a graph, so that a wrong one would give wrong numbers."""
 
 
 def _from_torch(op: str, args: Mapping[str, Any]) -> list[Array]:

@@ -15,9 +15,14 @@ from modelpress.ops.dims import dim_at
 from modelpress.ops.families.precision import float_type, in_float, same_type
 from modelpress.ops.trait import Trait
 
+ACTIVATION = ("activation", "elementwise")
 
-def activation(name: str, kernel: Callable[..., Any], formula: Callable[..., Any]) -> Trait:
-    return Trait(name, kernel, in_float(formula), float_type)
+
+def activation(
+    name: str, kernel: Callable[..., Any], formula: Callable[..., Any], *settings: str
+) -> Trait:
+    arguments = {"input": "tensor"} | dict.fromkeys(settings, "literal")
+    return Trait(name, kernel, in_float(formula), float_type, arguments=arguments, tags=ACTIVATION)
 
 
 def sigmoid(x: Array) -> Array:
@@ -52,6 +57,10 @@ def clamp_kernel(input: torch.Tensor, min: float | None, max: float | None) -> t
     return input if min is None and max is None else torch.clamp(input, min, max)
 
 
+def infer_prelu(input: Value, weight: Value) -> TensorType:
+    return input.type
+
+
 def prelu_reference(input: Array, weight: Array) -> Array:
     slope = weight.reshape((-1,) + (1,) * (input.ndim - 2) if input.ndim > 1 else ())
     return np.where(input > 0, input, slope * input)
@@ -78,23 +87,26 @@ def log_softmax(x: Array, dim: int) -> Array:
 
 
 TRAITS = (
-    Trait("relu", torch.relu, lambda input: np.maximum(input, 0), same_type),
+    Trait("relu", torch.relu, lambda input: np.maximum(input, 0), same_type, tags=ACTIVATION),
     activation("sigmoid", torch.sigmoid, sigmoid),
     activation("tanh", torch.tanh, np.tanh),
     activation("silu", functional.silu, lambda x: x * sigmoid(x)),
     activation("mish", functional.mish, lambda x: x * np.tanh(np.logaddexp(0, x))),
     activation("hardswish", functional.hardswish, lambda x: x * hardsigmoid(x)),
     activation("hardsigmoid", functional.hardsigmoid, hardsigmoid),
-    activation("gelu", functional.gelu, gelu),
+    activation("gelu", functional.gelu, gelu, "approximate"),
     activation(
         "leaky_relu",
         functional.leaky_relu,
         lambda x, negative_slope: np.where(x > 0, x, x * negative_slope),
+        "negative_slope",
     ),
-    activation("elu", functional.elu, lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x))),
-    activation("softplus", functional.softplus, softplus),
-    Trait("clamp", clamp_kernel, clamp_reference, infer_clamp),
-    Trait("prelu", torch.prelu, prelu_reference, same_type),
+    activation(
+        "elu", functional.elu, lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)), "alpha"
+    ),
+    activation("softplus", functional.softplus, softplus, "beta", "threshold"),
+    Trait("clamp", clamp_kernel, clamp_reference, infer_clamp, tags=ACTIVATION),
+    Trait("prelu", torch.prelu, prelu_reference, infer_prelu, tags=["activation"]),
     Trait("softmax", torch.softmax, in_float(softmax), infer_softmax),
     Trait("log_softmax", torch.log_softmax, in_float(log_softmax), infer_softmax),
 )

@@ -109,7 +109,12 @@ def convolution_macs(output: Ints, input: Ints, weight: Ints, transposed: bool, 
 
 TRAITS = (
     Trait(
-        "convolution", torch.convolution, convolution_reference, infer_convolution, convolution_macs
+        "convolution",
+        torch.convolution,
+        convolution_reference,
+        infer_convolution,
+        convolution_macs,
+        tags=["product", "weighted"],
     ),
     Convolution.trait(),
     ConvBias.trait(),

@@ -1,6 +1,7 @@
 """Unary ops, and binary ones that broadcast."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,22 @@ from modelpress.ops.families.precision import float_type, in_float, same_type
 from modelpress.ops.trait import Trait
 
 Formula = Callable[..., Any]
+elementwise = partial(Trait, tags=["elementwise"])
 
 
 def real(name: str, formula: Formula) -> Trait:
-    return Trait(name, getattr(torch, name), in_float(formula), float_type)
+    return elementwise(name, getattr(torch, name), in_float(formula), float_type)
 
 
 def exact(name: str, formula: Formula) -> Trait:
-    return Trait(name, getattr(torch, name), lambda input: formula(input), same_type)
+    return elementwise(name, getattr(torch, name), lambda input: formula(input), same_type)
 
 
 def predicate(name: str, formula: Formula) -> Trait:
     def infer(input: Value) -> TensorType:
         return TensorType("bool", input.shape)
 
-    return Trait(name, getattr(torch, name), lambda input: formula(input), infer)
+    return elementwise(name, getattr(torch, name), lambda input: formula(input), infer)
 
 
 def binary(name: str, formula: Formula, gives: str | None = None, kinds: str = "biuf") -> Trait:
@@ -40,7 +42,7 @@ def binary(name: str, formula: Formula, gives: str | None = None, kinds: str = "
         require(np.dtype(dtype).kind in kinds, f"it does not take {dtype}")
         return TensorType(gives or dtype, broadcast(input.shape, other.shape))
 
-    return Trait(
+    return elementwise(
         name,
         lambda input, other: kernel(input, other),
         lambda input, other: formula(input, other),
@@ -103,5 +105,5 @@ TRAITS = (
     binary("logical_and", np.logical_and, "bool"),
     binary("logical_or", np.logical_or, "bool"),
     binary("logical_xor", np.logical_xor, "bool"),
-    Trait("where", torch.where, where_reference, infer_where),
+    elementwise("where", torch.where, where_reference, infer_where),
 )

@@ -1,5 +1,6 @@
 """Ops that pick elements."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, Dim, TensorType
+from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import Size, dim_at, dim_of, require, shared_dtype, unify, with_dim
 from modelpress.ops.trait import Trait
 
@@ -116,10 +118,18 @@ def topk_reference(input: Array, k: int, dim: int, largest: bool) -> list[Array]
     return [np.take_along_axis(input, indices, dim), indices]
 
 
+rearrangement = partial(Trait, tags=["rearrangement"])
+
 TRAITS = (
-    Trait("slice", slice_either, slice_either, infer_slice),
-    Trait("slice_scatter", slice_scatter_kernel, slice_scatter_reference, infer_slice_scatter),
-    Trait(
+    rearrangement("slice", slice_either, slice_either, infer_slice),
+    rearrangement(
+        "slice_scatter",
+        slice_scatter_kernel,
+        slice_scatter_reference,
+        infer_slice_scatter,
+        arguments=arguments_of(infer_slice, infer_slice_scatter),
+    ),
+    rearrangement(
         "select",
         lambda input, dim, index: input.select(dim, int(index)),
         lambda input, dim, index: input.take(int(index), dim),

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import dim_at, require, unify
 from modelpress.ops.families.precision import in_float
 from modelpress.ops.trait import Trait
@@ -37,17 +38,17 @@ def infer_batch_norm(input: Value, running_mean: Value, **_: Any) -> TensorType:
 
 @in_float
 def batch_norm_reference(
-    x: Array,
+    input: Array,
     weight: Array | None,
     bias: Array | None,
     running_mean: Array,
     running_var: Array,
     eps: float,
 ) -> Array:
-    shape = _channel_shape(x)
-    deviation = np.sqrt(running_var.astype(x.dtype) + eps)
+    shape = _channel_shape(input)
+    deviation = np.sqrt(running_var.astype(input.dtype) + eps)
     return _affine(
-        (x - running_mean.reshape(shape)) / deviation.reshape(shape), weight, bias, shape
+        (input - running_mean.reshape(shape)) / deviation.reshape(shape), weight, bias, shape
     )
 
 
@@ -67,10 +68,14 @@ def infer_layer_norm(input: Value, normalized_shape: Sequence[int], **_: Any) ->
 
 @in_float
 def layer_norm_reference(
-    x: Array, normalized_shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float
+    input: Array,
+    normalized_shape: Sequence[int],
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
 ) -> Array:
     axes = tuple(range(-len(normalized_shape), 0))
-    return _affine(_standardize(x, axes, eps), weight, bias, normalized_shape)
+    return _affine(_standardize(input, axes, eps), weight, bias, normalized_shape)
 
 
 def infer_group_norm(input: Value, num_groups: int, **_: Any) -> TensorType:
@@ -82,15 +87,33 @@ def infer_group_norm(input: Value, num_groups: int, **_: Any) -> TensorType:
 
 @in_float
 def group_norm_reference(
-    x: Array, num_groups: int, weight: Array | None, bias: Array | None, eps: float
+    input: Array, num_groups: int, weight: Array | None, bias: Array | None, eps: float
 ) -> Array:
-    groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
-    normalized = _standardize(groups, (2,), eps).reshape(x.shape)
-    return _affine(normalized, weight, bias, _channel_shape(x))
+    groups = input.reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
+    normalized = _standardize(groups, (2,), eps).reshape(input.shape)
+    return _affine(normalized, weight, bias, _channel_shape(input))
 
 
 TRAITS = (
-    Trait("batch_norm", batch_norm_kernel, batch_norm_reference, infer_batch_norm),
-    Trait("layer_norm", functional.layer_norm, layer_norm_reference, infer_layer_norm),
-    Trait("group_norm", torch.group_norm, group_norm_reference, infer_group_norm),
+    Trait(
+        "batch_norm",
+        batch_norm_kernel,
+        batch_norm_reference,
+        infer_batch_norm,
+        arguments=arguments_of(batch_norm_reference),
+    ),
+    Trait(
+        "layer_norm",
+        functional.layer_norm,
+        layer_norm_reference,
+        infer_layer_norm,
+        arguments=arguments_of(layer_norm_reference),
+    ),
+    Trait(
+        "group_norm",
+        torch.group_norm,
+        group_norm_reference,
+        infer_group_norm,
+        arguments=arguments_of(group_norm_reference),
+    ),
 )

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import Shape, require, window_count
 from modelpress.ops.families.precision import in_float
 from modelpress.ops.trait import Trait
@@ -65,7 +66,7 @@ def max_pool_reference(
 
 @in_float
 def avg_pool_reference(
-    x: Array,
+    input: Array,
     kernel_size: Ints,
     stride: Ints,
     padding: Ints,
@@ -74,14 +75,16 @@ def avg_pool_reference(
     divisor_override: int | None,
 ) -> Array:
     dense = [1] * len(kernel_size)
-    counts = _counts(x.shape, kernel_size, stride, padding, dense, ceil_mode)
+    counts = _counts(input.shape, kernel_size, stride, padding, dense, ceil_mode)
 
     def window_sums(array: Array, fill: int) -> Array:
         windows = _windows(_pad(array, padding, fill), kernel_size, counts, stride, dense, 0)
         return functools.reduce(np.add, windows)
 
-    counted = np.ones((1, 1, *x.shape[2:]), x.dtype)
-    return window_sums(x, 0) / (divisor_override or window_sums(counted, int(count_include_pad)))
+    counted = np.ones((1, 1, *input.shape[2:]), input.dtype)
+    return window_sums(input, 0) / (
+        divisor_override or window_sums(counted, int(count_include_pad))
+    )
 
 
 def avg_pool_kernel(
@@ -114,13 +117,27 @@ def adaptive(reduce: Callable[..., Array]) -> Callable[..., Array]:
     return in_float(pool)
 
 
+pooling = functools.partial(Trait, tags=["pooling"])
+
 TRAITS = (
-    Trait("max_pool", _by_rank("max_pool"), max_pool_reference, infer_pool),
-    Trait("avg_pool", avg_pool_kernel, avg_pool_reference, infer_pool),
-    Trait(
+    pooling(
+        "max_pool",
+        _by_rank("max_pool"),
+        max_pool_reference,
+        infer_pool,
+        arguments=arguments_of(max_pool_reference),
+    ),
+    pooling(
+        "avg_pool",
+        avg_pool_kernel,
+        avg_pool_reference,
+        infer_pool,
+        arguments=arguments_of(avg_pool_reference),
+    ),
+    pooling(
         "adaptive_avg_pool", _by_rank("adaptive_avg_pool"), adaptive(np.mean), infer_adaptive_pool
     ),
-    Trait(
+    pooling(
         "adaptive_max_pool", _by_rank("adaptive_max_pool"), adaptive(np.max), infer_adaptive_pool
     ),
 )

@@ -88,13 +88,21 @@ def attention_macs(output: Sizes, key: Sizes, **_: Any) -> int:
 
 
 TRAITS = (
-    Trait("linear", functional.linear, linear_reference, infer_linear, product_macs),
-    Trait("matmul", torch.matmul, matmul_reference, infer_matmul, product_macs),
+    Trait(
+        "linear",
+        functional.linear,
+        linear_reference,
+        infer_linear,
+        product_macs,
+        tags=["product", "weighted"],
+    ),
+    Trait("matmul", torch.matmul, matmul_reference, infer_matmul, product_macs, tags=["product"]),
     Trait(
         "scaled_dot_product_attention",
         attention_kernel,
         attention_reference,
         infer_attention,
         attention_macs,
+        tags=["attention"],
     ),
 )

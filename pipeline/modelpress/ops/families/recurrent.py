@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import require, shared_dtype, unify
 from modelpress.ops.families.activations import sigmoid
 from modelpress.ops.families.precision import widened
@@ -119,7 +121,12 @@ def recurrent_macs(
     return output[0] * output[1] * (math.prod(weight_ih) + math.prod(weight_hh))
 
 
+_ARGUMENTS = arguments_of(infer_gru) | {"bias_ih": "tensor?", "bias_hh": "tensor?"}
+recurrent = partial(Trait, macs=recurrent_macs, tags=["recurrent"])
+
 TRAITS = (
-    Trait("lstm", lstm_kernel, lstm_reference, infer_lstm, recurrent_macs),
-    Trait("gru", gru_kernel, gru_reference, infer_gru, recurrent_macs),
+    recurrent(
+        "lstm", lstm_kernel, lstm_reference, infer_lstm, arguments=_ARGUMENTS | {"c0": "tensor"}
+    ),
+    recurrent("gru", gru_kernel, gru_reference, infer_gru, arguments=_ARGUMENTS),
 )

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import Size, dim_of, ints, require, total
 from modelpress.ops.families.precision import widened
 from modelpress.ops.trait import Trait
@@ -131,6 +132,12 @@ def pad_kernel(
 
 
 TRAITS = (
-    Trait("interpolate", interpolate_kernel, interpolate_reference, infer_interpolate),
+    Trait(
+        "interpolate",
+        interpolate_kernel,
+        interpolate_reference,
+        infer_interpolate,
+        arguments=arguments_of(interpolate_reference, infer_interpolate),
+    ),
     Trait("pad", pad_kernel, pad_reference, infer_pad),
 )

@@ -69,6 +69,7 @@ TRAITS = (
         lambda input: torch.tensor(len(input)),
         lambda input: np.array(len(input), np.int64),
         lambda input: TensorType("int64", ()),
+        arguments={"input": "tensor"},
     ),
     Trait("sequence_cat", cat_kernel, cat_reference, infer_cat),
 )

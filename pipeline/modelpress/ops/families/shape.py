@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -167,23 +168,29 @@ def _reshape(input: Any, shape: Ints) -> Any:
     return input.reshape(ints(shape))
 
 
+rearrangement = partial(Trait, tags=["rearrangement"])
+
 TRAITS = (
-    Trait("reshape", _reshape, _reshape, infer_reshape),
-    Trait("expand", lambda input, size: input.expand(ints(size)), expand_reference, infer_expand),
-    Trait(
+    rearrangement("reshape", _reshape, _reshape, infer_reshape),
+    rearrangement(
+        "expand", lambda input, size: input.expand(ints(size)), expand_reference, infer_expand
+    ),
+    rearrangement(
         "repeat",
         lambda input, repeats: input.repeat(repeats),
         lambda input, repeats: np.tile(input, repeats),
         infer_repeat,
     ),
-    Trait("permute", torch.permute, lambda input, dims: input.transpose(dims), infer_permute),
-    Trait("flip", torch.flip, lambda input, dims: np.flip(input, tuple(dims)), infer_flip),
-    Trait("squeeze", squeeze_kernel, lambda input, dim: input.squeeze(dim), infer_squeeze),
-    Trait(
+    rearrangement(
+        "permute", torch.permute, lambda input, dims: input.transpose(dims), infer_permute
+    ),
+    rearrangement("flip", torch.flip, lambda input, dims: np.flip(input, tuple(dims)), infer_flip),
+    rearrangement("squeeze", squeeze_kernel, lambda input, dim: input.squeeze(dim), infer_squeeze),
+    rearrangement(
         "unsqueeze", torch.unsqueeze, lambda input, dim: np.expand_dims(input, dim), infer_unsqueeze
     ),
-    Trait("cat", torch.cat, lambda tensors, dim: np.concatenate(tensors, dim), infer_cat),
-    Trait(
+    rearrangement("cat", torch.cat, lambda tensors, dim: np.concatenate(tensors, dim), infer_cat),
+    rearrangement(
         "split",
         lambda input, sizes, dim: input.split_with_sizes(ints(sizes), dim),
         split_reference,
@@ -200,5 +207,6 @@ TRAITS = (
         lambda input, dtype: input.to(torch_dtype(dtype)),
         lambda input, dtype: input.astype(dtype),
         infer_to,
+        tags=["elementwise"],
     ),
 )

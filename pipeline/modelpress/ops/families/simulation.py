@@ -7,6 +7,7 @@ import torch
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import require
 from modelpress.ops.families.precision import in_float, same_type
 from modelpress.ops.trait import Trait
@@ -17,9 +18,10 @@ SMALLEST_RANGE = 1e-20
 
 @in_float
 def fake_quantize_reference(
-    x: Array, scale: float, zero_point: int, quant_min: int, quant_max: int
+    input: Array, scale: float, zero_point: int, quant_min: int, quant_max: int
 ) -> Array:
-    return (np.clip(np.rint(x / scale) + zero_point, quant_min, quant_max) - zero_point) * scale
+    steps = np.clip(np.rint(input / scale) + zero_point, quant_min, quant_max)
+    return (steps - zero_point) * scale
 
 
 def fake_quantize_kernel(
@@ -95,12 +97,19 @@ def round_to_kernel(input: torch.Tensor, precision: str) -> torch.Tensor:
 
 
 TRAITS = (
-    Trait("fake_quantize", fake_quantize_kernel, fake_quantize_reference, same_type),
+    Trait(
+        "fake_quantize",
+        fake_quantize_kernel,
+        fake_quantize_reference,
+        same_type,
+        arguments=arguments_of(fake_quantize_reference),
+        tags=["elementwise"],
+    ),
     Trait(
         "fake_quantize_dynamic",
         fake_quantize_dynamic_kernel,
         fake_quantize_dynamic_reference,
         same_type,
     ),
-    Trait("round_to", round_to_kernel, round_to_reference, infer_round_to),
+    Trait("round_to", round_to_kernel, round_to_reference, infer_round_to, tags=["elementwise"]),
 )

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from modelpress.ir.types import Array, Dim
+from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import Shape, require
 from modelpress.ops.megengine.dtypes import DType, Spelling, accumulator
 from modelpress.ops.trait import Trait
@@ -73,7 +74,9 @@ class Operator:
 
             return call
 
-        return Trait(cls.__name__, *map(method, ("kernel", "reference", "infer", "macs")))
+        functions = {name: method(name) for name in ("kernel", "reference", "infer", "macs")}
+        arguments = arguments_of(cls.infer, cls)  # type: ignore[attr-defined]
+        return Trait(cls.__name__, **functions, arguments=arguments, tags=["product"])
 
     @property
     def channels_last(self) -> bool:

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from modelpress.api import execute
-from modelpress.ir.verify import verify
+from modelpress.ops.verify import verify
 from modelpress.testing import import_graph, model_of, run_stage
 from modelpress_plugins.compression.prune.channels import Channels
 from tests.plugins.compression.prune.nets import (
