@@ -36,7 +36,7 @@ def schedule(block: Block, fuse: bool) -> list[tuple[ScheduledNode, list[Value]]
         for node in block.nodes:
             if node.op == "convolution" and not node["transposed"] and node.output.rank <= 4:
                 _fuse_conv_bias(node, steps)
-    last_use: dict[Value, int] = {}
+    last_use = dict.fromkeys(block.inputs if steps else (), 0)
     for position, step in enumerate(steps.values()):
         last_use.update((value, position) for value in step.reads() if value in last_use)
         last_use.update((value, position) for value in step.outputs)

@@ -1,9 +1,11 @@
-"""Moving between NumPy and torch."""
+"""Moving between NumPy and torch, and between devices."""
 
 from typing import Any
 
 import numpy as np
 import torch
+
+from modelpress.errors import InputError, describe
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -11,6 +13,17 @@ def torch_dtype(name: str) -> torch.dtype:
     if not isinstance(dtype, torch.dtype):
         raise ValueError(f"'{name}' is not a dtype")
     return dtype
+
+
+def torch_device(name: str | torch.device) -> torch.device:
+    """The device of that name, if this machine has it."""
+    try:
+        return torch.device("cpu") if name == "cpu" else torch.empty(0, device=name).device
+    except Exception as error:  # Each backend that torch lacks raises another kind.
+        raise InputError(
+            f"torch cannot use the device '{name}' ({describe(error)}). Name another, such as "
+            "'cpu', or install a build of torch for that device."
+        ) from error
 
 
 def dtype_name(dtype: Any) -> str:
@@ -33,3 +46,15 @@ def to_numpy(item: Any) -> Any:
     if isinstance(item, list | tuple):
         return [to_numpy(part) for part in item]
     return item.numpy(force=True) if isinstance(item, torch.Tensor) else item
+
+
+def to_device(item: Any, device: torch.device) -> Any:
+    if isinstance(item, list):
+        return [to_device(part, device) for part in item]
+    return item.to(device) if isinstance(item, torch.Tensor) else item
+
+
+def any_off_cpu(item: Any) -> bool:
+    if isinstance(item, list):
+        return any(map(any_off_cpu, item))
+    return isinstance(item, torch.Tensor) and not item.is_cpu

@@ -4,11 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import takewhile
 
-from modelpress.api import Graph, Node, Value, remove_dead_code
+from modelpress.api import Graph, Node, Value, ops_tagged, remove_dead_code
 from modelpress_plugins.compression.prune.channel_groups import key
-from modelpress_plugins.compression.prune.running import reads
 
-PROJECTION_OPS = frozenset({"convolution", "linear", "batch_norm", "avg_pool", "max_pool", "pad"})
+BESIDE_A_PROJECTION = frozenset({"batch_norm", "avg_pool", "max_pool", "pad"})
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class ResidualBlock:
 
 def find_blocks(graph: Graph) -> list[ResidualBlock]:
     """The blocks with an identity shortcut, or one through at most one projection."""
-    blocks = []
+    blocks, projecting = [], ops_tagged("weighted") | BESIDE_A_PROJECTION
     for node in graph.nodes:
         if node.op != "add" or node["input"] is node["other"]:
             continue
@@ -34,9 +33,9 @@ def find_blocks(graph: Graph) -> list[ResidualBlock]:
                 continue
             start = bypass[0].args.get("input") if bypass else node[shortcut]
             if (
-                all(step.op in PROJECTION_OPS for step in bypass)
+                all(step.op in projecting for step in bypass)
                 and len(_products(bypass)) < min(2, len(_products(branch)))
-                and any(value is start for step in branch for value in reads(step))
+                and any(_reads(step, start) for step in branch)
             ):
                 blocks.append(ResidualBlock(_name(branch), key(node), shortcut, tuple(branch)))
     return blocks
@@ -64,8 +63,16 @@ def _only_for(add: Node, operand: Value, graph: Graph) -> list[Node]:
     return list(reversed(found))
 
 
+def _reads(node: Node, value: Value | None) -> bool:
+    return value in node.inputs or any(
+        value in block.outputs or any(_reads(inner, value) for inner in block.nodes)
+        for block in node.blocks
+    )
+
+
 def _products(nodes: Collection[Node]) -> list[Node]:
-    return [node for node in nodes if node.op in ("convolution", "linear")]
+    weighted = ops_tagged("weighted")
+    return [node for node in nodes if node.op in weighted]
 
 
 def _name(branch: list[Node]) -> str:

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from modelpress.api import Array, Batch, Graph, Node, execute
+from modelpress.api import Array, Batch, Executor, Graph, Node, execute
 from modelpress_plugins.compression.prune.channel_groups import key
 from modelpress_plugins.compression.prune.channels import Channels
-from modelpress_plugins.compression.prune.refit import can_refit
-from modelpress_plugins.compression.prune.running import Program, Tensors
+from modelpress_plugins.compression.prune.refit import Tensors, can_refit
 
 
 def harm_by_weights(channels: Channels) -> Array:
@@ -51,7 +50,7 @@ def harm_by_samples(
     a random direction r, the mean square of d(r . outputs)/dg is that of d(outputs)/dg, so one
     backward pass per sample serves all units.
     """
-    program, generator = Program(graph), torch.Generator().manual_seed(0)
+    executor, generator = Executor(graph), torch.Generator().manual_seed(0)
     gates = torch.zeros(channels.count, requires_grad=True)
     readers: dict[Node, tuple[int, torch.Tensor]] = {}
     for node in graph.nodes:
@@ -78,7 +77,7 @@ def harm_by_samples(
     harm = np.zeros(channels.count)
     for batch in batches:
         with torch.enable_grad():
-            outputs = program([torch.tensor(array) for array in batch.inputs], edit=gate)
+            outputs = executor([torch.tensor(array) for array in batch.inputs], edit=gate)
             projections = [
                 (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() or 1.0)
                 for y in (y[y.isfinite()] for y in outputs if y.requires_grad)

@@ -5,15 +5,17 @@ it had, so it also makes up for the errors of the layers before it.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from modelpress.api import Array, Batch, Graph, Node, Value, run_node
+from modelpress.api import Array, Batch, Executor, Graph, Node, Value
 from modelpress_plugins.compression.prune.channels import set_constant
-from modelpress_plugins.compression.prune.running import Tensors, last_reads
+
+Tensors = dict[Value, torch.Tensor]
 
 RIDGES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 """Penalties on the correction, relative to the inputs' variance. Held-out samples pick one."""
@@ -37,21 +39,11 @@ def can_refit(node: Node) -> bool:
     )
 
 
-class _Lockstep:
-    """Runs a graph one node at a time on all batches."""
-
-    def __init__(self, graph: Graph, batches: Sequence[Batch]) -> None:
-        self._freed = last_reads(graph)
-        self.live: list[Tensors] = [
-            dict(zip(graph.inputs, map(torch.tensor, batch.inputs), strict=True))
-            for batch in batches
-        ]
-
-    def run(self, node: Node) -> None:
-        for live in self.live:
-            live.update(zip(node.outputs, run_node(node, live), strict=True))
-            for value in self._freed[node]:
-                live.pop(value, None)
+def _lockstep(graph: Graph, batches: Sequence[Batch]) -> Iterator[tuple[Tensors, ...]]:
+    """Run a node at a time on all batches, as `Executor.steps` does on one."""
+    executor = Executor(graph)
+    runs = [executor.steps([torch.tensor(array) for array in batch.inputs]) for batch in batches]
+    return zip(*runs, strict=True)
 
 
 @torch.no_grad()
@@ -67,29 +59,25 @@ def refit(
     `nodes` are the pruned graph's, perhaps behind a progress bar.
     """
     aims = {node: _aim(node, pruned.nodes) for node in pruned.nodes if can_refit(node)}
+    aims = {node: aim for node, aim in aims.items() if aim[0].users}
     wanted = {aim.name for aim, _ in aims.values()}
-    now, before, upcoming = (
-        _Lockstep(pruned, batches),
-        _Lockstep(original, batches),
-        iter(original.nodes),
-    )
+    before = zip(original.nodes, islice(_lockstep(original, batches), 1, None), strict=True)
     targets: dict[str, list[torch.Tensor]] = {}
-    for node in nodes:
+    for node, now in zip(nodes, _lockstep(pruned, batches), strict=False):
         if node in aims:
             aim, shortcut = aims[node]
             while aim.name not in targets:
-                before.run(step := next(upcoming))
+                step, after = next(before)
                 for value in step.outputs:
                     if value.name in wanted:
-                        targets[value.name] = [live[value] for live in before.live]
+                        targets[value.name] = [live[value] for live in after]
             goals = targets.pop(aim.name)
             if aim.name in kept:
                 axis, indices = kept[aim.name]
                 goals = [goal.index_select(axis, torch.from_numpy(indices)) for goal in goals]
-            pairs = list(zip(now.live, goals, strict=True))
+            pairs = list(zip(now, goals, strict=True))
             if all(shortcut is None or live[shortcut].shape == goal.shape for live, goal in pairs):
                 _fit(node, pairs, shortcut)
-        now.run(node)
 
 
 def _aim(node: Node, order: Sequence[Node]) -> tuple[Value, Value | None]:
