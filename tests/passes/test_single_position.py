@@ -9,6 +9,7 @@ from tests.zoo import Case, assert_matches
 HEADS = {
     "first": (lambda x: x[:, 0], True),
     "last": (lambda x: x[:, -1].tanh(), True),
+    "chosen": (lambda x: x.where(x > 0, x.exp() ** 2)[:, 2], True),
     "sliced": (lambda x: x[:, -1:], True),
     "twice": (lambda x: x[:, 1] + x[:, 1:][:, 0], False),
     "two positions": (lambda x: x[:, 0] + x[:, 1], False),

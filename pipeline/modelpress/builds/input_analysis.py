@@ -1,12 +1,13 @@
 """Working out from a graph which inputs its build must refuse."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values
+from modelpress.ops.registry import ops_tagged
 from modelpress.serving.input_checks import OPS, Formula, InputChecks, Lookup
 
 _LARGEST_CONSTANT = 4096
@@ -16,7 +17,6 @@ _LONGEST_CHAIN = 64
 _EXACT_ONLY_IN_INTEGERS = {"sum", "cumsum", "arange", "floor_divide", "remainder"}
 
 _PICKS = {"slice", "select", "split", "index_select"}
-_PRODUCTS = {"convolution", "linear", "matmul", "scaled_dot_product_attention", "lstm", "gru"}
 _FALSE_FOR_NAN = {"lt", "le", "gt", "ge", "logical_and"}
 _NAN_AWARE = ("isnan", "isinf", "aten::isfinite", "aten::nan", "aten::fmax", "aten::fmin")
 
@@ -142,7 +142,7 @@ def _handles_nan(graph: Graph, value: Value, keeps_nan: bool) -> bool:
     reached = _reached(graph, value, set())
     if keeps_nan and any(_tests_for_nan(user) for each in reached for user in each.users):
         return True
-    early = _reached(graph, value, _PRODUCTS)
+    early = _reached(graph, value, ops_tagged("product", "attention", "recurrent"))
     return any(
         user.op == "where" and each is not user["condition"] and _masks(user, reached, keeps_nan)
         for each in early
@@ -159,7 +159,7 @@ def _masks(where: Node, reached: set[Value], keeps_nan: bool) -> bool:
     return keeps_nan and fails_on_nan and where["other"] not in reached
 
 
-def _reached(graph: Graph, start: Value, barriers: set[str]) -> set[Value]:
+def _reached(graph: Graph, start: Value, barriers: Collection[str]) -> set[Value]:
     """The values that are computed from `start` without passing one of those ops."""
     owners = {block: node for node in graph.walk() for block in node.blocks}
     reached, pending = {start}, [start]

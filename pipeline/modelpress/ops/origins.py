@@ -3,16 +3,14 @@
 from collections.abc import Collection
 
 from modelpress.ir.graph import Value, values_in
+from modelpress.ops.registry import ops_tagged
 
-_REARRANGING = frozenset(
-    {"cat", "split", "slice", "slice_scatter", "select", "flip", "expand", "repeat", "to"}
-    | {"reshape", "permute", "squeeze", "unsqueeze"}
-)
-_DATA = ("input", "other", "tensors", "src")
+_DATA = ("input", "self", "other", "tensors", "src")
 
 
 def origins(value: Value, through: Collection[str] = ()) -> list[Value]:
     """The values whose elements this one holds. The ops in `through` are looked behind as well."""
+    transparent = {*ops_tagged("rearrangement"), "to", *through}
     found, pending, seen = [], [value], set()
     while pending:
         value = pending.pop(0)
@@ -20,7 +18,7 @@ def origins(value: Value, through: Collection[str] = ()) -> list[Value]:
             continue
         seen.add(value)
         node = value.producer
-        if node is not None and (node.op in _REARRANGING or node.op in through):
+        if node is not None and node.op in transparent:
             pending += values_in([node.args.get(name) for name in _DATA])
         else:
             found.append(value)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ops.builder import Builder
+from modelpress.ops.registry import ops_tagged
 from modelpress.passes.dead_code import remove_dead_code
 
 
@@ -19,10 +20,13 @@ class Position(NamedTuple):
 
 Sources = dict[str, int] | None
 """For a dim of a node's output, the dim of each argument that it comes from; None if it mixes."""
+Rules = dict[str, Callable[[Node, int], Sources]]
 
 
 def compute_single_positions(graph: Graph) -> bool:
-    wanted = _wanted_positions(graph)
+    """A pass: where one position of a value is all that is read, the ops before compute only it."""
+    rules: Rules = dict.fromkeys(ops_tagged("elementwise"), _broadcast) | _SOURCES
+    wanted = _wanted_positions(graph, rules)
     if not any(value.producer and value.producer.op == "linear" for value in wanted):
         return False
     narrow: dict[Value, Value] = {}
@@ -31,32 +35,35 @@ def compute_single_positions(graph: Graph) -> bool:
             whole = {"index": 0} if node.op == "select" else {"start": 0, "end": 1}
             node.update(input=narrow[node["input"]], **whole)
         elif node.outputs and node.outputs[0] in wanted:
-            narrow[node.output] = _narrowed(node, wanted[node.output], narrow)
+            narrow[node.output] = _narrowed(node, wanted[node.output], narrow, rules)
     remove_dead_code(graph)
     return True
 
 
-def _wanted_positions(graph: Graph) -> dict[Value, Position]:
+def _wanted_positions(graph: Graph, rules: Rules) -> dict[Value, Position]:
     """The values of which every reader needs the same one position, and that can be cut to it."""
     wanted: dict[Value, Position] = {}
     for node in reversed(graph.nodes):
-        if node.op in _SOURCES:
-            asked = {at for user in node.output.users for at in _asked(user, node.output, wanted)}
+        if node.op in rules:
+            value = node.output
+            asked = {at for user in value.users for at in _asked(user, value, wanted, rules)}
             position = asked.pop() if len(asked) == 1 else None
-            if position is None or node.output.shape[position.dim] == 1:
+            if position is None or value.shape[position.dim] == 1:
                 continue
-            if _SOURCES[node.op](node, position.dim) is not None:
-                wanted[node.output] = position
+            if rules[node.op](node, position.dim) is not None:
+                wanted[value] = position
     return wanted
 
 
-def _asked(user: Node, value: Value, wanted: dict[Value, Position]) -> list[Position | None]:
+def _asked(
+    user: Node, value: Value, wanted: dict[Value, Position], rules: Rules
+) -> list[Position | None]:
     if user.block is not None and user.block is user.block.graph and _selection(user):
         return [_selection(user)]
     if not user.outputs or user.outputs[0] not in wanted:
         return [None]
     dim, at = wanted[user.output]
-    sources = _SOURCES[user.op](user, dim) or {}
+    sources = rules[user.op](user, dim) or {}
     names = [name for name, argument in user.args.items() if argument is value]
     return [Position(sources[name], at) if name in sources else None for name in names] or [None]
 
@@ -69,9 +76,9 @@ def _selection(node: Node) -> Position | None:
     return None
 
 
-def _narrowed(node: Node, position: Position, narrow: dict[Value, Value]) -> Value:
+def _narrowed(node: Node, position: Position, narrow: dict[Value, Value], rules: Rules) -> Value:
     builder, args = Builder.at(node), dict(node.args)
-    for name, dim in (_SOURCES[node.op](node, position.dim) or {}).items():
+    for name, dim in (rules[node.op](node, position.dim) or {}).items():
         whole = args[name]
         bounds = {"start": position.at, "end": position.at + 1 or None, "step": 1}
         args[name] = narrow.get(whole) or builder.op("slice", input=whole, dim=dim, **bounds)
@@ -83,12 +90,12 @@ def _narrowed(node: Node, position: Position, narrow: dict[Value, Value]) -> Val
     return result
 
 
-def _broadcast(node: Node, dim: int, names: tuple[str, ...] = ("input", "other")) -> Sources:
+def _broadcast(node: Node, dim: int, names: tuple[str, ...] = ()) -> Sources:
     sources = {}
-    for name in names:
-        value = node.args.get(name)
-        axis = -1 if value is None else dim - node.output.rank + value.rank
-        if value is not None and axis >= 0 and value.shape[axis] != 1:
+    for name in names or node.args:
+        value = node[name]
+        axis = dim - node.output.rank + value.rank if isinstance(value, Value) else -1
+        if axis >= 0 and value.shape[axis] != 1:
             # A size that only running can tell may turn out to be a 1 that is broadcast.
             if value.shape[axis] is None or value.shape[axis] != node.output.shape[dim]:
                 return None
@@ -109,9 +116,7 @@ def _reshaped(node: Node, dim: int) -> Sources:
     )
 
 
-_SOURCES: dict[str, Callable[[Node, int], Sources]] = {
-    **dict.fromkeys(("add", "sub", "mul", "div"), _broadcast),
-    **dict.fromkeys(("relu", "gelu", "silu", "sigmoid", "tanh"), _broadcast),
+_SOURCES: Rules = {
     "linear": _before_last(lambda node: 1),
     "layer_norm": _before_last(lambda node: len(node["normalized_shape"])),
     "permute": lambda node, dim: {"input": node["dims"][dim]},

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from modelpress.api import Array, Dim, Graph, Node, Value, values_in
+from modelpress.api import Array, Dim, Graph, Node, Value, ops_tagged
 from modelpress_plugins.compression.prune.channel_groups import Trace, Track, key
 
 FEWEST_GROUPS_TO_DROP = 4
@@ -18,8 +18,9 @@ FEWEST_GROUPS_TO_DROP = 4
 
 def trace_channels(graph: Graph) -> Trace:
     trace = Trace()
+    rules = {op: rule for tag, rule in BY_TAG.items() for op in ops_tagged(tag)} | RULES
     for node in graph.walk():
-        rule = RULES.get(node.op) if node.block is graph else None
+        rule = rules.get(node.op) if node.block is graph else None
         if rule is None or not rule(node, trace):
             for value in node.inputs + [v for block in node.blocks for v in block.outputs]:
                 trace.pin(value)
@@ -66,14 +67,21 @@ def linear(node: Node, trace: Trace) -> bool:
     return _dense(node, trace, node["input"].rank - 1, 1, False)
 
 
+def _data(node: Node) -> Value:
+    """A torch operator names its first argument as it likes."""
+    return node.args.get("input") or node.inputs[0]
+
+
 def along_other_axes(touched: Callable[[Node], Sequence[int]]) -> Callable[[Node, Trace], bool]:
     """The rule of an op that keeps its axes in place, and treats all but `touched` alike."""
 
     def rule(node: Node, trace: Trace) -> bool:
-        track = trace.of(node["input"])
+        others = node.inputs
+        others.remove(_data(node))
+        track = trace.of(_data(node))
         if track is None or track.axis in touched(node):
             return False
-        for other in values_in({**node.args, "input": None}):
+        for other in others:
             trace.pin(other)
         for output in node.outputs:
             trace.give(output, *track)
@@ -83,7 +91,7 @@ def along_other_axes(touched: Callable[[Node], Sequence[int]]) -> Callable[[Node
 
 
 pointwise = along_other_axes(lambda node: ())
-spatial = along_other_axes(lambda node: range(2, node["input"].rank))
+spatial = along_other_axes(lambda node: range(2, _data(node).rank))
 along_dim = along_other_axes(lambda node: [node["dim"]])
 
 
@@ -135,6 +143,10 @@ def broadcasting(node: Node, trace: Trace, inner_axes: int = 0) -> bool:
     trace.give(node.output, node.output.rank + from_end, channels)
     trace.factors[key(node)] = [channels]
     return True
+
+
+def elementwise(node: Node, trace: Trace) -> bool:
+    return (pointwise if len(node.inputs) == 1 else broadcasting)(node, trace)
 
 
 def batched_product(node: Node, trace: Trace) -> bool:
@@ -259,15 +271,13 @@ def reshape(node: Node, trace: Trace) -> bool:
     return False
 
 
+BY_TAG = {"elementwise": elementwise, "pooling": spatial}
 _RULES: dict[Callable[[Node, Trace], bool], str] = {
     convolution: "convolution",
     linear: "linear",
-    pointwise: "relu sigmoid tanh silu mish hardswish hardsigmoid gelu leaky_relu elu softplus "
-    "clamp abs neg sign exp log sqrt rsqrt reciprocal erf sin cos floor ceil round trunc to",
-    broadcasting: "add sub mul div pow maximum minimum where eq ne lt le gt ge",
     batched_product: "matmul scaled_dot_product_attention",
     per_channel: "batch_norm group_norm prelu",
-    spatial: "max_pool avg_pool adaptive_avg_pool adaptive_max_pool interpolate",
+    spatial: "interpolate",
     along_dim: "softmax log_softmax cumsum",
     along_other_axes(_padded_axes): "pad",
     along_other_axes(_normalized_axes): "layer_norm",
