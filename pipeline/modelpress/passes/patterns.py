@@ -42,16 +42,24 @@ class Declined:
     """A rewrite's refusal. `--verbose` shows the reason."""
 
     reason: str
+    """Why the match is left as it is."""
 
 
-def rewrite(pattern: Op) -> Callable[[Callable[..., Value | Sequence[Value] | Declined]], Pass]:
+Result = Value | Sequence[Value] | Node | Declined | None
+
+
+def rewrite(pattern: Op) -> Callable[[Callable[..., Result]], Pass]:
     """Turn `function(builder, *matched nodes)` into a pass.
 
     The function returns what replaces the outputs of the pattern's outermost node; the builder
     adds nodes just before that one. A new value takes over the range of the one it replaces.
+
+    To keep those outputs and their names, it returns the node that now makes them: the outermost
+    one after `update`, or a new one that is in no block yet. To change nothing, it returns
+    `Declined`, or None if there is nothing to explain. Dead code is removed after any change.
     """
 
-    def decorate(function: Callable[..., Value | Sequence[Value] | Declined]) -> Pass:
+    def decorate(function: Callable[..., Result]) -> Pass:
         @functools.wraps(function)
         def apply(graph: Graph) -> bool:
             changed = False
@@ -62,9 +70,9 @@ def rewrite(pattern: Op) -> Callable[[Callable[..., Value | Sequence[Value] | De
                 result = function(Builder.at(node), *nodes)
                 if isinstance(result, Declined):
                     log.debug("%s declined '%s': %s", function.__name__, node.layer, result.reason)
-                    continue
-                _replace(nodes, [result] if isinstance(result, Value) else result)
-                changed = True
+                elif result is not None:
+                    _replace(nodes, [result] if isinstance(result, Value) else result)
+                    changed = True
             if changed:
                 remove_dead_code(graph)
             return changed
@@ -74,10 +82,15 @@ def rewrite(pattern: Op) -> Callable[[Callable[..., Value | Sequence[Value] | De
     return decorate
 
 
-def _replace(matched: list[Node], replacements: Sequence[Value]) -> None:
-    for old, new in zip(matched[0].outputs, replacements, strict=True):
-        new.range = new.range or old.range
-        old.replace_uses(new)
+def _replace(matched: list[Node], replacement: Sequence[Value] | Node) -> None:
+    outermost = matched[0]
+    if not isinstance(replacement, Node):
+        for old, new in zip(outermost.outputs, replacement, strict=True):
+            new.range = new.range or old.range
+            old.replace_uses(new)
+    elif replacement is not outermost:
+        Builder.at(outermost).block.insert(replacement, outermost)
+        outermost.remove()
     # At once, so that the next match sees the true number of users.
     for node in matched:
         if not any(value.users for value in node.outputs):

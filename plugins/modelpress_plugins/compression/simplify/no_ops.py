@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from modelpress.api import Graph, Node, Value
+from modelpress.api import Builder, Node, Op, Value, rewrite
 
 
 def _keeps_shape(node: Node) -> bool:
@@ -49,19 +49,11 @@ _DOES_NOTHING: dict[str, Callable[[Node], bool]] = {
 }
 
 
-def _passed_through(node: Node) -> Value | None:
-    if node.op == "cat" and len(node["tensors"]) == 1:
-        return node["tensors"][0]
-    if node.op == "slice_scatter" and node["src"].shape == node["input"].shape:
-        return None if None in node["src"].shape else node["src"]
-    return node["input"] if node.op in _DOES_NOTHING and _DOES_NOTHING[node.op](node) else None
-
-
-def remove_no_ops(graph: Graph) -> bool:
-    changed = False
-    for node in graph.walk():
-        if (value := _passed_through(node)) is not None:
-            node.output.replace_uses(value)
-            node.remove()
-            changed = True
-    return changed
+@rewrite(pattern=Op([*_DOES_NOTHING, "cat", "slice_scatter"]))
+def remove_no_ops(builder: Builder, node: Node) -> Value | None:
+    if node.op == "cat":
+        return node["tensors"][0] if len(node["tensors"]) == 1 else None
+    if node.op == "slice_scatter":
+        shape = node["src"].shape
+        return node["src"] if shape == node["input"].shape and None not in shape else None
+    return node["input"] if _DOES_NOTHING[node.op](node) else None

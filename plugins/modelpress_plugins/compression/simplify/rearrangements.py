@@ -1,6 +1,6 @@
 """Chains of reshapes or permutes become one, and a reshape has one spelling."""
 
-from modelpress.api import Builder, Declined, Graph, Node, Op, TensorType, Value, rewrite
+from modelpress.api import Builder, Declined, Node, Op, TensorType, Value, rewrite
 
 APART = Declined("they lie in different modules, whose inputs and outputs must stay as they are")
 
@@ -24,19 +24,16 @@ def merge_reshapes(builder: Builder, outer: Node, inner: Node) -> Value | Declin
     return merged
 
 
-def spell_shape(graph: Graph) -> bool:
+@rewrite(pattern=Op("reshape"))
+def write_out_sizes(builder: Builder, node: Node) -> Node | None:
     """Write out each fixed size, and -1 for a lone dynamic one, which then needs no `size` node."""
-    changed = False
-    for node in graph.walk():
-        if node.op != "reshape":
-            continue
-        sizes = node.output.shape
-        lone = sum(not isinstance(size, int) for size in sizes) == 1 and 0 not in sizes
-        shape = [
-            size if isinstance(size, int) else -1 if lone else given
-            for size, given in zip(sizes, node["shape"], strict=True)
-        ]
-        if shape != node["shape"]:
-            node.update(shape=shape)
-            changed = True
-    return changed
+    sizes = node.output.shape
+    lone = sum(not isinstance(size, int) for size in sizes) == 1 and 0 not in sizes
+    shape = [
+        size if isinstance(size, int) else -1 if lone else given
+        for size, given in zip(sizes, node["shape"], strict=True)
+    ]
+    if shape == node["shape"]:
+        return None
+    node.update(shape=shape)
+    return node

@@ -13,7 +13,7 @@ from modelpress_plugins.compression.simplify.no_ops import remove_no_ops
 from modelpress_plugins.compression.simplify.rearrangements import (
     merge_permutes,
     merge_reshapes,
-    spell_shape,
+    write_out_sizes,
 )
 from modelpress_plugins.compression.simplify.round_trips import (
     overwritten_scatter,
@@ -42,7 +42,7 @@ PASSES = (
     # Before duplicates are merged, which gives a convolution more users.
     fold_batch_norm,
     fold_frozen_batch_norm,
-    spell_shape,
+    write_out_sizes,
     # Last, as the passes above give equal nodes the same spelling.
     merge_weights,
     merge_duplicates,
