@@ -17,13 +17,13 @@ from modelpress.host.scheme_lookup import InstalledScheme
 from modelpress.host.schemes import GridSpec, Scheme
 from modelpress.host.tasks import Task
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
-from modelpress.ir.origins import origins
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ops.builder import Builder
-from modelpress.ops.executor import execute, run_node
+from modelpress.ops.executor import Executor, execute, run_node
 from modelpress.ops.macs import macs_by_node
-from modelpress.ops.registry import trait
+from modelpress.ops.origins import origins
+from modelpress.ops.registry import ops_tagged, trait
 from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.options import Options, RecipePath, one_or_many
 from modelpress.passes.dead_code import remove_dead_code
@@ -78,6 +78,7 @@ __all__ = [
     "DataSource",
     "Declined",
     "Dim",
+    "Executor",
     "Findings",
     "Graph",
     "Grid",
@@ -134,6 +135,7 @@ __all__ = [
     "macs_by_node",
     "map_values",
     "one_or_many",
+    "ops_tagged",
     "origins",
     "place_quantizers",
     "real_positions",

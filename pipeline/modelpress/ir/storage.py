@@ -14,7 +14,7 @@ from modelpress.errors import InputError, describe
 from modelpress.host.schemes import GridSpec, Scheme
 from modelpress.ir.graph import Block, Graph, Node, Value, has_zero_points
 from modelpress.ir.types import Array, ModuleCall, QuantizedWeight, TensorType
-from modelpress.ir.verify import InvalidGraph, verify
+from modelpress.ir.verify import InvalidGraph, verify_structure
 
 FORMAT = 1
 ZERO_POINT_FORMAT = 2
@@ -26,7 +26,7 @@ _SCHEME_FIELDS = ("weights", "activations", "static", "rounds_results")
 
 def save_graph(graph: Graph, folder: Path) -> None:
     """Write the graph's two files into `folder`. The same graph gives the same bytes."""
-    verify(graph)
+    verify_structure(graph)
     arrays: dict[str, Array] = {}
     constants = graph.constants()
     for value in constants:
@@ -68,7 +68,7 @@ def load_graph(folder: Path) -> Graph:
                 f"reads formats up to {ZERO_POINT_FORMAT}. Upgrade modelpress."
             )
         graph = _Reader(load_file(folder / WEIGHTS)).graph_from(document)
-        verify(graph)
+        verify_structure(graph)
     except _DAMAGE as error:
         raise InputError(
             f"{folder} does not hold a whole graph ({describe(error)}). Build it again."

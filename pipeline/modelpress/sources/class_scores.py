@@ -7,8 +7,9 @@ import numpy as np
 
 from modelpress.errors import InputError
 from modelpress.ir.graph import Node, Value
-from modelpress.ir.origins import origins
 from modelpress.ir.types import Array
+from modelpress.ops.origins import origins
+from modelpress.ops.registry import ops_tagged
 
 SMALLEST_PROBABILITY = 1e-12
 """Stands in for a probability that a build rounded to zero, whose divergence would be infinite."""
@@ -17,14 +18,7 @@ ScoreKind: TypeAlias = Literal[
     "probabilities", "logits", "independent", "one_channel", "unit_vectors", "embedding", "features"
 ]
 
-_POOLING = {"avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool", "mean", "sum", "amax"}
-_PRODUCTS = {"convolution", "linear", "matmul"}
 _SIGMOIDS = {"sigmoid", "hardsigmoid"}
-_ACTIVATIONS = {
-    *("relu", "leaky_relu", "prelu", "clamp", "elu", "gelu", "silu", "mish", "hardswish", "tanh"),
-    "softplus",
-}
-_ENDS_OF_ENCODERS = {"layer_norm", "group_norm", "lstm", "gru"}
 
 
 def class_scores(output: Array, class_axis: int | None = None) -> Array | None:
@@ -45,12 +39,17 @@ def score_kind(output: Value, scores: Array) -> ScoreKind:
     `independent` scores each lie between 0 and 1, as after a sigmoid, and `features` come from
     another activation or a table. `logits` is what is left, and may be a regression's result.
     """
-    behind = _makers(output, {"interpolate", *_SIGMOIDS, *_ACTIVATIONS})
-    widths = [node["weight"].shape[0] for node in behind if node.op in ("convolution", "linear")]
+    behind = _makers(output, {"interpolate", *ops_tagged("activation")})
+    widths = [node["weight"].shape[0] for node in behind if node.op in ops_tagged("weighted")]
     if scores.shape[1] == 1 or output.rank < 2 or (output.rank > 2 and widths == [1]):
         return "one_channel"
     last = {node.op for node in _makers(output, ())}
-    ops = {node.op for node in _makers(output, _POOLING | {"mul", "div", "sub"})}
+    ops = {
+        node.op
+        for node in _makers(
+            output, ops_tagged("pooling") | {"mean", "sum", "amax", "mul", "div", "sub"}
+        )
+    }
     is_bounded = scores.min() >= 0 and scores.max() <= 1
     if "log_softmax" in ops or (_sum_to_one(scores) and not last <= _SIGMOIDS):
         return "probabilities"
@@ -59,13 +58,13 @@ def score_kind(output: Value, scores: Array) -> ScoreKind:
     if np.allclose(np.linalg.norm(scores.astype(np.float64), axis=1), 1, atol=1e-3):
         return "unit_vectors"
     is_soft_capped = ops == {"tanh"} and np.abs(scores).max() > 1
-    if (ops & _PRODUCTS and not last & _SIGMOIDS) or is_soft_capped:
+    if (ops & ops_tagged("product") and not last & _SIGMOIDS) or is_soft_capped:
         return "logits"
-    if ops & _ENDS_OF_ENCODERS:
+    if ops & {"layer_norm", "group_norm", *ops_tagged("recurrent")}:
         return "embedding"
     if is_bounded and last == {"clamp"}:
         return "independent"
-    return "features" if ops & {*_ACTIVATIONS, *_SIGMOIDS, "embedding"} else "logits"
+    return "features" if ops & {*ops_tagged("activation"), "embedding"} else "logits"
 
 
 def _makers(output: Value, through: Collection[str]) -> list[Node]:

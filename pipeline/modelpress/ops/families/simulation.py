@@ -33,18 +33,18 @@ def fake_quantize_kernel(
 
 @in_float
 def fake_quantize_dynamic_reference(
-    x: Array, bits: int, symmetric: bool, group_size: int | None
+    input: Array, bits: int, symmetric: bool, group_size: int | None
 ) -> Array:
-    if not x.size:
-        return x
-    groups = x.reshape(-1, _group(x.shape, group_size) if group_size else x.size)
+    if not input.size:
+        return input
+    groups = input.reshape(-1, _group(input.shape, group_size) if group_size else input.size)
     low, high = groups.min(1, keepdims=True, initial=0), groups.max(1, keepdims=True, initial=0)
     if symmetric:
         step = np.maximum(-low, high).clip(SMALLEST_RANGE) / (2 ** (bits - 1) - 1)
-        return (np.rint(groups / step) * step).reshape(x.shape)
+        return (np.rint(groups / step) * step).reshape(input.shape)
     step = (high.clip(SMALLEST_RANGE) - low) / (2**bits - 1)
     last = np.rint(low / step) + (2**bits - 1)
-    return (np.minimum(np.rint(groups / step), last) * step).reshape(x.shape)
+    return (np.minimum(np.rint(groups / step), last) * step).reshape(input.shape)
 
 
 def fake_quantize_dynamic_kernel(
@@ -72,7 +72,7 @@ def _group(shape: Sequence[int], group_size: int) -> int:
 
 
 def _straight_through(exact: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
-    if not exact.requires_grad:
+    if not torch.is_grad_enabled():  # Not `requires_grad`, which is always false under vmap.
         return rounded
     return rounded + (exact - exact.detach()).nan_to_num()
 
@@ -110,6 +110,7 @@ TRAITS = (
         fake_quantize_dynamic_kernel,
         fake_quantize_dynamic_reference,
         same_type,
+        arguments=arguments_of(fake_quantize_dynamic_reference),
     ),
     Trait("round_to", round_to_kernel, round_to_reference, infer_round_to, tags=["elementwise"]),
 )

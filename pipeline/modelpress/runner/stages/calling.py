@@ -7,7 +7,7 @@ from modelpress.errors import InputError, StageError
 from modelpress.host.declarations import Stage
 from modelpress.host.registry import implementation
 from modelpress.ir.graph import Graph
-from modelpress.ir.verify import verify
+from modelpress.ops.verify import verify
 from modelpress.options import Options
 from modelpress.passes.integer_weights import (
     check_integer_weights,

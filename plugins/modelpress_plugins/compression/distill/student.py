@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from modelpress.api import Graph, Value, simulated
+from modelpress.api import Executor, Graph, Value, simulated
 from modelpress_plugins.compression.distill.weights import FloatWeight, IntegerWeight
-from modelpress_plugins.compression.prune.running import Program, Tensors
+
+Tensors = dict[Value, torch.Tensor]
 
 
 class Student(nn.Module):
@@ -16,7 +17,7 @@ class Student(nn.Module):
     def __init__(self, graph: Graph, device: torch.device) -> None:
         super().__init__()
         graph = simulated(graph, dynamic=True)
-        self._program = Program(graph)
+        self._executor = Executor(graph, device)
         pair_safe = graph.portable and graph.scheme is not None and graph.scheme.saturates
         self._trained = [value for value in graph.constants() if _is_trainable(value)]
         self.weights = nn.ModuleList(
@@ -25,18 +26,13 @@ class Student(nn.Module):
             else FloatWeight(torch.tensor(value.data))
             for value in self._trained
         ).to(device)
-        self._fixed = {
-            value: torch.tensor(value.data, device=device)
-            for value in graph.constants()
-            if not _is_trainable(value)
-        }
 
     def constants(self) -> Tensors:
         pairs = zip(self._trained, self.weights, strict=True)
-        return self._fixed | {value: channels_last(weight()) for value, weight in pairs}
+        return {value: channels_last(weight()) for value, weight in pairs}
 
     def forward(self, inputs: Sequence[torch.Tensor], constants: Tensors) -> list[torch.Tensor]:
-        return self._program(inputs, constants)
+        return self._executor(inputs, constants)
 
     def constrain(self) -> None:
         for weight in self.weights:

@@ -7,9 +7,7 @@ likewise, and every layer that reads it multiplies its own.
 
 from dataclasses import dataclass, field
 
-from modelpress.api import Graph, Node, Value
-
-POOLS = {"max_pool", "avg_pool", "adaptive_avg_pool", "adaptive_max_pool", "interpolate"}
+from modelpress.api import Graph, Node, Value, ops_tagged
 
 
 @dataclass
@@ -79,7 +77,8 @@ def _commutes(node: Node, last_axis: bool) -> bool:
     if node.op in ("reshape", "squeeze"):
         before, after = node["input"].shape, node.output.shape
         return before[1:2] == after[1:2] and set(before[2:] + after[2:]) <= {1}
-    return node.op in POOLS or (node.op == "mean" and min(node["dims"], default=0) > 1)
+    is_spatial = node.op == "interpolate" or node.op in ops_tagged("pooling")
+    return is_spatial or (node.op == "mean" and min(node["dims"], default=0) > 1)
 
 
 def _owns_weights(node: Node) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from modelpress.api import Array, Graph, Value, execute, origins, run_node
+from modelpress.api import Array, Graph, Value, execute, ops_tagged, origins, run_node
 
 GAP = 4
 """Channels belong together unless their spreads are this many times apart, with none between."""
@@ -62,7 +62,7 @@ def _kind_of_maker(value: Value) -> tuple[str, tuple[int, ...]]:
     if value.producer is None:
         return "", ()
     layers = [each.producer for each in origins(value, {"sigmoid"}) if each.producer]
-    widths = {node["weight"].shape[0] for node in layers if node.op in ("convolution", "linear")}
+    widths = {node["weight"].shape[0] for node in layers if node.op in ops_tagged("weighted")}
     return value.producer.op, tuple(sorted(width for width in widths if isinstance(width, int)))
 
 
@@ -94,7 +94,7 @@ def _by_scale(rows: Array, variance: Array, elements: Array, op: str) -> Iterato
             np.sum(array, others, where=elements) / counts.clip(1) for array in statistics
         )
         spread, live = np.sqrt(varied), (varied > CONSTANT**2 * size) & (counts > 0)
-        is_product = op in ("convolution", "linear", "matmul")
+        is_product = op in ops_tagged("product")
         if not is_product:
             # After an activation a quiet channel is one that is off, on the scale of the others.
             live &= zeros < 0.5

@@ -1,6 +1,6 @@
 """Putting broadcasts as oneDNN writes them, so that more of the graph can be fused."""
 
-from modelpress.api import Graph, Value
+from modelpress.api import Builder, Graph, Node, Op, Value, rewrite
 from modelpress_plugins.targets.mkldnn import rules
 from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes, Tensors
 from modelpress_plugins.targets.mkldnn.post_ops import AFTER_BINARY
@@ -36,15 +36,14 @@ def _before_expand(value: Value) -> Value | None:
     return value.producer["input"] if value.producer and value.producer.op == "expand" else None
 
 
-def align_constant_ranks(graph: Graph) -> bool:
+@rewrite(pattern=Op(AFTER_BINARY))
+def align_constant_ranks(builder: Builder, node: Node) -> Node | None:
     """Give a constant added to a convolution, or multiplied with one, the same rank as it."""
-    changed = False
-    for node in graph.walk():
-        for name, partner in _OPERANDS if node.op in AFTER_BINARY else ():
-            constant, producer = node[name], node[partner].producer
-            lower = constant.data is not None and constant.rank < node.output.rank
-            if lower and producer and producer.op == "convolution":
-                shape = (1,) * (node.output.rank - constant.rank) + constant.shape
-                node.update(**{name: graph.constant(constant.data.reshape(shape), constant.name)})
-                changed = True
-    return changed
+    for name, partner in _OPERANDS:
+        constant, producer = node[name], node[partner].producer
+        lower = constant.data is not None and constant.rank < node.output.rank
+        if lower and producer and producer.op == "convolution":
+            data = constant.data.reshape((1,) * (node.output.rank - constant.rank) + constant.shape)
+            node.update(**{name: builder.graph.constant(data, constant.name)})
+            return node
+    return None
