@@ -13,6 +13,8 @@ import modelpress
 from modelpress.api import InputError, StageError
 from modelpress.testing import build, import_graph, model_of, run_stage
 from modelpress_plugins.compression.distill import augmentation, training
+from modelpress_plugins.compression.distill.batching import one_by_one, vectorized
+from modelpress_plugins.compression.distill.student import Student
 from tests.plugins.compression.prune.nets import (
     IMAGE,
     Net,
@@ -169,6 +171,18 @@ def test_every_scheme_keeps_its_grid(options, bounds, pair_safe, tmp_path):
                 <= new.quantized.integers.max()
                 <= bounds[1]
             )
+
+
+def test_a_vectorized_batch_trains_every_layer_behind_a_quantizer():
+    student = Student(quantized(), torch.device("cpu"))
+
+    def gradients(way):
+        constants = student.constants()
+        [output] = way(lambda inputs: student(inputs, constants), [torch.tensor(TRAIN[:4])], 1)
+        return torch.autograd.grad(output.square().sum(), list(student.parameters()))
+
+    for found, expected in zip(gradients(vectorized), gradients(one_by_one), strict=True):
+        assert (found - expected).norm() < 0.01 * expected.norm()
 
 
 class Branching(nn.Module):
