@@ -1,4 +1,9 @@
-"""The hooks that a plugin may implement."""
+"""The hooks that a plugin may implement.
+
+Each takes pluggy's `tryfirst`, `trylast` and `wrapper=True`. A wrapper's `yield` gives a list with
+one answer for each plugin, and it returns such a list. Plugins are called in the order of their
+names, except that for lowering rules the last name comes first, and the first rule for an op wins.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +13,17 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
+    from modelpress.host.commands import Command
     from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
     from modelpress.host.metrics import Metric
     from modelpress.host.schemes import Scheme
     from modelpress.host.tasks import Task
+    from modelpress.host.trackers import Tracker
     from modelpress.ops.trait import Trait
 
 hookspec = pluggy.HookspecMarker("modelpress")
 hookimpl = pluggy.HookimplMarker("modelpress")
+"""Marks a function as a plugin's implementation of the hook of the same name."""
 
 
 @hookspec
@@ -57,6 +65,18 @@ def modelpress_metrics() -> Iterable[Metric]:
 @hookspec
 def modelpress_schemes() -> Iterable[Scheme]:
     """Quantization schemes for `quantize`."""
+    return ()
+
+
+@hookspec
+def modelpress_trackers() -> Iterable[Tracker]:
+    """Trackers, which log runs, give their baselines and register their builds."""
+    return ()
+
+
+@hookspec
+def modelpress_commands() -> Iterable[Command]:
+    """More commands for `deploy`."""
     return ()
 
 

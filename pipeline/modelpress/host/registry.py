@@ -1,6 +1,7 @@
 """Finding plugins, and looking up what they declare."""
 
 import contextlib
+import copy
 import difflib
 import functools
 import pkgutil
@@ -15,10 +16,13 @@ import pluggy
 
 from modelpress.errors import InputError, describe
 from modelpress.host import hooks
+from modelpress.host.commands import Command
 from modelpress.host.declarations import DataSource, Declaration, ModelSource, Runtime, Stage
+from modelpress.host.isolation import isolated
 from modelpress.host.metrics import Metric
 from modelpress.host.schemes import Scheme
 from modelpress.host.tasks import Task
+from modelpress.host.trackers import Tracker
 
 API_VERSION = "v1"
 GROUP_PREFIX = "modelpress.plugins."
@@ -31,7 +35,12 @@ KINDS: dict[type[Declaration], tuple[str, str]] = {
     Task: ("task", "modelpress_tasks"),
     Metric: ("metric", "modelpress_metrics"),
     Scheme: ("scheme", "modelpress_schemes"),
+    Tracker: ("tracker", "modelpress_trackers"),
+    Command: ("command", "modelpress_commands"),
 }
+_KIND_OF_HOOK = {hook: kind for kind, (_, hook) in KINDS.items()}
+_GRAPH_HOOKS = {"modelpress_op_traits": list, "modelpress_lowering_rules": dict}
+"""With the type that each one's answers must convert to."""
 
 D = TypeVar("D", bound=Declaration)
 
@@ -46,6 +55,8 @@ class Plugin:
     version: str
     declarations: list[Declaration] = field(default_factory=list)
     error: str | None = None
+    implementations: list[tuple[str, pluggy.HookImpl]] = field(default_factory=list)
+    """Each with the name of its hook."""
 
     def __str__(self) -> str:
         return f"'{self.name}' ({self.distribution} {self.version})"
@@ -53,40 +64,72 @@ class Plugin:
 
 class Registry:
     def __init__(self, entry_points: Iterable[metadata.EntryPoint]) -> None:
-        self.manager = _new_manager()
         self.failures: list[str] = []
         """Of hooks that are called during a run. None ends it; the runner warns of them."""
-        self.plugins = [self._load(entry_point) for entry_point in entry_points]
+        with contextlib.redirect_stdout(sys.stderr):  # Scripts parse what commands print.
+            checker = _new_manager()
+            self.plugins = [_load(entry_point, checker) for entry_point in entry_points]
+            declarations = self._collect_declarations()
         self._claims: dict[tuple[type, str], list[tuple[Plugin, Any]]] = defaultdict(list)
-        for plugin in self.plugins:
-            for declaration in plugin.declarations:
-                self._claims[type(declaration), declaration.name].append((plugin, declaration))
+        for declaration in declarations:
+            plugin = self._owners[id(declaration)][0]
+            plugin.declarations.append(declaration)
+            self._claims[type(declaration), declaration.name].append((plugin, declaration))
 
-    def _load(self, entry_point: metadata.EntryPoint) -> Plugin:
-        dist = entry_point.dist
-        assert dist is not None
-        plugin = Plugin(entry_point.name, entry_point.module, dist.name, dist.version)
-        version = entry_point.group.removeprefix(GROUP_PREFIX)
-        if version != API_VERSION:
-            plugin.error = f"written for plugin API {version}; this release has {API_VERSION}"
-            return plugin
-        try:
-            with contextlib.redirect_stdout(sys.stderr):  # Scripts parse what commands print.
-                implementation = entry_point.load()
-                declarations = _declarations_of(implementation)
-            self.manager.register(implementation, str(plugin))
-        except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
-            plugin.error = describe(error)
-        else:
-            plugin.declarations = declarations
-        return plugin
+    def _collect_declarations(self) -> list[Declaration]:
+        """Register the plugins that work, and call their declaration hooks."""
+        working = [plugin for plugin in self.plugins if not plugin.error]
+        self._owners: dict[int, tuple[Plugin, Declaration]] = {}
+        self.manager = _new_manager()
+        # pluggy calls the last registered first, which is the order that only lowering rules want.
+        for plugins, rules in ((working, True), (working[::-1], False)):
+            for plugin in plugins:
+                for hook, found in plugin.implementations:
+                    if (hook == "modelpress_lowering_rules") == rules:
+                        self.manager.register(self._isolated(plugin, hook, found))
+        answers = [each for hook in _KIND_OF_HOOK for each in getattr(self.manager.hook, hook)()]
+        if any(plugin.error for plugin in working):  # Again, so that it leaves no trace.
+            return self._collect_declarations()
+        return [declaration for answer in answers for declaration in answer]
+
+    def _isolated(self, plugin: Plugin, hook: str, found: pluggy.HookImpl) -> object:
+        def blame(error: BaseException) -> None:
+            if hook in _KIND_OF_HOOK:
+                plugin.error = describe(error)
+            else:
+                self.failures.append(f"the plugin {plugin} failed in {hook}: {describe(error)}")
+
+        def own(answer: Iterable[Any]) -> list[Declaration]:
+            return [self._own(each, plugin, hook, _is_wrapper(found)) for each in answer]
+
+        accept = own if hook in _KIND_OF_HOOK else _GRAPH_HOOKS.get(hook)
+        return isolated(found, getattr(hooks, hook), accept, blame)
+
+    def _own(self, declaration: Any, plugin: Plugin, hook: str, wrapper: bool) -> Declaration:
+        """Note whose it is. One that a wrapper changes stays with the plugin that declared it."""
+        kind = _KIND_OF_HOOK[hook]
+        if type(declaration) is not kind:
+            raise TypeError(f"{hook} must return a list of {kind.__name__}")
+        if id(declaration) in self._owners:
+            if wrapper:
+                return declaration
+            declaration = copy.copy(declaration)  # Two plugins share the object: two claims.
+        elif wrapper:
+            earlier, name = self._owners.values(), declaration.name
+            plugin = next((p for p, d in earlier if type(d) is kind and d.name == name), plugin)
+        self._owners[id(declaration)] = plugin, declaration
+        return declaration
+
+    def declared(self, kind: type[D]) -> list[D]:
+        """One declaration for each name, in the order of the hook's answers."""
+        return [claims[0][1] for (claimed, _), claims in self._claims.items() if claimed is kind]
 
     def names(self, kind: type[Declaration]) -> list[str]:
-        return sorted(name for claimed, name in self._claims if claimed is kind)
+        return sorted(declaration.name for declaration in self.declared(kind))
 
     def conflict(self, declaration: Declaration) -> str | None:
         """Why a name is unusable, if more than one plugin claims it."""
-        claims = self._claims[type(declaration), declaration.name]
+        claims = self._claims.get((type(declaration), declaration.name), [])
         if len(claims) < 2:
             return None
         owners = " and ".join(str(plugin) for plugin, _ in claims)
@@ -116,23 +159,18 @@ class Registry:
         return self._claims[type(declaration), declaration.name][0][0]
 
     def extending_graphs(self) -> list[Plugin]:
-        """The plugins that add op traits or lowering rules."""
-        hook = self.manager.hook
-        callers = (hook.modelpress_op_traits, hook.modelpress_lowering_rules)
-        names = {found.plugin_name for caller in callers for found in caller.get_hookimpls()}
-        return [plugin for plugin in self.plugins if str(plugin) in names]
+        """The plugins that can change what others build: by ops, rules or wrapped declarations."""
 
-    def call(self, hook: str, gather: Callable[[Any], Any] = bool, **arguments: Any) -> list[Any]:
-        """Call a hook of each plugin, and `gather` each answer. What raises joins `failures`."""
-        answers = []
-        for found in getattr(self.manager.hook, f"modelpress_{hook}").get_hookimpls():
-            try:
-                if answer := found.function(*(arguments[name] for name in found.argnames)):
-                    answers.append(gather(answer))
-            except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
-                cause = f"failed in modelpress_{hook}: {describe(error)}"
-                self.failures.append(f"the plugin {found.plugin_name} {cause}")
-        return answers
+        def extends(hook: str, found: pluggy.HookImpl) -> bool:
+            harmless = _KIND_OF_HOOK.get(hook) in (None, Tracker, Command)
+            return hook in _GRAPH_HOOKS or (_is_wrapper(found) and not harmless)
+
+        working = (plugin for plugin in self.plugins if not plugin.error)
+        return [p for p in working if any(extends(*each) for each in p.implementations)]
+
+    def call(self, hook: str, **arguments: Any) -> list[Any]:
+        """Each plugin's answer to a hook. What a plugin raises joins `failures` instead."""
+        return getattr(self.manager.hook, f"modelpress_{hook}")(**arguments)
 
 
 def _new_manager() -> pluggy.PluginManager:
@@ -141,19 +179,32 @@ def _new_manager() -> pluggy.PluginManager:
     return manager
 
 
-def _declarations_of(implementation: object) -> list[Declaration]:
-    """Call one plugin's hooks alone, so that a failure is known to be that plugin's."""
-    alone = _new_manager()
-    alone.register(implementation)
-    alone.check_pending()
-    declarations = []
-    for kind, (_, hook) in KINDS.items():
-        for declared in getattr(alone.hook, hook)():
-            for declaration in declared:
-                if type(declaration) is not kind:
-                    raise TypeError(f"{hook} must return a list of {kind.__name__}")
-                declarations.append(declaration)
-    return declarations
+def _load(entry_point: metadata.EntryPoint, checker: pluggy.PluginManager) -> Plugin:
+    """Import a plugin, and have `checker` find its hooks and compare them with their specs."""
+    dist = entry_point.dist
+    assert dist is not None
+    plugin = Plugin(entry_point.name, entry_point.module, dist.name, dist.version)
+    version = entry_point.group.removeprefix(GROUP_PREFIX)
+    if version != API_VERSION:
+        plugin.error = f"written for plugin API {version}; this release has {API_VERSION}"
+        return plugin
+    try:
+        module = entry_point.load()
+        checker.register(module, str(plugin))
+        checker.check_pending()
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
+        plugin.error = describe(error)
+        checker.unregister(name=str(plugin))
+        return plugin
+    for caller in checker.get_hookcallers(module) or ():
+        if caller.name.startswith("modelpress_") and hasattr(hooks, caller.name):  # Or optional.
+            own = (found for found in caller.get_hookimpls() if found.plugin is module)
+            plugin.implementations += [(caller.name, found) for found in own]
+    return plugin
+
+
+def _is_wrapper(found: pluggy.HookImpl) -> bool:
+    return found.wrapper or found.hookwrapper
 
 
 @functools.cache
@@ -166,9 +217,9 @@ def registry() -> Registry:
 
 
 def lowering_rules(target: str) -> dict[str, Callable[..., Any]]:
-    """The rules that plugins add to `target`, by op."""
-    offers = registry().call("lowering_rules", dict, target=target)
-    return {op: rule for rules in offers for op, rule in rules.items()}
+    """The rules that plugins add to `target`, by op. A target prefers them to its own."""
+    offers = registry().call("lowering_rules", target=target)
+    return {op: rule for rules in reversed(offers) for op, rule in rules.items()}
 
 
 def implementation(reference: str) -> Any:
