@@ -10,7 +10,7 @@ from typing import Any
 
 from modelpress.reports.writing import write_reports
 from modelpress.results.manifest import Manifest
-from modelpress_plugins.mlflow.tracker import Tracker
+from modelpress.runner.trackers import Trackers
 
 MARKUP = '<script>alert(1)</script><img src=x> a|b `c` *d* _e_ [f](http://g) &lt; ]]> "it\'s" \\'
 
@@ -72,13 +72,13 @@ def save_run(artifacts: Path, manifest: Manifest) -> Manifest:
 
 
 def track(artifacts: Path, manifest: Manifest) -> list[str]:
-    """Take a saved run through the tracker as the runner does, and return the warnings."""
+    """Take a saved run through the trackers as the runner does, and return the warnings."""
     warnings: list[str] = []
-    tracker = Tracker(artifacts, manifest.name, manifest.run_id, warnings.append)
-    tracker.start()
-    manifest.baseline = tracker.baseline()
-    tracker.finish(manifest)
-    return warnings
+    trackers = Trackers(artifacts, manifest.name, warnings.append)
+    trackers.start(manifest.run_id)
+    manifest.baseline = trackers.baseline()
+    trackers.finish(manifest)
+    return list(dict.fromkeys(warnings))  # The runner shows equal warnings once.
 
 
 def free_port() -> int:

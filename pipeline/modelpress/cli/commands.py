@@ -5,11 +5,13 @@ import sys
 
 import typer
 
-from modelpress.cli import cache, history, init, inspect, plugins, run
+from modelpress.cli import cache, compare, init, inspect, plugins, run
+from modelpress.cli.plugin_commands import GroupWithPlugins
 from modelpress.errors import InputError, StageError
 from modelpress.terminal import err, out, say
 
 app = typer.Typer(
+    cls=GroupWithPlugins,
     help="Compress a PyTorch model, build it for several runtimes, and prove each build right.",
     epilog="Exit codes: 0 passed; 1 a gate or validation missed; 2 a bad recipe or input; "
     "3 a stage failed.",
@@ -22,9 +24,7 @@ app.command()(init.init)
 app.command()(run.run)
 app.command()(run.check)
 app.command()(inspect.inspect)
-app.command()(history.compare)
-app.command()(history.sync)
-app.command()(history.ui)
+app.command()(compare.compare)
 app.command()(cache.cache)
 app.command()(init.schema)
 app.add_typer(plugins.app, name="plugins")

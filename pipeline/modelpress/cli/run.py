@@ -8,7 +8,6 @@ import typer
 from modelpress.cli.process import prepare, reserve_stdout
 from modelpress.cli.run_summary import show_results
 from modelpress.errors import InputError
-from modelpress.runner.planning.plan import make_plan
 from modelpress.terminal import err, out, say
 
 EXIT_CODES = {"passed": 0, "missed": 1, "failed": 3}
@@ -24,7 +23,7 @@ Settings = Annotated[
     ),
 ]
 Artifacts = Annotated[
-    Path, typer.Option(metavar="DIR", help="Where the runs, the cache and MLflow's store are.")
+    Path, typer.Option(metavar="DIR", help="Where the runs, the cache and the tracker's store are.")
 ]
 
 
@@ -76,6 +75,8 @@ def check(
     settings: Settings = None,
 ) -> None:
     """Check recipes whole and show their plans, without loading a model."""
+    from modelpress.runner.planning.plan import make_plan
+
     for recipe in recipes:
         plan = make_plan(recipe, settings)
         say(out, f"{recipe} is valid.", "green")

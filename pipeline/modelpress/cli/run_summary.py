@@ -1,4 +1,4 @@
-"""What a run ends with on the screen."""
+"""Prints a finished run's table of builds, its problems and its verdict."""
 
 from collections import defaultdict
 from pathlib import Path

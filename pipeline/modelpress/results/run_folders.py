@@ -2,20 +2,32 @@
 
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 
 from modelpress.files.atomic_writes import flush, link_atomically
-from modelpress.reports.writing import write_reports
-from modelpress.results.manifest import Manifest
+from modelpress.results.manifest import FILE, Manifest
 
 
 def new_run_id(started: datetime) -> str:
     return f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-def write_run_folder(manifest: Manifest, builds: Mapping[str, Path]) -> None:
+def run_folders(artifacts: Path) -> list[Path]:
+    """The folder of every finished run under `artifacts`, by recipe name and then by run id."""
+    folders = (path.parent for path in artifacts.glob(f"*/*/{FILE}"))
+    return sorted(
+        folder
+        for folder in folders
+        # `latest` is a link, and dotted folders are not runs.
+        if not folder.is_symlink() and "." not in (folder.name[0], folder.parent.name[0])
+    )
+
+
+def write_run_folder(
+    manifest: Manifest, builds: Mapping[str, Path], write_reports: Callable[[Manifest, Path], None]
+) -> None:
     directory = Path(manifest.directory)
     partial = directory.with_name(f".{directory.name}.partial")
     try:

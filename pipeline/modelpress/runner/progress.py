@@ -92,7 +92,7 @@ class Reporter:
 
 
 class SilentReporter(Reporter):
-    """For a sub-plan, of which the stage that runs it gives its own account."""
+    """For a sub-plan: the stage that runs it reports for it."""
 
     def warn(self, message: str) -> None:
         log.debug("%s", message)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from modelpress.errors import InputError, StageError, describe
-from modelpress.host.registry import installed_version
+from modelpress.host.registry import installed_version, registry
+from modelpress.host.trackers import Tracker
 from modelpress.reports.writing import append_step_summary
 from modelpress.results.manifest import Manifest
 from modelpress.runner.planning.plan import make_plan
@@ -35,9 +36,10 @@ def run_on_ray(
     try:
         cores = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
         task = ray.remote(num_cpus=max(cores), max_calls=1, max_retries=RETRIES)(_run_recipe)
-        store = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+        prefixes = tuple(p for tracker in registry().declared(Tracker) for p in tracker.variables)
+        variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
         pending = [
-            task.remote(Path.cwd(), recipe, settings, artifacts, use_cache, store)
+            task.remote(Path.cwd(), recipe, settings, artifacts, use_cache, variables)
             for recipe in recipes
         ]
         for recipe, reference in zip(recipes, pending, strict=True):

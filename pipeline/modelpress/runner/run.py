@@ -9,7 +9,7 @@ from typing import Any
 
 from modelpress.errors import describe
 from modelpress.recipe.overrides import Overrides
-from modelpress.reports.writing import append_step_summary
+from modelpress.reports.writing import append_step_summary, write_reports
 from modelpress.results.manifest import Manifest, StageRecord
 from modelpress.results.run_folders import move_latest, new_run_id, write_run_folder
 from modelpress.runner.caching.cache import Cache
@@ -21,8 +21,8 @@ from modelpress.runner.stages.execution import Execution
 from modelpress.runner.stages.records import manifest_of
 from modelpress.runner.stages.steps import Workbench
 from modelpress.runner.stages.subplans import SubplansOfStep
+from modelpress.runner.trackers import Trackers
 from modelpress.sources.opening import open_model
-from modelpress_plugins.mlflow.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -45,18 +45,18 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     with reporter.working("opening the model and the data"):
         bench, keys = _open(plan, cache, reporter)
     directory = artifacts / plan.name / run_id
-    tracker = Tracker(artifacts, plan.name, run_id, reporter.warn)
+    trackers = Trackers(artifacts, plan.name, reporter.warn)
     with cache.in_use() as scratch:
         try:
-            tracker.start()
-            execution = Execution(bench, keys, scratch, use_cache, tracker.wait, SubplansOfStep.of)
+            trackers.start(run_id)
+            execution = Execution(bench, keys, scratch, use_cache, trackers.wait, SubplansOfStep.of)
             execution.run(plan.steps)
-            manifest = manifest_of(execution, tracker.baseline(), directory, started)
+            manifest = manifest_of(execution, trackers.baseline(), directory, started)
             manifest.seconds = round(time.perf_counter() - clock, 3)
             with reporter.working("writing the results"):
-                _publish(manifest, execution, tracker)
+                _publish(manifest, execution, trackers)
         except BaseException as error:
-            tracker.abort(isinstance(error, KeyboardInterrupt), describe(error))
+            trackers.abort(isinstance(error, KeyboardInterrupt), describe(error))
             raise
     reporter.notify("run_finished", manifest=manifest.model_dump(mode="json"))
     return manifest
@@ -80,15 +80,14 @@ def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[Workbench, Keys
     return Workbench(plan, model, splits, cache, reporter, keys.weights), keys
 
 
-def _publish(manifest: Manifest, execution: Execution, tracker: Tracker) -> None:
+def _publish(manifest: Manifest, execution: Execution, trackers: Trackers) -> None:
     """`latest` moves last, so that a kill at any point leaves it on a run that is whole."""
     directory, reporter = Path(manifest.directory), execution.bench.reporter
     try:
-        write_run_folder(
-            manifest, {id: execution.done[id].folder / "build" for id in manifest.builds}
-        )
-        manifest.warnings = reporter.warnings  # The same list: MLflow may still add to it.
-        tracker.finish(manifest)
+        builds = {id: execution.done[id].folder / "build" for id in manifest.builds}
+        write_run_folder(manifest, builds, write_reports)
+        manifest.warnings = reporter.warnings  # The same list: trackers may still add to it.
+        trackers.finish(manifest)
         for record in manifest.stages[len(execution.records) :]:
             reporter.finished(record)
         if manifest.status == "passed":
@@ -101,5 +100,5 @@ def _publish(manifest: Manifest, execution: Execution, tracker: Tracker) -> None
         manifest.status = "failed"
         manifest.stages.append(StageRecord(id="(results)", uses="", error=cause))
         reporter.finished(manifest.stages[-1])
-        tracker.abort(False, cause)
+        trackers.abort(False, cause)
     append_step_summary(manifest, reporter.warn)

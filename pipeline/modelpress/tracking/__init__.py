@@ -1,1 +1,1 @@
-"""The record of a run: MLflow and the reports."""
+"""Holds the loader that registered MLflow models name."""

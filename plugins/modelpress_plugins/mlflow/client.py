@@ -1,4 +1,4 @@
-"""Our MLflow client. It lives in a process of its own: see `Connection`."""
+"""The calls to MLflow, made in the worker process that `Connection` starts."""
 
 import atexit
 import contextlib
@@ -6,28 +6,28 @@ import itertools
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import get_local_path_or_none
 from ruamel.yaml import YAML
 
-from modelpress.errors import InputError
-from modelpress.results.manifest import FILE, Baseline, Manifest
+from modelpress.api import InputError, Manifest
 from modelpress_plugins.mlflow import run_fields
 from modelpress_plugins.mlflow.reachability import reach
 from modelpress_plugins.mlflow.run_fields import (
     BUILD,
     CPU,
     ERROR,
+    MANIFEST,
     NAME,
     PARENT,
     RUN_ID,
     STATUS,
     Entries,
 )
-from modelpress_plugins.mlflow.sqlite_store import prepare
+from modelpress_plugins.mlflow.sqlite_store import open_client
 from modelpress_plugins.mlflow.store import Store
 
 
@@ -37,8 +37,7 @@ class Client:
     def __init__(self, store: Store, patience: float) -> None:
         self._store, self._patience = store, patience
         self.reach()
-        prepare(store)
-        self._client = MlflowClient()
+        self._client = open_client(store)
         self._unfinished: str | None = None
         # This process outlives a run that is killed outright, and so can still say what happened.
         atexit.register(self.abort, True, "The process was killed.")
@@ -55,18 +54,20 @@ class Client:
         self._unfinished = run.info.run_id
         return run.info.run_id
 
-    def baseline(self, name: str) -> Baseline | None:
+    def baseline(self, name: str) -> dict[str, Any] | None:
         experiment = self._experiment(name)
         passed = self._search([experiment], {NAME: name, STATUS: "passed"}, limit=1)
         if not passed:
             return None
         tags = passed[0].data.tags
         builds = {key: run.data.metrics for key, run in self._children(passed[0]).items()}
-        return Baseline(run_id=tags[RUN_ID], cpu=tags.get(CPU, ""), builds=builds)
+        return {"run_id": tags[RUN_ID], "cpu": tags.get(CPU, ""), "builds": builds}
 
-    def log(self, parent_id: str, manifest: Manifest, folder: Path) -> None:
-        """Log the numbers and the builds."""
+    def log(self, manifest: Manifest, folder: Path) -> str:
+        """Log the numbers and the builds, and return the MLflow id."""
+        self.reach()
         started, ended = run_fields.milliseconds(manifest)
+        parent_id = self.open(manifest.name, manifest.run_id, started)
         parent = self._client.get_run(parent_id)
         self._log_entries(parent, run_fields.run_entries(manifest), ended)
         children = self._children(parent)
@@ -74,10 +75,11 @@ class Client:
             child = children.get(build_id) or self._client.create_run(
                 parent.info.experiment_id, started, {PARENT: parent_id, BUILD: build_id}, build_id
             )
-            self._log_entries(child, run_fields.build_entries(build), ended)
+            self._log_entries(child, run_fields.build_entries(manifest, build_id), ended)
             self._log_folder(child, _build_folder(folder, build_id), "build")
             good = build.verdict in ("passed", "unchecked")
             self._client.set_terminated(child.info.run_id, "FINISHED" if good else "FAILED", ended)
+        return parent_id
 
     def register(
         self, parent_id: str, folder: Path, build_id: str, name: str, alias: str | None
@@ -98,7 +100,7 @@ class Client:
     def close(self, parent_id: str, manifest: Manifest, folder: Path) -> None:
         """Log the manifest, the recipe and the reports. Only then can the run be a baseline."""
         for file in sorted(folder.iterdir()):
-            if file.is_file() and file.name != FILE and not file.name.startswith("."):
+            if file.is_file() and file.name != MANIFEST and not file.name.startswith("."):
                 self._client.log_artifact(parent_id, str(file))
         with tempfile.TemporaryDirectory() as scratch:
             manifest.write(Path(scratch))
@@ -141,7 +143,7 @@ class Client:
         if STATUS not in run.data.tags:
             raise InputError(f"the run {run_id} has no manifest, because it did not finish.")
         with tempfile.TemporaryDirectory() as scratch:
-            self._client.download_artifacts(run.info.run_id, FILE, scratch)
+            self._client.download_artifacts(run.info.run_id, MANIFEST, scratch)
             return Manifest.read(Path(scratch))
 
     def _experiment(self, recipe_name: str) -> str:
@@ -205,5 +207,7 @@ class Client:
 
 def _build_folder(run_folder: Path, build_id: str) -> Path:
     if build_id in ("", ".", "..") or Path(build_id).name != build_id:
-        raise InputError(f"{run_folder / FILE} is damaged: '{build_id}' cannot be a build's id.")
+        raise InputError(
+            f"{run_folder / MANIFEST} is damaged: '{build_id}' cannot be a build's id."
+        )
     return run_folder / build_id

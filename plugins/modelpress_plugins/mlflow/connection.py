@@ -1,7 +1,7 @@
-"""MLflow, at arm's length.
+"""Runs the MLflow client in a worker process.
 
-The client runs in a worker process. Its seconds of imports then overlap the first stages, and its
-global state, logging and printing never touch the program that called us.
+Its seconds of imports then overlap the first stages, and its global state, logging and printing
+never touch the program that called us.
 """
 
 import hashlib
@@ -16,22 +16,15 @@ from urllib.request import getproxies, proxy_bypass
 
 from filelock import FileLock
 
-from modelpress.builds.worker import Worker
-from modelpress.errors import StageError, describe
-from modelpress.results.manifest import Manifest, MlflowRecord
-from modelpress_plugins.mlflow.run_fields import milliseconds
+from modelpress.api import Manifest, StageError, Worker, describe, write_reports
 from modelpress_plugins.mlflow.store import Store
 
 _LABEL = "MLflow"
 _LONGEST_CAUSE = 300
 
 
-class TrackingError(Exception):
+class TrackingError(StageError):
     """The store cannot be reached, or refused something. The text holds no credentials."""
-
-
-class RegistrationError(TrackingError):
-    """The store is there, and the build that the recipe names is still not registered."""
 
 
 class Connection:
@@ -39,6 +32,8 @@ class Connection:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self._logged: dict[Path, str] = {}
+        self._registered: dict[str, str] = {}
         if _refuses(store):
             raise TrackingError("Connection refused")
         with self._translated():
@@ -50,33 +45,33 @@ class Connection:
         with self._translated():
             return self._worker.call(method, *args)
 
-    def log(self, manifest: Manifest, folder: Path) -> MlflowRecord:
-        """Log all but the manifest and the reports, which `Client.close` adds."""
-        self.call("reach")
-        run_id = self.call("open", manifest.name, manifest.run_id, milliseconds(manifest)[0])
-        self.call("log", run_id, manifest, folder)
-        return MlflowRecord(tracking_uri=self.store.public_uri, run_id=run_id)
-
-    def register(self, manifest: Manifest, folder: Path, run_id: str | None) -> str | None:
-        """Register the build that the recipe names, if it has earned that; return its URI."""
-        wanted = manifest.recipe.get("register")
-        if not isinstance(wanted, dict) or manifest.status != "passed":
-            return None
-        build_id, name = str(wanted.get("build")), wanted.get("name") or manifest.name
-        failure = f"the build '{build_id}' was not registered as '{name}'"
-        build = manifest.builds.get(build_id)
-        if build is None:
-            raise RegistrationError(f"{failure}: the run made no such build.")
-        if build.verdict != "passed":
-            raise RegistrationError(
-                f"{failure}: its verdict is '{build.verdict}'. Only a build that has passed its "
-                "checks is registered: put a validate stage after it."
-            )
+    def register(
+        self, manifest: Manifest, folder: Path, build: str, name: str, alias: str | None
+    ) -> None:
+        """Raises `TrackingError` for an outage, and a plain `StageError` for a refusal."""
+        run_id = self._log(manifest, folder)
         try:
-            return self.call("register", run_id, folder, build_id, name, wanted.get("alias"))
+            self._registered[run_id] = self.call("register", run_id, folder, build, name, alias)
         except TrackingError as error:
             self.call("reach")  # An outage is not the build's fault, and a later sync mends it.
-            raise RegistrationError(f"{failure}: {error}") from None
+            raise StageError(str(error)) from None
+
+    def finish(self, manifest: Manifest, folder: Path) -> None:
+        """Log the whole run. Only then does its manifest get an MLflow id, here and on disk."""
+        logged = manifest.model_copy(deep=True)
+        logged.mlflow.tracking_uri = self.store.public_uri
+        logged.mlflow.run_id = run_id = self._log(manifest, folder)
+        logged.mlflow.registered = self._registered.get(run_id)
+        write_reports(logged, folder)
+        self.call("close", run_id, logged, folder)
+        logged.write(folder)
+        manifest.mlflow = logged.mlflow
+
+    def _log(self, manifest: Manifest, folder: Path) -> str:
+        """Upload the numbers and the builds, once, and return the MLflow id."""
+        if folder not in self._logged:
+            self._logged[folder] = self.call("log", manifest, folder)
+        return self._logged[folder]
 
     def close(self) -> None:
         self._worker.close()
@@ -121,7 +116,7 @@ def _refuses(store: Store) -> bool:
 
 
 def _cause(text: str) -> str:
-    """The telling part of an error that several libraries have wrapped."""
+    """The root cause in an error that several libraries have wrapped."""
     text = " ".join(text.removeprefix(f"{_LABEL}: ").split())
     if system := re.search(r"\[Errno -?\d+\] ([^\"')]+)[\"']\)", text):
         return system[1]

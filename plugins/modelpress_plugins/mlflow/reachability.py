@@ -7,7 +7,7 @@ import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.store.db.db_types import DATABASE_ENGINES
 
-from modelpress.errors import StageError
+from modelpress.api import StageError
 from modelpress_plugins.mlflow.store import Store
 
 

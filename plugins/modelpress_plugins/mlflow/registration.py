@@ -12,8 +12,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import Schema
 from mlflow.types import TensorSpec as MlflowTensor
 
-from modelpress.serving.build_info import BuildInfo
-from modelpress.serving.specs import TensorSpec
+from modelpress.api import BuildInfo, TensorSpec
 
 _STARTED = "modelpress.started"
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from modelpress.errors import InputError
-from modelpress.reports.flat_recipe import recipe_settings
-from modelpress.results.manifest import FILE, BuildRecord, Manifest
+from modelpress.api import InputError, Manifest, recipe_settings
+
+MANIFEST = "manifest.json"
 
 NAME = "modelpress.name"
 RUN_ID = "modelpress.run_id"
@@ -55,7 +55,8 @@ def run_entries(manifest: Manifest) -> Entries:
     return fitted
 
 
-def build_entries(build: BuildRecord) -> Entries:
+def build_entries(manifest: Manifest, build_id: str) -> Entries:
+    build = manifest.builds[build_id]
     params = {"target": build.target, "precision": build.precision}
     return _fitted(params, build.metrics, {"modelpress.verdict": build.verdict})
 
@@ -68,7 +69,7 @@ def milliseconds(manifest: Manifest) -> tuple[int, int]:
         return int(started.timestamp() * 1000), int(ended.timestamp() * 1000)
     except (ValueError, OverflowError) as error:
         raise InputError(
-            f"the {FILE} of {manifest.run_id} is damaged: 'started' and 'seconds' give no time "
+            f"the {MANIFEST} of {manifest.run_id} is damaged: 'started' and 'seconds' give no time "
             f"({error})."
         ) from error
 

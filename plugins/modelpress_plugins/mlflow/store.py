@@ -1,4 +1,4 @@
-"""Where runs are logged, and how to speak of that place without its credentials."""
+"""The tracking store's URI and folders, and the masking of its credentials."""
 
 import base64
 import os

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from modelpress.errors import InputError, describe
-from modelpress.reports.writing import write_reports
-from modelpress.results.manifest import FILE, Manifest
+from modelpress.api import InputError, Manifest, StageError, describe, register_build, run_folders
 from modelpress_plugins.mlflow.connection import Connection, TrackingError, logging_lock
 from modelpress_plugins.mlflow.store import Store
 
@@ -19,17 +18,7 @@ class Synced:
     text: str
 
 
-def run_folders(artifacts: Path) -> list[Path]:
-    """Every finished run, each once: `latest` is a link, and dotted folders are not runs."""
-    folders = (path.parent for path in artifacts.glob(f"*/*/{FILE}"))
-    return sorted(
-        folder
-        for folder in folders
-        if not folder.is_symlink() and "." not in (folder.name[0], folder.parent.name[0])
-    )
-
-
-def sync(artifacts: Path) -> Iterator[Synced]:
+def sync_runs(artifacts: Path) -> Iterator[Synced]:
     """Log each run that has no MLflow id, oldest first. One that fails does not stop the rest."""
     if not artifacts.is_dir():
         raise InputError(f"{artifacts} is not a folder. Name the runs' folder with --artifacts.")
@@ -60,9 +49,7 @@ def _sync_to(store: Store, folders: list[Path]) -> Iterator[Synced]:
                 return
             try:
                 yield Synced(folder, True, _log(connection, folder))
-            except (TrackingError, InputError) as error:
-                yield Synced(folder, False, str(error))
-            except OSError as error:
+            except (StageError, InputError, OSError) as error:
                 yield Synced(folder, False, describe(error))
 
 
@@ -71,11 +58,8 @@ def _log(connection: Connection, folder: Path) -> str:
         manifest = Manifest.read(folder)
         if manifest.mlflow.run_id is not None:
             return "logged by another process meanwhile"
-        record = connection.log(manifest, folder)
-        record.registered = connection.register(manifest, folder, record.run_id)
-        manifest.mlflow = record
-        write_reports(manifest, folder)
-        connection.call("close", record.run_id, manifest, folder)
-        manifest.write(folder)
+        register_build(manifest, partial(connection.register, manifest, folder))
+        connection.finish(manifest, folder)
+    record = manifest.mlflow
     registered = f", registered as {record.registered}" if record.registered else ""
     return f"logged to {record.tracking_uri} as {record.run_id}{registered}"

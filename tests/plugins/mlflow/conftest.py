@@ -20,10 +20,10 @@ def no_ambient_mlflow(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    from modelpress_plugins.mlflow.sqlite_store import prepare
+    from modelpress_plugins.mlflow.sqlite_store import open_client
 
     folder = tmp_path_factory.mktemp("empty") / FOLDER
-    prepare(Store(f"sqlite:///{folder}/mlflow.db", folder))
+    open_client(Store(f"sqlite:///{folder}/mlflow.db", folder))
     return folder
 
 

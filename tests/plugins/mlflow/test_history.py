@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from modelpress.cli.history import compare, ui
+from modelpress.cli.compare import compare
 from modelpress.errors import InputError
+from modelpress_plugins.mlflow.commands import ui
 from tests.runs import free_port, make_manifest, save_run, wait_until_serving
 
 DEPLOY = str(Path(sys.executable).with_name("deploy"))

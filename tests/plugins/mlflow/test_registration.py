@@ -1,19 +1,22 @@
 import shutil
+from functools import partial
 from pathlib import Path
 
 import mlflow
 import numpy as np
 import pytest
 
+from modelpress.api import StageError, register_build
 from modelpress.ir.graph import Graph
 from modelpress.ir.types import TensorType
 from modelpress.ops.builder import Builder
 from modelpress.results.manifest import Manifest
 from modelpress.testing import build
 from modelpress.tracking.pyfunc import BuildModel
-from modelpress_plugins.mlflow.connection import Connection, RegistrationError
+from modelpress_plugins.mlflow.connection import Connection
 from modelpress_plugins.mlflow.store import Store
-from tests.runs import make_manifest, save_run, track
+from modelpress_plugins.mlflow.sync import sync_runs
+from tests.runs import free_port, make_manifest, save_run, track
 
 X = np.array([[-2.0, 0.0, 3.0], [1.0, -1.0, 0.5]], np.float32)
 
@@ -62,14 +65,15 @@ def test_the_alias_stays_with_the_newest_run_that_earned_it(artifacts, load_mode
 
     def register(run):
         folder = Path(run.directory)
-        run.mlflow = connection.log(run, folder)
-        return connection.register(run, folder, run.mlflow.run_id)
+        register_build(run, partial(connection.register, run, folder))
+        connection.finish(run, folder)
+        return run.mlflow.registered
 
     with Connection(Store.find(artifacts)) as connection:
         assert register(newer) == register(newer) == "models:/tiny/1"
         assert register(older) == "models:/tiny/2"
         assert register(missed) is None
-        with pytest.raises(RegistrationError, match="its verdict is 'unchecked'"):
+        with pytest.raises(StageError, match="its verdict is 'unchecked'"):
             register(unchecked)
     np.testing.assert_array_equal(load_model(newer, "models:/tiny@best").predict(X), -X)
 
@@ -83,6 +87,18 @@ def test_a_failed_registration_fails_the_run(artifacts):
     assert "was not registered" in Path(run.directory, "junit.xml").read_text()
     client = mlflow.MlflowClient(saved.mlflow.tracking_uri)
     assert client.get_run(saved.mlflow.run_id).info.status == "FAILED"
+
+
+def test_an_outage_leaves_the_registration_to_sync(artifacts, monkeypatch):
+    run = run_of(artifacts, "relu")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    (warning,) = track(artifacts, run)
+    assert "deploy sync" in warning
+    assert (run.status, run.mlflow.run_id) == ("passed", None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{artifacts}/.mlflow/mlflow.db")
+    (result,) = sync_runs(artifacts)
+    assert result.text.endswith("registered as models:/tiny/1")
+    assert "models:/tiny/1" in Path(run.directory, "report.html").read_text()
 
 
 def test_several_inputs_and_outputs_go_by_name(tmp_path):

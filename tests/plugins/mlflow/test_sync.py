@@ -9,8 +9,8 @@ from mlflow import MlflowClient
 from modelpress.errors import InputError
 from modelpress.results.lookup import find_run
 from modelpress.results.manifest import Manifest
-from modelpress_plugins.mlflow.sync import sync
-from modelpress_plugins.mlflow.tracker import Tracker
+from modelpress.runner.trackers import Trackers
+from modelpress_plugins.mlflow.sync import sync_runs
 from tests.runs import free_port, make_manifest, save_run, track
 
 
@@ -33,17 +33,17 @@ def test_an_outage_is_a_warning_and_sync_logs_the_run_once(tmp_path, server, mon
     assert Manifest.read(folder).mlflow.run_id is None
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server.replace("//", "//ann:s3cret%2Fword@"))
-    assert [result.done for result in sync(tmp_path)] == [True]
+    assert [result.done for result in sync_runs(tmp_path)] == [True]
     logged = Manifest.read(folder)
     assert logged.mlflow.tracking_uri == server
-    assert list(sync(tmp_path)) == []
+    assert list(sync_runs(tmp_path)) == []
     assert b"s3cret" not in everything_written(tmp_path)
 
     # As if that sync had been killed just before it wrote the manifest; and with no URI set.
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     run.mlflow.tracking_uri = server
     run.write(folder)
-    assert [result.done for result in sync(tmp_path)] == [True]
+    assert [result.done for result in sync_runs(tmp_path)] == [True]
     assert Manifest.read(folder) == logged
     client = MlflowClient(server)
     runs = client.search_runs([client.get_experiment_by_name("outage").experiment_id])
@@ -58,9 +58,9 @@ def test_a_server_that_hangs_is_given_up_on(tmp_path, silent_port, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent_port}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
     warnings = []
-    tracker = Tracker(tmp_path, "tiny", "run-1", warnings.append)
-    tracker.start()
-    assert tracker.baseline() is None
+    trackers = Trackers(tmp_path, "tiny", warnings.append)
+    trackers.start("run-1")
+    assert trackers.baseline() is None
     assert "no answer within 1 s" in warnings[0]
 
 
@@ -84,7 +84,7 @@ def test_credentials_reach_the_server_and_nothing_else(tmp_path, monkeypatch, ca
         threading.Thread(target=echo.serve_forever, daemon=True).start()
         uri = f"http://ann:p%40ss%2Fword@127.0.0.1:{echo.server_port}"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        (result,) = sync(tmp_path)
+        (result,) = sync_runs(tmp_path)
         echo.shutdown()
     assert base64.b64decode(headers[0].split()[1]) == b"ann:p@ss/word"
     assert not result.done
@@ -95,8 +95,8 @@ def test_credentials_reach_the_server_and_nothing_else(tmp_path, monkeypatch, ca
 def test_sync_names_a_damaged_manifest_and_a_missing_folder(tmp_path):
     run = save_run(tmp_path, make_manifest())
     Path(run.directory, "manifest.json").write_text("{")
-    (result,) = sync(tmp_path)
+    (result,) = sync_runs(tmp_path)
     assert not result.done
     assert "manifest.json is damaged" in result.text
     with pytest.raises(InputError, match="not a folder"):
-        list(sync(tmp_path / "nowhere"))
+        list(sync_runs(tmp_path / "nowhere"))

@@ -15,7 +15,7 @@ from modelpress.results.lookup import find_run
 from modelpress.results.manifest import Manifest
 from modelpress_plugins.mlflow.connection import Connection
 from modelpress_plugins.mlflow.store import Store
-from modelpress_plugins.mlflow.tracker import Tracker
+from modelpress_plugins.mlflow.tracker import MlflowTracker
 from tests.runs import make_build, make_manifest, save_run, track
 
 
@@ -77,9 +77,8 @@ def test_the_baseline_is_the_last_run_that_passed(artifacts):
     def log(number, top1, **changes):
         builds = {"int8": make_build("int8", top1=top1)}
         run = save_run(artifacts, make_manifest(number, builds=builds, **changes))
-        record = connection.log(run, Path(run.directory))
-        connection.call("close", record.run_id, run, Path(run.directory))
-        return record.run_id
+        connection.finish(run, Path(run.directory))
+        return run.mlflow.run_id
 
     store = Store.find(artifacts)
     client = MlflowClient(store.uri)
@@ -91,17 +90,17 @@ def test_the_baseline_is_the_last_run_that_passed(artifacts):
         log(4, 74.0, name="other")
         connection.call("open", "tiny", "unfinished", 2**42)
         baseline = connection.call("baseline", "tiny")
-        assert (baseline.run_id, baseline.cpu) == ("run-2", "Some CPU (avx2)")
-        assert baseline.builds == {"int8": {"top1": 72.0}}
+        assert (baseline["run_id"], baseline["cpu"]) == ("run-2", "Some CPU (avx2)")
+        assert baseline["builds"] == {"int8": {"top1": 72.0}}
         assert client.get_run(missed).info.status == "FAILED"
 
         client.delete_run(second)
-        assert connection.call("baseline", "tiny").run_id == "run-1"
+        assert connection.call("baseline", "tiny")["run_id"] == "run-1"
 
         client.delete_experiment(client.get_experiment_by_name("tiny").experiment_id)
         assert connection.call("baseline", "tiny") is None
         log(5, 75.0)
-        assert connection.call("baseline", "tiny").run_id == "run-5"
+        assert connection.call("baseline", "tiny")["run_id"] == "run-5"
         assert client.get_experiment_by_name("tiny").lifecycle_stage == "deleted"
 
 
@@ -113,8 +112,7 @@ def only_run(artifacts):
 
 @pytest.mark.parametrize(("killed", "status"), [(True, "KILLED"), (False, "FAILED")])
 def test_abort_marks_the_run(artifacts, killed, status):
-    tracker = Tracker(artifacts, "tiny", "run-1", pytest.fail)
-    tracker.start()
+    tracker = MlflowTracker(artifacts, "tiny", "run-1", pytest.fail)
     tracker.wait()
     tracker.abort(killed, "the reason")
     run = only_run(artifacts)
@@ -124,9 +122,8 @@ def test_abort_marks_the_run(artifacts, killed, status):
 def test_a_run_that_is_killed_outright_is_marked_and_never_imported_mlflow(artifacts):
     script = """
 import json, os, pathlib, sys, psutil
-from modelpress_plugins.mlflow.tracker import Tracker
-tracker = Tracker(pathlib.Path("artifacts"), "tiny", "run-1", print)
-tracker.start()
+from modelpress_plugins.mlflow.tracker import MlflowTracker
+tracker = MlflowTracker(pathlib.Path("artifacts"), "tiny", "run-1", print)
 tracker.wait()
 (worker,) = psutil.Process().children()
 print(json.dumps([worker.pid, sorted({"mlflow", "torch"} & sys.modules.keys())]), flush=True)

@@ -1,4 +1,4 @@
-"""Taking a plan's steps in order, from the cache where possible."""
+"""Runs a plan's steps in order, from the cache where possible."""
 
 import contextlib
 import ctypes
@@ -29,8 +29,8 @@ class Execution:
     keys: Keys
     scratch: Path
     use_cache: bool
-    quieten: Callable[[], None] = lambda: None
-    """Waits for the host's background work, which would disturb a stage that measures time."""
+    wait_for_trackers: Callable[[], None] = lambda: None
+    """Their background work would disturb a stage that measures time."""
     subplans_of: Callable[[Step, "Execution"], Subplans | None] = lambda *_: None
     records: list[StageRecord] = field(default_factory=list)
     done: dict[str, Artifact] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Execution:
         if caching and self._fetch(step, key, record):
             return Notes.read(self.done[step.id])
         if not step.stage.cacheable:
-            self.quieten()
+            self.wait_for_trackers()
         subplans = self.subplans_of(step, self) if step.stage.runs_stages else None
         with cache.checkpoints(key) if caching else contextlib.nullcontext() as checkpoints:
             notes = self.bench.perform(step, self.done, folder, checkpoints, subplans)
