@@ -50,6 +50,11 @@ jobs:
           path: artifacts/.mlflow
           key: mlflow-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: mlflow-
+      - name: Migrate the store, if MLflow has a newer schema
+        run: |
+          if [ -f artifacts/.mlflow/mlflow.db ]; then
+            .venv/bin/mlflow db upgrade sqlite:///artifacts/.mlflow/mlflow.db
+          fi
 
       # This appends each recipe's summary to the job's. Any exit code but 0 fails the job.
       - name: Build every recipe

@@ -9,6 +9,7 @@ from modelpress.builds.worker_pool import start_workers
 from modelpress.builds.writing import Written
 from modelpress.cpu import cpu_name, usable_cores
 from modelpress.errors import InputError, StageError, describe
+from modelpress.host.commands import Command, echo
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
 from modelpress.host.metrics import Metric
@@ -16,6 +17,7 @@ from modelpress.host.registry import lowering_rules, suggest
 from modelpress.host.scheme_lookup import InstalledScheme
 from modelpress.host.schemes import GridSpec, Scheme
 from modelpress.host.tasks import Task
+from modelpress.host.trackers import Tracker
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
@@ -45,6 +47,11 @@ from modelpress.passes.quantizers import (
 from modelpress.passes.simulation import simulated
 from modelpress.passes.single_position import compute_single_positions
 from modelpress.recipe.checking import check_stage_entry
+from modelpress.reports.flat_recipe import recipe_settings
+from modelpress.reports.writing import write_reports
+from modelpress.results.manifest import Manifest
+from modelpress.results.registration import register_build
+from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.runner.stages.standalone import write_build
 from modelpress.serving.build_info import BuildInfo
@@ -74,6 +81,7 @@ __all__ = [
     "Builder",
     "Capture",
     "Code",
+    "Command",
     "Context",
     "DataSource",
     "Declined",
@@ -87,6 +95,7 @@ __all__ = [
     "InputError",
     "InstalledScheme",
     "IntegerKernels",
+    "Manifest",
     "Metric",
     "Model",
     "ModelOptions",
@@ -109,6 +118,7 @@ __all__ = [
     "Task",
     "TensorSpec",
     "TensorType",
+    "Tracker",
     "Trait",
     "UnsupportedOp",
     "Value",
@@ -121,6 +131,7 @@ __all__ = [
     "cpu_name",
     "dequantize_weights",
     "describe",
+    "echo",
     "execute",
     "flatten_outputs",
     "hookimpl",
@@ -139,8 +150,11 @@ __all__ = [
     "origins",
     "place_quantizers",
     "real_positions",
+    "recipe_settings",
+    "register_build",
     "remove_dead_code",
     "rewrite",
+    "run_folders",
     "run_isolated",
     "run_node",
     "run_passes",
@@ -155,6 +169,7 @@ __all__ = [
     "usable_cores",
     "values_in",
     "write_build",
+    "write_reports",
 ]
 
 

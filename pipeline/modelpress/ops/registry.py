@@ -70,7 +70,7 @@ def traits() -> Mapping[str, Trait]:
         for module in modules
         for offer in module.TRAITS
     ]
-    groups = [built_in, *registry().call("op_traits", list)]
+    groups = [built_in, *registry().call("op_traits")]
     return _by_name(offer for group in groups for offer in group)
 
 

@@ -26,7 +26,7 @@ def open_model(source: str, options: Options) -> AbstractModel:
         raise InputError(f"the options of the model source '{source}' must extend ModelOptions.")
 
     # Plugins define their torch operators here, which a saved model may call.
-    registry().call("op_traits", list)
+    registry().call("op_traits")
     # Seeded, so that a factory without weights gives every process the same model.
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

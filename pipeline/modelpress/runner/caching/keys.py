@@ -58,7 +58,9 @@ class Keys:
         """Otherwise a built-in source makes the model, from files and libraries in the key."""
         source = self._plan.model
         options = [value for name, value in source.options if name != "preprocess"]
-        return holds_code(options) or registry().owner(source.declaration).distribution != HOST
+        owner = registry().owner(source.declaration)
+        replaced = _top_level(source.declaration.load) != _top_level(owner.module)  # By a wrapper.
+        return holds_code(options) or owner.distribution != HOST or replaced
 
     def of(self, step: Step, inputs: Mapping[str, Artifact]) -> str:
         stage = step.stage
@@ -144,7 +146,7 @@ def _code_of(declaration: Stage | ModelSource | DataSource | Runtime) -> list[An
 
 
 def _shared_code() -> list[Any]:
-    """The host, and each plugin that adds ops or rules to other plugins' stages."""
+    """The host, and each plugin that can change what other plugins' stages make."""
     extending = registry().extending_graphs()
     declarations: list[Declaration] = [d for plugin in extending for d in plugin.declarations]
     packages = [*HOST_PACKAGES, *(name for d in declarations for name in d.packages)]

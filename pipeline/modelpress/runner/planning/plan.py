@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource, ModelSource, Stage
 from modelpress.host.registry import registry, suggest
+from modelpress.host.trackers import Tracker
 from modelpress.options import Options
 from modelpress.recipe.checking import MAX_PROBLEMS, check, check_length, refusal
 from modelpress.recipe.overrides import Overrides, apply_overrides
@@ -235,6 +236,12 @@ class _Planner:
             )
 
     def registration(self, id: str, steps: Sequence[Step]) -> None:
+        if not any(tracker.registers for tracker in registry().declared(Tracker)):
+            raise self.document.error(
+                ("register",),
+                "no installed tracker can register a build. Remove `register`, or install one. "
+                "`deploy plugins list` shows any plugin that failed to load.",
+            )
         self.require_build(id, ("register", "build"))
         validating = [s for s in steps if "max_error" in s.stage.metric_names(s.options)]
         if not any(id in step.inputs for step in validating):
