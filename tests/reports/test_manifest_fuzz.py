@@ -18,6 +18,7 @@ from modelpress_plugins.mlflow.run_fields import milliseconds, run_entries
 from tests.runs import make_manifest
 
 GOOD = make_manifest(baseline=Baseline(run_id="0", cpu="", builds={"int8": {"top1": 80.0}}))
+GOOD.metrics = {name: GOOD.catalog()[name] for name in ("top1", "latency_ms")}
 TEXT = GOOD.model_dump_json()
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)

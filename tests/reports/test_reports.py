@@ -4,16 +4,19 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from modelpress.api import installed_metrics
 from modelpress.reports import charts
 from modelpress.reports.findings import baseline_caveats, baseline_changes
 from modelpress.reports.junit import render_junit
-from modelpress.reports.metric_formats import TIMES, change, figure
+from modelpress.reports.metric_formats import change, figure
 from modelpress.reports.page import render_page
 from modelpress.reports.summary import render_summary
 from modelpress.reports.table import build_rows
 from modelpress.reports.writing import append_step_summary, write_reports
 from modelpress.results.manifest import Baseline, BuildRecord, GateRecord, StageRecord
 from tests.runs import MARKUP, make_build, make_manifest
+
+METRICS = installed_metrics()
 
 
 class Page(HTMLParser):
@@ -149,14 +152,17 @@ def test_the_page_shows_facts_that_fit_a_line():
     ],
 )
 def test_figures(name, value, text):
-    assert figure(name, value) == text
+    assert figure(METRICS[name], value) == text
 
 
 def test_a_change_knows_which_way_is_better():
-    assert change("top1", 80.0, 79.5) == ("-0.50", "worse")
-    assert change("kl", 0.02, 0.01) == ("-0.0100", "better")
-    assert change("top1", 80.0, 80.002) == ("+0.00200", "better")
-    assert change("speedup", 5.0, 4.9) == (f"-0.10{TIMES}", "")  # Within the noise of timing.
+    assert change(METRICS["top1"], 80.0, 79.5) == ("-0.50", "worse")
+    assert change(METRICS["kl"], 0.02, 0.01) == ("-0.0100", "better")
+    assert change(METRICS["top1"], 80.0, 80.002) == ("+0.00200", "better")
+    assert change(METRICS["speedup"], 5.0, 4.9) == (
+        "-0.10\N{MULTIPLICATION SIGN}",
+        "",
+    )  # Within the noise of timing.
 
 
 def test_speed_is_set_against_the_baseline_only_on_a_like_cpu():

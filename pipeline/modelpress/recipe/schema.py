@@ -87,7 +87,7 @@ class Gate(Options):
     max_regression: Annotated[FiniteFloat, Field(ge=0)] | str | None = None
     """How much worse than in the last passing run: in the metric's unit, or such as `5%`."""
     better: Literal["higher", "lower"] | None = None
-    """Which way is better, for `max_regression` on a metric of your own."""
+    """Which way is better, for `max_regression` on a metric that no plugin declares."""
     builds: Ids | None = None
     """Default: all."""
     optional: bool = False

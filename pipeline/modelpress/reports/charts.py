@@ -1,16 +1,16 @@
 """The geometry of the page's charts. The template draws them."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from modelpress.reports.metric_formats import figure, metric, number
-from modelpress.results.manifest import Manifest
+from modelpress.host.metrics import Metric
+from modelpress.reports.metric_formats import figure, number
+from modelpress.results.manifest import BuildRecord, Manifest
 
 WIDTH, HEIGHT = 920, 360
 LEFT, RIGHT, TOP, BOTTOM = 76, 890, 24, 308
 
-_FIDELITY = ("top1", "agreement", "kl", "spread_error", "max_error")
-_PERFECT = {"agreement": 100.0, "kl": 0.0, "spread_error": 0.0, "max_error": 0.0}
 _LETTER, _LINE = 7.0, 15.0
 _LONGEST_LABEL = 28
 _TOP_LAYERS = 8
@@ -66,36 +66,30 @@ class Profile:
 
 
 def accuracy_against_latency(manifest: Manifest) -> Scatter | None:
-    timed = {id: build for id, build in manifest.builds.items() if "latency_ms" in build.metrics}
-    name = next((x for x in _FIDELITY if any(x in b.metrics for b in timed.values())), None)
-    if name is None:
+    catalog = manifest.catalog()
+    time = _first_measured(catalog.foremost("time"), manifest.builds.values())
+    timed = {id: build for id, build in manifest.builds.items() if time in build.metrics}
+    name = _first_measured(catalog.foremost("quality", "validation"), timed.values())
+    if time is None or name is None:
         return None
-    source = _PERFECT | manifest.source.metrics
+    metric, title = catalog[name], catalog.title(name)
+    source = ({} if metric.perfect is None else {name: metric.perfect}) | manifest.source.metrics
     entries = [
         (id, b.precision, b.verdict in ("missed", "failed"), b.metrics) for id, b in timed.items()
     ]
     entries.append(("source", "source", False, source))
-    entries = [
-        e for e in entries if all(abs(e[3].get(x, math.inf)) < 1e15 for x in (name, "latency_ms"))
-    ]
+    entries = [e for e in entries if all(abs(e[3].get(x, math.inf)) < 1e15 for x in (name, time))]
     if not entries:
         return None
-    latencies, values = ([entry[3][x] for entry in entries] for x in ("latency_ms", name))
-    style = metric(name)
-    better = "more" if style.better > 0 else "less"
-    x = Axis("Latency in ms (less is better)", _ticks(0, max(latencies) * 1.08), LEFT, RIGHT)
-    y = Axis(
-        f"{style.title}{' in %' if style.unit else ''} ({better} is better)",
-        _ticks(*_span(values, percent=style.unit == "%")),
-        BOTTOM,
-        TOP,
-    )
+    latencies, values = ([entry[3][x] for entry in entries] for x in (time, name))
+    x = Axis(_axis_title(catalog[time]), _ticks(0, max(latencies) * 1.08), LEFT, RIGHT)
+    y = Axis(_axis_title(metric), _ticks(*_span(values, percent=metric.unit == "%")), BOTTOM, TOP)
     points = [
         Point(
             label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…",
             kind,
             bad,
-            f"{label}: {style.title} {figure(name, value)}, {figure('latency_ms', latency)}",
+            f"{label}: {title} {figure(metric, value)}, {figure(catalog[time], latency)}",
             x.place(latency),
             y.place(value),
         )
@@ -103,6 +97,16 @@ def accuracy_against_latency(manifest: Manifest) -> Scatter | None:
     ]
     _place_labels(points)
     return Scatter(x, y, points)
+
+
+def _first_measured(names: list[str], builds: Collection[BuildRecord]) -> str | None:
+    return next((name for name in names if any(name in build.metrics for build in builds)), None)
+
+
+def _axis_title(metric: Metric) -> str:
+    unit = f" in {metric.unit}" if metric.unit else ""
+    better = {"higher": " (more is better)", "lower": " (less is better)", None: ""}[metric.better]
+    return f"{metric.title or metric.name}{unit}{better}"
 
 
 def layer_profiles(layers: dict[str, dict[str, float]]) -> list[Profile]:
@@ -122,7 +126,7 @@ def layer_profiles(layers: dict[str, dict[str, float]]) -> list[Profile]:
 
 def _span(values: list[float], percent: bool) -> tuple[float, float]:
     if not percent:
-        return min(0, *values), max(values) * 1.1
+        return min(0, *values), max(0, *values) * 1.1
     # At least a point either way, or a difference of one photo would look like a cliff.
     margin = max(1.0, (max(values) - min(values)) * 0.1)
     return max(0, min(values) - margin), min(100, max(values) + margin)

@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from modelpress.host.metric_catalog import MetricCatalog
 from modelpress.reports.findings import metric_changes
 from modelpress.reports.flat_recipe import recipe_settings
 from modelpress.reports.metric_formats import printable
@@ -66,6 +67,7 @@ def _metrics(first: Manifest, second: Manifest) -> Table:
     for title in ("Build", "Metric", "A", "B", "Change"):
         table.add_column(title, overflow="fold")
     like_cpus = first.environment.cpu == second.environment.cpu
+    catalog = MetricCatalog(first.catalog() | second.catalog())
     groups = [("(source)", first.source.metrics, second.source.metrics, ("", ""))]
     for build_id in first.builds | second.builds:
         a, b = first.builds.get(build_id), second.builds.get(build_id)
@@ -73,7 +75,7 @@ def _metrics(first: Manifest, second: Manifest) -> Table:
         groups.append((build_id, a.metrics if a else {}, b.metrics if b else {}, verdicts))
     for label, before, after, verdicts in groups:
         rows = [[_text("verdict"), *map(_text, verdicts)]] if any(verdicts) else []
-        for name, change in metric_changes(before, after, like_cpus).items():
+        for name, change in metric_changes(catalog, before, after, like_cpus).items():
             difference = _text(f"{change.difference} {change.trend}".strip(), _STYLES[change.trend])
             rows.append([_text(name), _text(change.before), _text(change.after), difference])
         for index, row in enumerate(rows):

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from modelpress.reports.metric_formats import Trend, change, figure, in_order, metric, number
+from modelpress.host.metric_catalog import MetricCatalog
+from modelpress.reports.metric_formats import Trend, change, figure, number
 from modelpress.results.manifest import Manifest
 
 
@@ -32,6 +33,18 @@ def headline(manifest: Manifest) -> str:
     )
     parts = [f"{_counted(count, noun)} {verb}" for count, noun, verb in counts if count]
     return "; ".join([_counted(len(manifest.builds), "build"), *parts])
+
+
+def source_line(manifest: Manifest) -> str:
+    """Such as `Source: Top-1 80.00% of 900; 20.0 ms on Some CPU`."""
+    catalog, metrics, parts = manifest.catalog(), manifest.source.metrics, []
+    accuracies = [x for x in catalog.foremost("quality") if catalog[x].needs_labels]
+    if (name := next((x for x in accuracies if x in metrics), None)) is not None:
+        count = f" of {split.samples}" if (split := manifest.data.get("evaluation")) else ""
+        parts.append(f"{catalog.title(name)} {figure(catalog[name], metrics[name])}{count}")
+    if (name := next((x for x in catalog.foremost("time") if x in metrics), None)) is not None:
+        parts.append(f"{figure(catalog[name], metrics[name])} on {manifest.environment.cpu}")
+    return f"Source: {'; '.join(parts)}" if parts else ""
 
 
 def problems(manifest: Manifest) -> list[Note]:
@@ -65,17 +78,18 @@ def facts(manifest: Manifest) -> list[Note]:
 
 
 def metric_changes(
-    before: dict[str, float], after: dict[str, float], like_cpus: bool
+    catalog: MetricCatalog, before: dict[str, float], after: dict[str, float], like_cpus: bool
 ) -> dict[str, Change]:
     """Latency drifts between runs, so only speed-up is judged, and only between like CPUs."""
     changes = {}
-    for name in in_order({*before, *after}):
-        figures = figure(name, before.get(name)), figure(name, after.get(name))
-        if name not in before or name not in after or (metric(name).timed and not like_cpus):
+    for name in catalog.in_order({*before, *after}):
+        metric = catalog[name]
+        figures = figure(metric, before.get(name)), figure(metric, after.get(name))
+        if name not in before or name not in after or (metric.is_timed and not like_cpus):
             changes[name] = Change(*figures)
             continue
-        difference, trend = change(name, before[name], after[name])
-        changes[name] = Change(*figures, difference, trend if _judged(name) else "")
+        difference, trend = change(metric, before[name], after[name])
+        changes[name] = Change(*figures, difference, "" if metric.kind == "time" else trend)
     return changes
 
 
@@ -83,14 +97,16 @@ def baseline_changes(manifest: Manifest) -> tuple[list[str], dict[str, dict[str,
     """The metrics that can be set against the baseline's, and their changes by build."""
     if manifest.baseline is None:
         return [], {}
-    like_cpus = manifest.baseline.cpu == manifest.environment.cpu
+    like_cpus, catalog = manifest.baseline.cpu == manifest.environment.cpu, manifest.catalog()
     builds = {
-        build_id: metric_changes(manifest.baseline.builds[build_id], build.metrics, like_cpus)
+        build_id: metric_changes(
+            catalog, manifest.baseline.builds[build_id], build.metrics, like_cpus
+        )
         for build_id, build in manifest.builds.items()
         if build_id in manifest.baseline.builds
     }
     names = {name for changes in builds.values() for name, x in changes.items() if x.difference}
-    return in_order(set(filter(_judged, names))), builds
+    return catalog.in_order(name for name in names if catalog[name].kind != "time"), builds
 
 
 def baseline_caveats(manifest: Manifest) -> list[str]:
@@ -104,10 +120,6 @@ def baseline_caveats(manifest: Manifest) -> list[str]:
     if gone := [build_id for build_id in baseline.builds if build_id not in manifest.builds]:
         caveats.append(f"Only in the baseline: {', '.join(gone)}.")
     return caveats
-
-
-def _judged(name: str) -> bool:
-    return name.startswith("speedup") or not metric(name).timed
 
 
 def _counted(count: int, noun: str) -> str:

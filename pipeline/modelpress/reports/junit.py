@@ -19,6 +19,7 @@ class _Case:
 
 
 def render_junit(manifest: Manifest) -> str:
+    catalog = manifest.catalog()
     suites = {
         "gates": [
             _Case(
@@ -29,7 +30,7 @@ def render_junit(manifest: Manifest) -> str:
         "validation": [
             _Case(build_id, "failure" if build.misses else None, "\n".join(build.misses))
             for build_id, build in manifest.builds.items()
-            if build.misses or "max_error" in build.metrics
+            if build.misses or catalog.show_validation(build.metrics)
         ],
         "stages": [_Case(x.id, "error", x.error) for x in manifest.stages if x.error is not None],
     }

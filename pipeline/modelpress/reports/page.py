@@ -6,12 +6,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from modelpress.reports import charts, findings
 from modelpress.reports.flat_recipe import recipe_settings
-from modelpress.reports.metric_formats import build_figure, figure, in_order, metric, printable
+from modelpress.reports.metric_formats import build_figure, figure, printable, shows_error
 from modelpress.results.manifest import Manifest
 
 
 def render_page(manifest: Manifest) -> str:
-    builds = manifest.builds
+    builds, catalog = manifest.builds, manifest.catalog()
     changed_metrics, changes = findings.baseline_changes(manifest)
     profiles = {id: charts.layer_profiles(build.layers) for id, build in builds.items()}
     page = _template().render(
@@ -20,7 +20,9 @@ def render_page(manifest: Manifest) -> str:
         problems=findings.problems(manifest),
         warnings=findings.warnings(manifest),
         facts=findings.facts(manifest),
-        metrics=in_order({name for build in builds.values() for name in build.metrics}),
+        catalog=catalog,
+        metrics=catalog.in_order(name for build in builds.values() for name in build.metrics),
+        has_errors=any(shows_error(name, b) for b in builds.values() for name in b.metrics),
         scatter=charts.accuracy_against_latency(manifest),
         changed_metrics=changed_metrics,
         changes=changes,
@@ -40,7 +42,5 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        figure=figure, build_figure=build_figure, metric=metric, charts=charts
-    )
+    environment.globals.update(figure=figure, build_figure=build_figure, charts=charts)
     return environment.get_template("report.html")

@@ -3,7 +3,7 @@
 import re
 
 from modelpress.reports import findings
-from modelpress.reports.metric_formats import figure, metric, printable
+from modelpress.reports.metric_formats import figure, printable
 from modelpress.reports.table import build_rows
 from modelpress.results.manifest import Manifest
 
@@ -32,8 +32,9 @@ def render_summary(manifest: Manifest) -> str:
     if manifest.mlflow.registered:
         blocks.append(_text(f"Registered as {manifest.mlflow.registered}."))
     if manifest.gates:
+        catalog = manifest.catalog()
         rows = [
-            [x.metric, x.build or "", figure(x.metric, x.value), x.outcome, x.reason]
+            [x.metric, x.build or "", figure(catalog[x.metric], x.value), x.outcome, x.reason]
             for x in manifest.gates
         ]
         blocks += ["### Gates", _table(["Metric", "Build", "Value", "Outcome", "Reason"], rows)]
@@ -49,7 +50,7 @@ def _baseline(manifest: Manifest) -> list[str]:
     names, builds = findings.baseline_changes(manifest)
     if names:
         rows = [[id, *(_change(changes.get(x)) for x in names)] for id, changes in builds.items()]
-        blocks.append(_table(["Build", *(metric(name).title for name in names)], rows))
+        blocks.append(_table(["Build", *map(manifest.catalog().title, names)], rows))
     return blocks + [_text(caveat) for caveat in findings.baseline_caveats(manifest)]
 
 

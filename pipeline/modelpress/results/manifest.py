@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from modelpress.files.atomic_writes import write_atomically
 from modelpress.files.versioned_json import read_document
+from modelpress.host.metric_catalog import MetricCatalog, installed_metrics
+from modelpress.host.metrics import Metric
 
 FORMAT = 1
 FILE = "manifest.json"
@@ -114,6 +116,12 @@ class Manifest(BaseModel):
     environment: Environment
     baseline: Baseline | None = None
     mlflow: MlflowRecord = MlflowRecord()
+    metrics: dict[str, Metric] | None = None
+    """The declarations of the metrics that occur, so that reports need none of their plugins."""
+
+    def catalog(self) -> MetricCatalog:
+        """A manifest from before metrics were declared goes by the installed declarations."""
+        return installed_metrics() if self.metrics is None else MetricCatalog(self.metrics)
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / FILE, self.model_dump_json(indent=1) + "\n")

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource, ModelSource, Stage
+from modelpress.host.metric_catalog import MACS, SIZE, installed_metrics
 from modelpress.host.registry import registry, suggest
 from modelpress.host.trackers import Tracker
 from modelpress.options import Options
@@ -17,11 +18,9 @@ from modelpress.recipe.checking import MAX_PROBLEMS, check, check_length, refusa
 from modelpress.recipe.overrides import Overrides, apply_overrides
 from modelpress.recipe.reading import Document, Key, read_recipe
 from modelpress.recipe.schema import DataEntry, Gate, Recipe, StageEntry
-from modelpress.results.gates import better_of
 from modelpress.sources.code import holds_code
 
 DRAWN_SPLITS = ("calibration", "tuning", "train")
-BUILD_METRICS = ("size_mb", "macs")
 RESERVED = ("when", "resources")
 
 Plugged = TypeVar("Plugged", Stage, ModelSource, DataSource)
@@ -85,6 +84,7 @@ class _Planner:
         for key in ("stages", "gates"):
             check_length(document, key)
         self.recipe = check(Recipe, document.data, document, (), "the recipe")
+        self.metrics = installed_metrics()
         self.problems: dict[str, None] = {}
         """Lines, each once and in order."""
         self.gives: dict[str, str | None] = {}
@@ -223,14 +223,16 @@ class _Planner:
             self.require_build(id, (*at, "builds"))
         measuring = [step for step in steps if step.stage.gives == "metrics"]
         declared = [step.stage.metric_names(step.options) for step in measuring]
-        known = [*BUILD_METRICS, *(name for names in declared for name in names)]
+        known = [SIZE.name, MACS.name, *(name for names in declared for name in names)]
         known = list(dict.fromkeys(known))
         close = difflib.get_close_matches(gate.metric.lower(), known, n=1, cutoff=0.8)
         if all(declared) and gate.metric not in known and close:
             raise self.document.error(
                 (*at, "metric"), f"no stage measures '{gate.metric}'. Did you mean '{close[0]}'?"
             )
-        if gate.max_regression is not None and better_of(gate) is None:
+        if gate.max_regression is not None and not (
+            gate.better or self.metrics[gate.metric].better
+        ):
             raise self.document.error(
                 at, f"say which way '{gate.metric}' regresses: add `better: higher` or `lower`."
             )
@@ -243,7 +245,9 @@ class _Planner:
                 "`deploy plugins list` shows any plugin that failed to load.",
             )
         self.require_build(id, ("register", "build"))
-        validating = [s for s in steps if "max_error" in s.stage.metric_names(s.options)]
+        validating = [
+            s for s in steps if self.metrics.show_validation(s.stage.metric_names(s.options))
+        ]
         if not any(id in step.inputs for step in validating):
             raise self.document.error(
                 ("register", "build"),

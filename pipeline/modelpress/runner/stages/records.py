@@ -5,6 +5,8 @@ from datetime import datetime
 from pathlib import Path
 
 from modelpress.files.hashes import files_in
+from modelpress.host.metric_catalog import MACS, SIZE, installed_metrics
+from modelpress.host.metrics import drop_of
 from modelpress.results.gates import judge, undecided
 from modelpress.results.manifest import Baseline, BuildRecord, Manifest, SourceRecord, SplitRecord
 from modelpress.results.verdicts import conclude
@@ -24,7 +26,10 @@ def manifest_of(
     if evaluation := bench.splits.get("evaluation"):
         for warning in undecided(bench.plan.gates, builds, len(evaluation.split)):
             bench.reporter.warn(warning)
-    source = {k: v for found in execution.findings.values() for k, v in found.source.items()}
+    source = _source_metrics(execution)
+    figures = [source, *metrics.values(), *(baseline.builds.values() if baseline else ())]
+    names = [*(name for some in figures for name in some), *(gate.metric for gate in gates)]
+    used = {name.partition("/")[0] for name in names}
     return Manifest(
         status=conclude(builds, gates, execution.records),
         directory=str(directory),
@@ -44,12 +49,17 @@ def manifest_of(
         warnings=bench.reporter.warnings,
         environment=environment,
         baseline=baseline,
+        metrics={name: metric for name, metric in installed_metrics().items() if name in used},
     )
+
+
+def _source_metrics(execution: Execution) -> dict[str, float]:
+    return {k: v for found in execution.findings.values() for k, v in found.source.items()}
 
 
 def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str, BuildRecord]:
     """Each build with all that was measured of it, judged by validation but not yet by gates."""
-    records = {}
+    records, catalog, source = {}, installed_metrics(), _source_metrics(execution)
     for step in execution.bench.plan.steps:
         if step.stage.gives != "build" or step.id not in execution.done:
             continue
@@ -60,8 +70,8 @@ def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str
             precision=info.precision,
             files=[f"{step.id}/{file.relative_to(folder).as_posix()}" for file in files],
             metrics={
-                "size_mb": sum(file.stat().st_size for file in files) / 1e6,
-                "macs": sum(layer.macs for layer in info.layers),
+                SIZE.name: sum(file.stat().st_size for file in files) / 1e6,
+                MACS.name: sum(layer.macs for layer in info.layers),
             },
         )
         failed = False
@@ -80,9 +90,13 @@ def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str
                 record.layers |= found.layers
                 record.misses += found.misses
                 failed |= found.error is not None
+        for name, value in list(record.metrics.items()):
+            if name in source and name in catalog and (metric := catalog[name]).needs_labels:
+                drop = metric.worsening(source[name], value)
+                record.metrics.setdefault(drop_of(metric).name, drop)
         if failed or record.misses:
             record.verdict = "failed" if failed else "missed"
-        elif "max_error" in record.metrics:
+        elif catalog.show_validation(record.metrics):
             record.verdict = "passed"
     if unchecked := [id for id, record in records.items() if record.verdict == "unchecked"]:
         warn(f"nothing validated {', '.join(unchecked)}. End the stages with `uses: validate`.")

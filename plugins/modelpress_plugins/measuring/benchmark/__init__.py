@@ -5,9 +5,40 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from modelpress.api import Options, Stage, hookimpl, one_or_many, usable_cores
+from modelpress.api import Metric, Options, Stage, hookimpl, one_or_many, usable_cores
 
-METRICS = ("latency_ms", "latency_p95_ms", "speedup")
+METRICS = (
+    Metric(
+        name="latency_ms",
+        summary="The median time of one call.",
+        better="lower",
+        unit="ms",
+        kind="time",
+        needs="benchmark",
+        title="Latency",
+    ),
+    Metric(
+        name="latency_p95_ms",
+        summary="The time that 95% of the calls stay within.",
+        better="lower",
+        unit="ms",
+        kind="time",
+        needs="benchmark",
+        title="Latency, p95",
+        in_table=False,
+    ),
+    Metric(
+        name="speedup",
+        summary="The eager source's latency over the build's, timed in the same run.",
+        better="higher",
+        unit="\N{MULTIPLICATION SIGN}",
+        kind="speedup",
+        needs="benchmark",
+        title="Speed-up",
+        decimals=2,
+        gives_way_to=("latency_ms",),
+    ),
+)
 MOST_THREADS_BY_DEFAULT = 4
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1), one_or_many(PositiveInt)]
@@ -35,7 +66,12 @@ class BenchmarkOptions(Options):
 
 
 def metric_names(options: BenchmarkOptions) -> list[str]:
-    return [metric + suffix for suffix in {"", *options.settings()} for metric in METRICS]
+    return [metric.name + suffix for suffix in {"", *options.settings()} for metric in METRICS]
+
+
+@hookimpl
+def modelpress_metrics() -> tuple[Metric, ...]:
+    return METRICS
 
 
 @hookimpl

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from modelpress.api import Options, Stage, hookimpl
+from modelpress.api import Metric, Options, Stage, hookimpl
 
 
 class ValidateOptions(Options):
@@ -18,6 +18,36 @@ class ValidateOptions(Options):
     between samples. `null` lifts the bound."""
 
 
+METRICS = (
+    Metric(
+        name="spread_error",
+        summary="The RMS error, over how much the source's output varies between samples.",
+        better="lower",
+        kind="validation",
+        perfect=0,
+        needs="validate, and data",
+        title="Error / spread",
+        short_title="Err/spread",
+    ),
+    Metric(
+        name="max_error",
+        summary="The largest difference from the source, over the source's largest value.",
+        better="lower",
+        kind="validation",
+        perfect=0,
+        needs="validate",
+        title="Max error",
+        short_title="Error",
+        gives_way_to=("spread_error",),
+    ),
+)
+
+
+@hookimpl
+def modelpress_metrics() -> tuple[Metric, ...]:
+    return METRICS
+
+
 @hookimpl
 def modelpress_stages() -> list[Stage]:
     return [
@@ -29,6 +59,6 @@ def modelpress_stages() -> list[Stage]:
             run="modelpress_plugins.measuring.validate.stage:run",
             options=ValidateOptions,
             splits=("evaluation",),
-            metrics=("max_error", "spread_error"),
+            metrics=tuple(metric.name for metric in METRICS),
         )
     ]
