@@ -5,10 +5,14 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from modelpress.host.declarations import DataSource, ModelSource, Stage
+from modelpress.host.metric_catalog import installed_metrics
 from modelpress.host.registry import registry
+from modelpress.host.schemes import Scheme
+from modelpress.host.tasks import Task
 from modelpress.recipe.schema import DataEntry, Entry, Recipe, StageEntry
+from modelpress.sources.task_choice import TaskEntry
 
-_ENTRIES = {ModelSource: Entry, DataSource: DataEntry, Stage: StageEntry}
+_ENTRIES = {ModelSource: Entry, DataSource: DataEntry, Stage: StageEntry, Task: TaskEntry}
 
 
 def recipe_schema() -> dict[str, Any]:
@@ -23,6 +27,11 @@ def recipe_schema() -> dict[str, Any]:
     def definition(model: type) -> dict[str, Any]:
         return schema["$defs"][references[model, "validation"]["$ref"].rpartition("/")[2]]
 
+    # Examples and not an enum: a recipe may have metrics of its own, and editors offer both.
+    offered = {"metric": list(installed_metrics()), "scheme": registry().names(Scheme)}
+    for part in schema["$defs"].values():
+        for key in offered.keys() & part.get("properties", {}):
+            part["properties"][key]["examples"] = offered[key]
     for kind, entry in _ENTRIES.items():
         own = definition(entry)
         choices: list[Any] = [d for d in declared if type(d) is kind]

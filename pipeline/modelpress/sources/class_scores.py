@@ -51,7 +51,7 @@ def score_kind(output: Value, scores: Array) -> ScoreKind:
         )
     }
     is_bounded = scores.min() >= 0 and scores.max() <= 1
-    if "log_softmax" in ops or (_sum_to_one(scores) and not last <= _SIGMOIDS):
+    if "log_softmax" in ops or (are_probabilities(scores) and not last <= _SIGMOIDS):
         return "probabilities"
     if is_bounded and ops & {*_SIGMOIDS, "reciprocal"}:
         return "independent"
@@ -71,7 +71,8 @@ def _makers(output: Value, through: Collection[str]) -> list[Node]:
     return [value.producer for value in origins(output, through) if value.producer]
 
 
-def _sum_to_one(scores: Array) -> bool:
+def are_probabilities(scores: Array) -> bool:
+    """Whether each row of `class_scores` is a distribution already, as after a softmax."""
     return bool(scores.min() >= 0 and np.allclose(scores.sum(1, np.float64), 1, atol=1e-3))
 
 
@@ -79,7 +80,7 @@ def kl_divergence(source: Array, build: Array) -> Array:
     """KL(source ‖ build) in nats for each row of scores, be they logits or probabilities."""
     scores = np.stack([source, build]).astype(np.float64)
     # A second softmax would flatten probabilities, and hide nearly all of the difference.
-    if _sum_to_one(source):
+    if are_probabilities(source):
         scores = np.log(np.maximum(scores, SMALLEST_PROBABILITY))
     scores -= scores.max(2, keepdims=True)
     expected, actual = scores - np.log(np.exp(scores).sum(2, keepdims=True))

@@ -3,17 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    BeforeValidator,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import BeforeValidator, PlainValidator, PositiveInt, ValidationInfo, field_validator
 
 from modelpress.errors import describe
 from modelpress.options import Options, resolve_path
 from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.code import Code
+from modelpress.sources.task_choice import TaskEntry, read_task
 
 
 def _check_shape(shape: Any) -> Any:
@@ -58,6 +54,8 @@ _TYPED_INPUTS = list[TensorSpec | list[int | str]] | list[int | str]
 
 
 class ModelOptions(Options):
+    """The base of a model source's options. Each key overrides what the source fills in."""
+
     inputs: (
         Annotated[tuple[TensorSpec, ...], BeforeValidator(_read_inputs, _TYPED_INPUTS)] | None
     ) = None
@@ -70,6 +68,8 @@ class ModelOptions(Options):
         Annotated[tuple[str, ...], BeforeValidator(_read_labels, list[str | int] | Path)] | None
     ) = None
     """The class names in order, as a list or a file with one per line."""
+    task: Annotated[TaskEntry | None, PlainValidator(read_task, str | TaskEntry | None)] = None
+    """What the inputs and outputs mean: a task's name, or a mapping of `uses` and its options."""
 
     @field_validator("preprocess", mode="plain", json_schema_input_type=Preprocess | str | None)
     @classmethod

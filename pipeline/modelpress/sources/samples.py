@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from modelpress.errors import InputError
 from modelpress.ir.types import Array
 
 
 class Batch(NamedTuple):
+    """Some samples, ready for the model."""
+
     inputs: list[Array]
     """One array per model input, with the samples along the first axis."""
     labels: Array | None = None
+    """A row for each sample, as `Task.label` says: class indices, numbers or strings, or an array
+    of `dtype=object` with a mapping for each, such as one of `boxes` and `labels`."""
     filler: int = 0
     """How many rows at the end only repeat a sample, to fill a batch of fixed size."""
 
@@ -23,11 +30,13 @@ class Samples(ABC):
     """What a data source returns: samples in a stable order."""
 
     labelled: bool = False
+    """Whether every batch has labels."""
     notes: Sequence[str] = ()
     """What the user should know about these samples. Each note is shown as a warning."""
 
     @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """How many samples there are."""
 
     @abstractmethod
     def batch(self, indices: Sequence[int]) -> Batch:
@@ -46,8 +55,27 @@ class Samples(ABC):
 def arrays_digest(arrays: Sequence[Array]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        # The bytes of an array of objects are only their addresses.
+        for content in map(_content, array.flat) if array.dtype == object else [array.tobytes()]:
+            digest.update(content)
     return digest.hexdigest()
+
+
+def _content(item: Any) -> bytes:
+    if isinstance(item, Mapping):
+        return repr(sorted((str(key), _content(value)) for key, value in item.items())).encode()
+    if isinstance(item, list | tuple):
+        return repr(list(map(_content, item))).encode()
+    if item is None:
+        return b"None"
+    array = np.asarray(item)
+    if array.dtype == object and not array.ndim:
+        raise InputError(
+            f"a label holds a {type(item).__name__}, which cannot be hashed. Give numbers, "
+            "strings and arrays, or lists and mappings of them."
+        )
+    return arrays_digest([array]).encode()
 
 
 @dataclass(frozen=True)
@@ -55,7 +83,9 @@ class Split:
     """The samples set aside for one purpose."""
 
     samples: Samples
+    """All that the data source has."""
     indices: Sequence[int]
+    """Which of them belong to the split."""
     fixed_batch: int | None
     """The batch size that the model demands, unless its batch is dynamic."""
 
@@ -64,9 +94,11 @@ class Split:
 
     @property
     def labelled(self) -> bool:
+        """Whether its batches have labels."""
         return self.samples.labelled
 
     def batch_count(self, size: int = 8) -> int:
+        """How many batches `batches(size)` gives."""
         return -(-len(self) // (self.fixed_batch or size))
 
     def batches(self, size: int = 8) -> Iterator[Batch]:

@@ -13,6 +13,7 @@ from modelpress.recipe.schema import VERSION
 from modelpress.runner.planning.plan import DRAWN_SPLITS, Configured, Plan
 from modelpress.runner.planning.splits import Drawn
 from modelpress.sources.code import Code
+from modelpress.sources.task_choice import TaskEntry
 
 
 def restate(plan: Plan, splits: Mapping[str, Drawn]) -> str:
@@ -41,6 +42,8 @@ def _entry(source: Configured[Any]) -> dict[str, Any]:
 
 
 def _as_typed(value: Any) -> Any:
+    if isinstance(value, TaskEntry):
+        return {"uses": value.uses, **_as_typed(value.options)}
     if isinstance(value, BaseModel):
         fields = type(value).model_fields.items()
         given = [(name, field) for name, field in fields if name in value.model_fields_set]

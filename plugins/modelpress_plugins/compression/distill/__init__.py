@@ -19,11 +19,12 @@ class DistillOptions(Options):
     learning_rate: Positive | None = None
     """Adam's peak step, relative to the weights' size. Default: 0.01; if quantized, 0.0005."""
     loss: Literal["auto", "kl", "mse"] = "auto"
-    """`auto` is `kl` for the class scores of a model or data with labels, and otherwise `mse`."""
+    """`auto` is the task's own: `kl` for the class scores of a model or data with labels. Where
+    the task has none, it is `mse`."""
     temperature: Positive = 2.0
     """Softens both sides' class probabilities for `kl`."""
     label_weight: Annotated[float, Field(ge=0, le=1)] = 0.25
-    """The share of the loss that comes from class labels, if the samples have them."""
+    """The share of the loss that comes from the labels, if the samples have them."""
     augment: Annotated[tuple[Augmentation, ...], one_or_many(Augmentation)] = ()
     """Random changes to image inputs. The source then runs on every step, not once per sample."""
     device: str = "cpu"

@@ -40,7 +40,7 @@ class Objective:
             )
         self._teacher = Teacher(context.model, graph, device, train.fixed_batch, inputs)
         example = self.lessons.plain(0, self._teacher)
-        self.loss = Loss(example, context.model, options, context.warn)
+        self.loss = Loss(example, context.task, options, context.warn)
         self.student = Student(graph, device)
 
         # `vmap` is right by construction, but refuses control flow and sizes that depend on data.

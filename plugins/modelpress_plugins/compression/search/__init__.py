@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, FiniteFloat, PositiveInt, ValidationInfo, model_validator
 
-from modelpress.api import Options, Stage, check_stage_entry, hookimpl, suggest
+from modelpress.api import Options, Stage, check_stage_entry, hookimpl, installed_metrics, suggest
 from modelpress_plugins.compression.search.space import Range, combinations, stages_from
 
 MOST_CHECKED = 2000
@@ -73,7 +73,7 @@ class SearchOptions(Options):
     def _every_trial_can_run(self, info: ValidationInfo) -> Self:
         if self.minimize and self.maximize:
             raise ValueError("give minimize or maximize, and put other metrics in subject_to")
-        known = ["size_mb", "macs"]
+        known = [name for name, metric in installed_metrics().items() if metric.kind == "size"]
         for uses, options in self.measuring.items():
             stage = check_stage_entry({"uses": uses, **options}, info)
             known += stage.metric_names(stage.options.model_validate(options, context=info.context))

@@ -12,6 +12,7 @@ from modelpress.api import (
     StageError,
     Subplans,
     Written,
+    installed_metrics,
     load_graph,
 )
 from modelpress_plugins.compression.search import SearchOptions
@@ -20,7 +21,6 @@ from modelpress_plugins.compression.search.proposals import Proposals
 from modelpress_plugins.compression.search.trials import Trial, pareto_front
 
 FORMAT = 1
-TIMED = ("latency_ms", "latency_p95_ms", "speedup")
 
 FINALISTS = 6
 """Times from different moments drift, so this many of the best are timed again side by side."""
@@ -30,9 +30,7 @@ def run(graph: Graph, options: SearchOptions, context: Context) -> Written:
     subplans = context.subplans
     if subplans is None:
         raise StageError("search runs only within a recipe.")
-    needs_labels = {"top1", "top5", "top1_drop"}.intersection(options.metrics)
-    if needs_labels and not context.splits["tuning"].labelled:
-        raise InputError(f"{min(needs_labels)} needs labelled samples. Give some, or limit `kl`.")
+    options = _asking_evaluate(options, context)
     proposals = Proposals(options)
     with open_pool(subplans, options) as pool:
         done = _try_all(proposals, pool, subplans, options)
@@ -47,6 +45,25 @@ def run(graph: Graph, options: SearchOptions, context: Context) -> Written:
     if not (finalists := _best_first(finalists, options)):
         raise StageError(_why_none_won(proposals.trials, options))
     return _deliver(finalists[0], proposals.trials, subplans, options, context)
+
+
+def _asking_evaluate(options: SearchOptions, context: Context) -> SearchOptions:
+    """The same options, with `evaluate` asked for the metrics that the task does not list."""
+    given = options.evaluate.get("metrics") or []
+    given = [given] if isinstance(given, str) else given
+    named = {str(entry).rpartition(":")[2] for entry in given}
+    wanted = [installed_metrics()[name] for name in options.metrics if name not in named]
+    needs_labels = [metric.name for metric in wanted if metric.needs_labels]
+    if needs_labels and not context.splits["tuning"].labelled:
+        raise InputError(
+            f"{min(needs_labels)} needs labelled samples. Give some, or limit "
+            f"`{context.task.fidelity.name}`."
+        )
+    others = context.task.other_metrics(metric.name for metric in wanted if metric.measure)
+    if not (more := [metric.name for metric in others if metric.name not in named]):
+        return options
+    asked = given | dict.fromkeys(more) if isinstance(given, dict) else [*given, *more]
+    return options.model_copy(update={"evaluate": options.evaluate | {"metrics": asked}})
 
 
 def _try_all(
@@ -75,13 +92,14 @@ def _take(trial: Trial, outcome: Outcome | str) -> None:
 
 
 def _time(trials: Sequence[Trial], subplans: Subplans, options: SearchOptions) -> None:
-    if not trials or not any(metric.partition("/")[0] in TIMED for metric in options.metrics):
+    timed = {name for name in options.metrics if installed_metrics()[name].is_timed}
+    if not trials or not timed:
         return
     stages = [entry for trial in trials for entry in trial.entries(subplans.graph_id)]
     outcome = subplans.run([*stages, {"uses": "benchmark", "layers": False, **options.benchmark}])
     for trial in trials:
         trial.metrics |= outcome.metrics.get(trial.id, {})
-        if "latency_ms" not in outcome.metrics.get(trial.id, {}):
+        if timed.isdisjoint(outcome.metrics.get(trial.id, {})):
             trial.problem = "; ".join(outcome.problems)
 
 

@@ -5,40 +5,53 @@ from typing import Any
 
 from pydantic import field_validator
 
-from modelpress.api import Code, Options, Stage, hookimpl
+from modelpress.api import Code, Options, Stage, hookimpl, installed_metrics, suggest
 
-METRICS = ("top1", "top5", "top1_drop", "agreement", "kl")
-_OTHER_STAGES = ("max_error", "latency_ms", "latency_p95_ms", "speedup", "size_mb", "macs")
+_RESERVED = {
+    *("top1", "top5", "top1_drop", "agreement", "kl", "max_error"),
+    *("latency_ms", "latency_p95_ms", "speedup", "size_mb", "macs"),
+}
+"""A function may take the name of any other metric, so that no new plugin breaks a recipe."""
 
 
 class EvaluateOptions(Options):
     output: int | str | None = 0
-    """The output that holds a score per class, by position or name; `null` if none does."""
+    """The output that the task's metrics read, by position or name; `null` for none of them."""
     class_axis: int | None = None
     """For scores with more axes than [batch, classes]: each other position counts as a sample."""
-    metrics: Mapping[str, Code] = {}
-    """Your own, as `name: file.py:function`, or a list of functions that lend their names."""
+    metrics: Mapping[str, Code | None] = {}
+    """More metrics: a list of plugins' by name and of your own as `file.py:function`, or a mapping
+    of `name: file.py:function`."""
 
     @field_validator(
-        "metrics", mode="before", json_schema_input_type=dict[str, str] | list[str] | str
+        "metrics", mode="before", json_schema_input_type=dict[str, str | None] | list[str] | str
     )
     @classmethod
     def _named_after_functions(cls, value: Any) -> Any:
         functions = [value] if isinstance(value, str) else value
         if not isinstance(functions, list):
             return value
-        named = {str(function).rpartition(":")[2]: function for function in functions}
+        named = {str(f).rpartition(":")[2]: f if ":" in str(f) else None for f in functions}
         if len(named) < len(functions):
             raise ValueError("two functions have the same name. Write `name: file.py:function`")
         return named
 
     @field_validator("metrics")
     @classmethod
-    def _new_names(cls, metrics: Mapping[str, Code]) -> Mapping[str, Code]:
-        for name in metrics:
-            if name in METRICS + _OTHER_STAGES or not name.replace("-", "_").isidentifier():
+    def _usable_names(cls, metrics: Mapping[str, Code | None]) -> Mapping[str, Code | None]:
+        for name, code in metrics.items():
+            if code is None and name not in (known := _measurable()):
+                raise ValueError(
+                    f"'{name}' is neither file.py:function nor a metric that evaluate can measure. "
+                    + suggest(name, known)
+                )
+            if code and (name in _RESERVED or not name.replace("-", "_").isidentifier()):
                 raise ValueError(f"'{name}' is a built-in metric, or not one word. Rename it")
         return metrics
+
+
+def _measurable() -> list[str]:
+    return [name for name, metric in installed_metrics().items() if metric.measure]
 
 
 @hookimpl
@@ -52,6 +65,6 @@ def modelpress_stages() -> list[Stage]:
             run="modelpress_plugins.measuring.evaluate.stage:run",
             options=EvaluateOptions,
             splits=("evaluation",),
-            metrics=lambda options: (*METRICS, *options.metrics),
+            metrics=lambda options: (*_measurable(), *options.metrics),
         )
     ]

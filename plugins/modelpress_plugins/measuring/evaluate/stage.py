@@ -1,7 +1,8 @@
 """The `evaluate` stage. Samples stream past the source and all builds, and are read once."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,16 +14,16 @@ from modelpress.api import (
     Context,
     Findings,
     InputError,
-    Model,
+    Metric,
     StageError,
+    Tally,
+    TaskHandler,
     Worker,
     load_graph,
     start_workers,
     suggest,
 )
-from modelpress_plugins.measuring.evaluate import METRICS, EvaluateOptions
-from modelpress_plugins.measuring.evaluate.classification import Tally
-from modelpress_plugins.measuring.evaluate.scores import ScoreOutput
+from modelpress_plugins.measuring.evaluate import EvaluateOptions
 from modelpress_plugins.measuring.evaluate.user_metrics import OwnMetric, joined
 
 BATCHES_PER_TURN = 8
@@ -35,14 +36,21 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
     if split is None:
         context.warn("there is nothing to evaluate on: the recipe has no `data`.")
         return Findings()
-    own = {name: OwnMetric(code, split.labelled) for name, code in options.metrics.items()}
+    own = {name: OwnMetric(code, split.labelled) for name, code in options.metrics.items() if code}
+    asked = context.task.other_metrics(name for name in options.metrics if name not in own)
     batches = context.track(split.batches(), "evaluating", split.batch_count())
     answered = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in _turns(batches))
     turn, expected = next(answered)
-    reader = _reader(builds[0], options, model, turn, expected)
+    task = context.task.for_evaluation(
+        load_graph(builds[0].graph_folder),
+        list(zip(turn, expected, strict=True)),
+        _position(builds[0], options.output),
+        options.class_axis,
+    )
+    metrics = [metric for metric in (*task.metrics.values(), *asked) if metric.name not in own]
     turns = itertools.chain(iter([(turn, expected)]), answered)
-    source = _Record(reader, keep=bool(own))
-    records = {build.id: _Record(reader, keep=bool(own)) for build in builds}
+    source = _Record(task, metrics, keep=bool(own))
+    records = {build.id: _Record(task, metrics, keep=bool(own)) for build in builds}
     with start_workers({build.id: build.start for build in builds}) as (workers, errors):
         for turn, expected in turns:
             for batch, outputs in zip(turn, expected, strict=True):
@@ -55,20 +63,25 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
                         records[id].add(batch, outputs, wanted)
                 except StageError as error:
                     errors[id] = str(error)
-    applying = _applying(reader, source.tally, split.labelled, bool(own), context)
-    for name, metric in own.items():
-        if not metric.measurable:
-            context.warn(f"the metric '{name}' needs labels, and the samples have none.")
-    accuracy = _only(source.tally.metrics(), applying & {"top1", "top5"})
-    findings = Findings(source=accuracy | source.own(own, source))
+    lacking = [name for name, metric in own.items() if not metric.measurable]
+    lacking += [metric.name for metric in asked if metric.needs_labels and not split.labelled]
+    for name in lacking:
+        context.warn(f"the metric '{name}' needs labels, and the samples have none.")
+    of_source = source.tally.values()
+    # The task also learns of the figures that it does not list, which may make up for its own.
+    listed = task.applicable(of_source | dict.fromkeys(own, math.nan), split.labelled, context.warn)
+    reported = [metric for metric in metrics if metric in asked or metric.name in listed]
+    labelled = [metric.name for metric in reported if metric.needs_labels]
+    names = [*labelled, *(f"{name}_drop" for name in labelled), *(m.name for m in reported)]
+    findings = Findings(source=_only(of_source, labelled) | source.own(own, source))
     for id, record in records.items():
         if id in errors or record.fault:
             misses = [record.fault] if record.fault else []
             findings.builds[id] = BuildFindings(error=errors.get(id), misses=misses)
         else:
             findings.builds[id] = BuildFindings(
-                metrics=_only(record.tally.metrics(), applying) | record.own(own, source),
-                standard_errors=_only(record.tally.standard_errors(), applying),
+                metrics=_only(record.tally.values(), names) | record.own(own, source),
+                standard_errors=_only(record.tally.standard_errors(), names),
             )
     return findings
 
@@ -76,9 +89,9 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
 class _Record:
     """What one build, or the source, has answered so far."""
 
-    def __init__(self, reader: ScoreOutput | None, keep: bool) -> None:
-        self.reader, self.keep = reader, keep
-        self.tally = Tally()
+    def __init__(self, task: TaskHandler, metrics: Sequence[Metric], keep: bool) -> None:
+        self.task, self.metrics, self.keep = task, metrics, keep
+        self.tally = Tally(metrics)
         self.fault: str | None = None
         self.outputs: list[list[Array]] = []
         self.labels: list[Array] = []
@@ -89,19 +102,11 @@ class _Record:
         if self.keep:
             self.outputs.append([_real_rows(batch, output) for output in outputs])
             self.labels += [] if batch.labels is None else [_real_rows(batch, batch.labels)]
-        reader = self.reader
-        if self.fault or not (
-            reader and (reader.scope.metrics or reader.scope.unless_it_classifies)
-        ):
-            return
-        wanted = source[reader.position]
-        if len(outputs) != len(source) or outputs[reader.position].shape != wanted.shape:
-            self.fault = "its scores have another shape than the source's."
-            return
-        expected = reader.rows(batch, wanted)
-        actual = reader.rows(batch, outputs[reader.position].astype(wanted.dtype))
-        if expected and actual:
-            self.tally.add(actual.scores, expected.scores, expected.labels, expected.samples)
+        if self.metrics and not self.fault:
+            try:
+                self.tally.add(self.task.rows(batch, outputs, source))
+            except StageError as error:
+                self.fault = str(error)
 
     def own(self, metrics: Mapping[str, OwnMetric], source: "_Record") -> dict[str, float]:
         arguments = {
@@ -130,49 +135,13 @@ def _run_alone(worker: Worker, turn: Sequence[Batch]) -> list[list[Array]]:
         worker.pause()
 
 
-def _reader(
-    build: Build,
-    options: EvaluateOptions,
-    model: Model,
-    turn: Sequence[Batch],
-    expected: Sequence[Sequence[Array]],
-) -> ScoreOutput | None:
-    names, output = [spec.name for spec in build.info.outputs], options.output
-    if output is None:
-        return None
+def _position(build: Build, output: int | str | None) -> int | None:
+    names = [spec.name for spec in build.info.outputs]
     position = names.index(str(output)) if output in names else output
-    if not (isinstance(position, int) and 0 <= position < len(names)):
-        raise InputError(f"the model has no output {output!r}. {suggest(str(output), names)}")
-    answers = [(batch, outputs[position]) for batch, outputs in zip(turn, expected, strict=True)]
-    return ScoreOutput(load_graph(build.graph_folder), position, options.class_axis, model, answers)
+    if position is None or (isinstance(position, int) and 0 <= position < len(names)):
+        return position
+    raise InputError(f"the model has no output {output!r}. {suggest(str(output), names)}")
 
 
-def _applying(
-    reader: ScoreOutput | None,
-    source: Tally,
-    labelled: bool,
-    has_own: bool,
-    context: Context,
-) -> set[str]:
-    """The built-in metrics that mean something for this output. Says why the others do not."""
-    if reader is None:
-        return set()
-    scope, top1 = reader.scope, source.metrics().get("top1")
-    if scope.unless_it_classifies and top1 is not None and top1 > 50 + 50 / reader.classes:
-        return set(METRICS)  # More than half way from chance to perfect.
-    if scope.note:
-        context.warn(scope.note)
-    if scope.metrics and top1 is not None and top1 <= 100 / reader.classes + 2:
-        context.warn(
-            f"the source's top-1 is {top1:.3g}%, no better than chance, so top1_drop shows "
-            "nothing. Check the labels and the preprocessing. For an embedding, give "
-            "`output: null`."
-        )
-    if scope.metrics and top1 is None and not has_own:
-        cause = "are not one class index per row of scores" if labelled else "are missing"
-        context.warn(f"top-1 needs labelled samples, and the labels {cause}.")
-    return set(scope.metrics)
-
-
-def _only(figures: Mapping[str, float], names: set[str]) -> dict[str, float]:
-    return {name: figures[name] for name in METRICS if name in names and name in figures}
+def _only(figures: Mapping[str, float], names: Collection[str]) -> dict[str, float]:
+    return {name: figures[name] for name in names if name in figures}

@@ -1,5 +1,6 @@
 """The user's metrics. Each sees all outputs at once, as F1 or an area under a curve must."""
 
+import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,8 +27,10 @@ class OwnMetric:
         self.measurable = labelled or "labels" not in required
 
     def __call__(self, arguments: Mapping[str, Any]) -> float:
+        # Copies, so that a metric that writes to its arguments cannot change the next one's.
+        given = {name: copy.deepcopy(arguments[name]) for name in self.names}
         try:
-            return float(self.function(**{name: _copy(arguments[name]) for name in self.names}))
+            return float(self.function(**given))
         except Exception as error:  # The user's function may raise anything.
             raise InputError(
                 f"the metric {self.code} failed: {describe(error)}. It gets lists of NumPy arrays, "
@@ -40,10 +43,3 @@ def joined(batches: Sequence[Array]) -> Any:
     if len({batch.shape[1:] for batch in batches}) == 1:
         return np.concatenate([np.atleast_1d(batch) for batch in batches])
     return [sample for batch in batches for sample in batch]
-
-
-def _copy(item: Any) -> Any:
-    """So that a metric that writes to its arguments cannot change the next one's."""
-    return (
-        list(map(_copy, item)) if isinstance(item, list) else None if item is None else item.copy()
-    )

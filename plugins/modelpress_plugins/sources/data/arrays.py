@@ -10,8 +10,8 @@ import numpy as np
 
 from modelpress.api import Array, Batch, Code, InputError, Model, Samples, describe
 from modelpress_plugins.sources.data import ArraysOptions
-from modelpress_plugins.sources.data.classes import check_labels, class_count
 from modelpress_plugins.sources.data.inputs import LABEL_KEYS, cast, check_batch_axis, sample_shape
+from modelpress_plugins.sources.data.labels import LabelChecker
 
 
 @dataclass
@@ -52,7 +52,7 @@ def load(options: ArraysOptions, model: Model) -> Samples:
         inputs.append(cast(array, spec, where).reshape(len(array), *shape))
     labels = None
     if label_key:
-        labels = check_labels(arrays.pop(label_key), class_count(model), f"'{label_key}' in {path}")
+        labels = LabelChecker(model).of_batch(arrays.pop(label_key), f"'{label_key}' in {path}")
     notes = []
     if arrays:
         notes.append(

@@ -11,9 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from modelpress.api import Array, InputError, Model
+from modelpress.api import InputError, Model
 
 NO_SCORES = "the labels are ignored, as no output of the model is a score for each class."
 _ASSUMED = (
@@ -35,20 +33,6 @@ def class_count(model: Model) -> int | None:
     ]
     expected = 1000 if model.labels is None else len(model.labels)
     return expected if expected in widths else max(widths, default=None)
-
-
-def check_labels(labels: Array, count: int | None, where: str) -> Array:
-    """Class indices as int64 and within range. Other targets are left to the user's metric."""
-    if labels.dtype.kind not in "biuf":
-        raise InputError(f"{where} has labels of the type {labels.dtype}. Give class indices.")
-    if count is None or labels.size != len(labels) or not (labels == np.round(labels * 1.0)).all():
-        return labels
-    if (outside := labels[(labels < 0) | (labels >= count)]).size:
-        raise InputError(
-            f"{where} has the label {outside[0]}, but the model's classes are 0 to {count - 1}. "
-            "Correct the labels."
-        )
-    return labels.reshape(-1).astype(np.int64)
 
 
 class Classes:

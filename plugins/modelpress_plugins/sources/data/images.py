@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from modelpress.api import Array, Batch, InputError, Model, Samples
+from modelpress.api import Array, Batch, InputError, Model, Samples, task_of
 from modelpress_plugins.sources.data import ImagesOptions, image_files
 from modelpress_plugins.sources.data.classes import NO_SCORES, Classes, class_count
 from modelpress_plugins.sources.data.inputs import check_batch_axis, stack
@@ -57,7 +57,9 @@ def load(options: ImagesOptions, model: Model) -> Samples:
     files = _readable(root, _pictures(root, notes), options.skip_corrupt, notes)
     in_folders = [name for name in files if "/" in name]
     labels = None
-    if options.labelled and not in_folders:
+    if options.labelled and (task := task_of(model).task).label != "class":
+        notes.append(f"a folder of images has no labels for the task '{task.name}'.")
+    elif options.labelled and not in_folders:
         notes.append(f"{root} has no class folders; top-1 needs labelled images.")
     elif options.labelled and (count := class_count(model)):
         classes = Classes(model, count, options.classes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Array, Code, InputError, Model, TensorSpec, describe
+from modelpress.api import Array, Code, InputError, Model, TaskHandler, TensorSpec, describe
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 
@@ -117,6 +117,31 @@ def user_preprocessing(code: Code, model: Model) -> Callable[[Any, str], list[Ar
         return conform(result, model, f"what {code} returned for {name}")
 
     return preprocess
+
+
+def prepares_itself(task: TaskHandler) -> bool:
+    """Whether the task has a way of its own, and not the model's image settings or tokenizer."""
+    return type(task).prepare is not TaskHandler.prepare
+
+
+def prepared(task: TaskHandler, raw: Sequence[Any], where: str) -> list[Array]:
+    """A batch from the task's `prepare`, held to the model's inputs."""
+    origin = f"the task '{task.task.name}'"
+    try:
+        arrays = [as_array(array, origin) for array in task.prepare(raw)]
+    except InputError:
+        raise
+    except Exception as error:  # A plugin's code may raise anything.
+        raise InputError(f"{origin} cannot prepare {where}: {describe(error)}") from error
+    if not prepares_itself(task):
+        return arrays
+    where = f"what {origin} made of {where}"
+    if [array.shape[:1] for array in arrays] != [(len(raw),)] * len(task.inputs):
+        raise InputError(f"{where} is not one array for each input, with a row for each sample.")
+    return [
+        cast(array, spec, where).reshape(len(raw), *sample_shape(array.shape[1:], spec, where))
+        for array, spec in zip(arrays, task.inputs, strict=True)
+    ]
 
 
 def _written(shape: Sequence[Any]) -> str:

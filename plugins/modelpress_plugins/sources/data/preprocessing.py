@@ -1,12 +1,12 @@
-"""How a model's images are prepared: by its settings, or by a function of the user's."""
+"""How a model's images are prepared: by its task, or by a function of the user's."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from PIL import Image
 
-from modelpress.api import Array, Code, ImageTransform, Model, Preprocess
-from modelpress_plugins.sources.data.inputs import user_preprocessing
+from modelpress.api import Array, Code, ImageTransform, Model, Preprocess, task_of
+from modelpress_plugins.sources.data.inputs import prepared, prepares_itself, user_preprocessing
 
 _UNKNOWN = (
     "the model's preprocessing is not known, so images are only resized, cropped and scaled to "
@@ -27,6 +27,15 @@ def image_preprocessing(model: Model) -> ImagePreprocessing:
     if isinstance(model.preprocess, Code):
         function = user_preprocessing(model.preprocess, model)
         return ImagePreprocessing(function, model.preprocess.digest() + inputs)
+    task = task_of(model)
+
+    def apply(image: Image.Image, name: str) -> list[Array]:
+        return [array[0] for array in prepared(task, [image], name)]
+
+    if prepares_itself(task):
+        return ImagePreprocessing(
+            apply, f"{task.task.name}{task.options!r}{model.preprocess!r}{inputs}"
+        )
     transform = ImageTransform(model, model.preprocess or Preprocess())
     digest = f"{transform.settings!r}{transform.size}{inputs}"
     notes = [_UNKNOWN] if model.preprocess is None and transform.dtype != "uint8" else []
@@ -35,4 +44,4 @@ def image_preprocessing(model: Model) -> ImagePreprocessing:
             f"model.preprocess.resize is smaller than the crop of {list(transform.size)}, so "
             "images get a border. Raise it."
         )
-    return ImagePreprocessing(lambda image, _: [transform(image)], digest, tuple(notes))
+    return ImagePreprocessing(apply, digest, tuple(notes))

@@ -1,6 +1,7 @@
 """The samples that a user's function returns: a data set, a sequence or any iterable."""
 
 import itertools
+import pickle
 import random
 import tempfile
 import weakref
@@ -42,7 +43,7 @@ class UserSamples(Samples):
             inputs = stack([record.inputs for record in records], self._origin)
         else:
             inputs = self._encode([str(record.inputs[0]) for record in records])
-        labels = [[record.label] for record in records if record.label is not None]
+        labels = [[record.label[0, ...]] for record in records if record.label is not None]
         return Batch(inputs, stack(labels, self._origin)[0] if labels else None)
 
 
@@ -98,23 +99,20 @@ class _Spool:
     def __init__(self, records: Iterable[Record], origin: str, may_be_endless: bool) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the samples
         weakref.finalize(self, self._file.close)
-        self.places: list[tuple[int, int, bool]] = []
-        for inputs, label in records:
+        self.places: list[int] = []
+        for record in records:
             start = self._file.tell()
             full = len(self.places) >= MAX_STREAMED_SAMPLES or start > MAX_STREAMED_BYTES
             if may_be_endless and full:
                 raise InputError(
                     f"{origin} has not ended after {len(self.places):,} samples. Set data.limit."
                 )
-            self.places.append((start, len(inputs), label is not None))
-            for array in inputs if label is None else [*inputs, label]:
-                np.save(self._file, array, allow_pickle=False)
+            self.places.append(start)
+            pickle.dump(record, self._file)
 
     def read(self, index: int) -> Record:
-        start, count, labelled = self.places[index]
-        self._file.seek(start)
-        inputs = [np.load(self._file) for _ in range(count)]
-        return Record(inputs, np.load(self._file) if labelled else None)
+        self._file.seek(self.places[index])
+        return pickle.load(self._file)  # Only what was written above: the file has no name.
 
 
 @contextmanager

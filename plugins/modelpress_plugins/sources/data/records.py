@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from modelpress.api import Array, Model
-from modelpress_plugins.sources.data.classes import check_labels, class_count
+from modelpress.api import Array, Model, task_of
 from modelpress_plugins.sources.data.image_files import to_rgb
-from modelpress_plugins.sources.data.inputs import LABEL_KEYS, as_array, conform
+from modelpress_plugins.sources.data.inputs import LABEL_KEYS, conform, prepared, prepares_itself
+from modelpress_plugins.sources.data.labels import LabelChecker
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
 
 
@@ -18,18 +18,19 @@ class Record(NamedTuple):
     inputs: list[Array]
     """Without a batch axis. A text stays one string until its batch is tokenized."""
     label: Array | None
+    """With a batch axis of one, so that it is an array whatever it holds."""
 
 
 class Recorder:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self._task, self._labels = model, task_of(model), LabelChecker(model)
         self._names = [spec.name for spec in model.inputs]
         self.notes: tuple[str, ...] = ()
 
     def records(self, item: Any, where: str) -> list[Record]:
         """The sample that `item` is, or the samples in it if it is a batch."""
         inputs, label = self._split(item)
-        size = self._batch_size(inputs)
+        size = None if prepares_itself(self._task) else self._batch_size(inputs)
         if size is None:
             return [self._record(inputs, label, where)]
         return [self._record(_row(inputs, i), _row(label, i), where) for i in range(size)]
@@ -46,6 +47,7 @@ class Recorder:
         if len(self._names) == 1 and all(isinstance(row, list) for row in item):
             return item, None
         whole = isinstance(item[0], Mapping | tuple | list | Image.Image | str)
+        whole = whole or prepares_itself(self._task)
         if len(item) == 2 and whole and not isinstance(item[1], list):
             return item[0], item[1]
         if len(item) == len(self._names) + 1:
@@ -65,21 +67,17 @@ class Recorder:
             arrays = self._images.apply(to_rgb(inputs), where)
         elif isinstance(inputs, str):
             arrays = [np.array(inputs)]
+        elif prepares_itself(self._task):
+            arrays = [array[0] for array in prepared(self._task, [inputs], where)]
         else:
             arrays = conform(inputs, self._model, where)
-        if label is not None:
-            label = check_labels(as_array(label, where)[None], self._classes, where)[0]
-        return Record(arrays, label)
+        return Record(arrays, None if label is None else self._labels.of_sample(label, where))
 
     @cached_property
     def _images(self) -> ImagePreprocessing:
         preprocessing = image_preprocessing(self._model)
         self.notes = preprocessing.notes
         return preprocessing
-
-    @cached_property
-    def _classes(self) -> int | None:
-        return class_count(self._model)
 
 
 def _row(batch: Any, index: int) -> Any:

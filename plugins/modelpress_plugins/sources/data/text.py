@@ -8,10 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Array, Batch, Code, InputError, Model, Samples, suggest
+from modelpress.api import Array, Batch, Code, InputError, Model, Samples, suggest, task_of
 from modelpress_plugins.sources.data import TextOptions
 from modelpress_plugins.sources.data.classes import NO_SCORES, Classes, class_count
-from modelpress_plugins.sources.data.inputs import check_batch_axis, stack, user_preprocessing
+from modelpress_plugins.sources.data.inputs import (
+    check_batch_axis,
+    prepared,
+    stack,
+    user_preprocessing,
+)
+from modelpress_plugins.sources.data.labels import LabelChecker
 from modelpress_plugins.sources.data.tables import Table, column_key, read_table
 
 _TEXT = ("text", "sentence")
@@ -43,12 +49,8 @@ def text_encoder(model: Model) -> Callable[[Sequence[Any]], list[Array]]:
     if isinstance(code := model.preprocess, Code):
         function = user_preprocessing(code, model)
         return lambda texts: stack([function(text, f"{text!r:.60}") for text in texts], str(code))
-    if (tokenize := model.tokenize) is None:
-        raise InputError(
-            "the model has no tokenizer. Save one in its folder, or give model.preprocess as "
-            "file.py:function, from a text to the inputs."
-        )
-    return lambda texts: list(tokenize(texts))
+    task = task_of(model)
+    return lambda texts: prepared(task, texts, f"the batch of {texts[0]!r:.60}")
 
 
 def load(options: TextOptions, model: Model) -> Samples:
@@ -77,6 +79,8 @@ def load(options: TextOptions, model: Model) -> Samples:
     texts: list[Any] = _cells(table, text, options)
     if pair is not None:
         texts = list(zip(texts, _cells(table, pair, options), strict=True))
+    if not isinstance(model.preprocess, Code):
+        encode(texts[:1])  # A missing tokenizer is named before any complaint about the labels.
     labels = _labels(table, label, options, model, notes) if options.labelled else None
     return Texts(texts, labels, encode, notes)
 
@@ -99,8 +103,14 @@ def _labels(
     table: Table, column: str | None, options: TextOptions, model: Model, notes: list[str]
 ) -> Array | None:
     if column is None or {_written(row.get(column)) for _, row in table.rows} <= _WITHHELD:
-        notes.append(f"{options.path} has no labels, which top-1 needs; see data.label_column.")
+        notes.append(
+            f"{options.path} has no labels, which top-1 and the like need; see data.label_column."
+        )
         return None
+    if (checker := LabelChecker(model)).kind != "class":
+        cells = zip(table.rows, _cells(table, column, options), strict=True)
+        rows = [checker.of_text(cell, f"{options.path}:{line}") for (line, _), cell in cells]
+        return np.concatenate(rows)
     if (count := class_count(model)) is None:
         notes.append(NO_SCORES)
         return None

@@ -35,6 +35,7 @@ def load(options: TimmOptions) -> Model:
         preprocess=derived.preprocess,
         labels=_labels(module) if options.weights is None else None,
         notes=derived.notes(options),
+        task="image-classification" if getattr(module, "num_classes", 0) > 1 else None,
     )
 
 

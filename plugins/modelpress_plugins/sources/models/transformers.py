@@ -17,6 +17,10 @@ from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynami
 from modelpress_plugins.sources.models.tokenizer import Tokenize
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_TASKS = {
+    "ForImageClassification": "image-classification",
+    "ForSequenceClassification": "text-classification",
+}
 
 
 def load(options: TransformersOptions) -> Model:
@@ -24,7 +28,7 @@ def load(options: TransformersOptions) -> Model:
         module = _pretrained(options)
         kinds = {"pixel_values": _image_model, "input_ids": _text_model}
         model = kinds.get(module.main_input_name, _other_model)(module, options)
-    model.labels = _labels(module.config)
+    model.labels, model.task = _labels(module.config), _task(module)
     return model
 
 
@@ -184,6 +188,17 @@ def _take_by_position(module: Any, inputs: Sequence[TensorSpec], fixed: Mapping[
     module.config.return_dict = True
     members = {"forward": forward, "__module__": original.__module__}
     module.__class__ = type(original.__name__, (original,), members)
+
+
+def _task(module: Any) -> dict[str, str] | None:
+    """A head of one number, or one trained for regression, has no classes whatever its name."""
+    config, name = module.config, type(module).__name__
+    problem = getattr(config, "problem_type", None)
+    uses = next((task for head, task in _TASKS.items() if head in name), None)
+    if uses is None or config.num_labels < 2 or problem == "regression":
+        return None
+    function = "sigmoid" if problem == "multi_label_classification" else "softmax"
+    return {"uses": uses, "function_to_apply": function}
 
 
 def _labels(config: Any) -> list[str] | None:

@@ -1,9 +1,8 @@
-"""Reading an output as rows of class scores, and deciding which built-in metrics apply to it."""
+"""Reading an output as rows of class scores, and deciding which metrics apply to it."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +11,14 @@ from modelpress.api import (
     Batch,
     Graph,
     InputError,
-    Model,
+    Rows,
+    TaskHandler,
     class_scores,
     real_positions,
     score_kind,
 )
-from modelpress_plugins.measuring.evaluate import METRICS
+
+METRICS = ("top1", "top5", "agreement", "kl")
 
 IGNORED_LABEL = -100
 """As in PyTorch's losses."""
@@ -27,12 +28,6 @@ _NAMES_OF_FEATURES = re.compile("embed|hidden|pooler|feature", re.IGNORECASE)
 _ROWS_PER_BATCH = 64
 """Enough to tell what kind of scores they are."""
 _LOWEST_LOGIT = np.float32(-1e30)
-
-
-class Rows(NamedTuple):
-    scores: Array
-    labels: Array | None
-    samples: Array
 
 
 @dataclass(frozen=True)
@@ -46,18 +41,18 @@ class Scope:
 
 
 class ScoreOutput:
-    """The output that the built-in metrics read. `first` is the source's, on some batches."""
+    """The output that the metrics read. `first` is the source's, on some batches."""
 
     def __init__(
         self,
         graph: Graph,
         position: int,
         class_axis: int | None,
-        model: Model,
+        task: TaskHandler,
         first: Sequence[tuple[Batch, Array]],
     ) -> None:
-        self.position, self._name = position, graph.output_names[position]
-        self._value, self._axis, self._model = graph.outputs[position], class_axis, model
+        self._name = graph.output_names[position]
+        self._value, self._axis, self._task = graph.outputs[position], class_axis, task
         scores = [class_scores(array, class_axis) for _, array in first]
         some = [rows[:_ROWS_PER_BATCH] for rows in scores if rows is not None and rows.size]
         alike = [rows for rows in some if rows.shape[1] == some[0].shape[1]]
@@ -65,37 +60,14 @@ class ScoreOutput:
         self.classes = alike[0].shape[1] if alike else 0
         self.scope = self._scope(first)
 
-    def rows(self, batch: Batch, output: Array) -> Rows | None:
-        """Without the rows that only fill the batch or pad a sequence."""
-        scores, size = class_scores(output, self._axis), len(batch.inputs[0])
-        if scores is None or not scores.size:
-            return None
-        samples = np.arange(len(scores)) * size // len(scores)
-        kept, labels = samples < size - batch.filler, batch.labels
-        mask = real_positions(self._model.inputs, batch.inputs, self._value.shape, output)
+    def rows(self, batch: Batch, output: Array, source: Array) -> Rows | None:
+        """Without the positions that only pad a sequence."""
+        mask = real_positions(self._task.inputs, batch.inputs, self._value.shape, source)
+        real = None
         if mask is not None and not mask.all():
-            real = class_scores(np.broadcast_to(mask.astype("f2"), output.shape), self._axis)
-            assert real is not None
-            kept &= real.any(1)
-            # The classes may be the positions, as for the start of an answer.
-            if self._kind == "logits" and not real[kept].all():
-                scores = np.where(real, scores, _LOWEST_LOGIT)
-        if labels is not None and labels.dtype.kind in "iub" and labels.size == len(scores):
-            kept &= labels.ravel() != IGNORED_LABEL
-            labels = self._checked(labels.ravel()[kept], scores.shape[1])
-        else:
-            labels = None
-        return Rows(scores[kept], labels, samples[kept]) if kept.any() else None
-
-    def _checked(self, labels: Array, classes: int) -> Array | None:
-        if not len(strays := labels[(labels < 0) | (labels >= classes)]):
-            return labels
-        if self.scope.unless_it_classifies:
-            return None
-        raise InputError(
-            f"a sample has the label {strays[0]}, and the model has the classes 0 to "
-            f"{classes - 1}. Correct the labels."
-        )
+            real = class_scores(np.broadcast_to(mask.astype("f2"), source.shape), self._axis)
+        is_sure = not self.scope.unless_it_classifies
+        return score_rows(batch, output, source, self._axis, real, self._kind == "logits", is_sure)
 
     def _scope(self, first: Sequence[tuple[Batch, Array]]) -> Scope:
         output = first[0][1]
@@ -119,14 +91,14 @@ class ScoreOutput:
                 f"kl is not measured: the scores of {name} each lie between 0 and 1, as after a "
                 f"sigmoid, and are not one distribution. {_INSTEAD}",
             )
-        names = self._model.labels
+        names = self._task.labels
         if kind == "probabilities" or len(names or ()) == self.classes:
             return Scope(METRICS)
         if kind == "unit_vectors":
             return self._none(f"{name} is an embedding of unit length, not a score per class")
         if any(_are_quantities(labels, array) for labels, array in labelled):
             return self._none(f"the labels are quantities, so {name} is a regression's result")
-        is_stated = self._axis is not None
+        is_stated = self._axis is not None or not self._task.task.fallback
         if self._is_embedding(kind) or (
             kind == "features" and not (is_stated or self._from_a_classifier())
         ):
@@ -157,12 +129,50 @@ class ScoreOutput:
         return Scope((), f"top-1, agreement and kl are not measured: {cause}. {_INSTEAD}")
 
 
+def score_rows(
+    batch: Batch,
+    output: Array,
+    source: Array,
+    class_axis: int | None = None,
+    real: Array | None = None,
+    are_logits: bool = False,
+    check_labels: bool = False,
+) -> Rows | None:
+    """Without the rows that fill the batch, are labelled to be ignored, or have nothing `real`."""
+    actual, scores = class_scores(output, class_axis), class_scores(source, class_axis)
+    if actual is None or scores is None or not scores.size:
+        return None
+    size, (count, classes) = len(batch.inputs[0]), scores.shape
+    samples = np.arange(count) * size // count
+    kept, labels = samples < size - batch.filler, batch.labels
+    if real is not None:
+        kept &= real.any(1)
+        # The classes may be the positions, as for the start of an answer.
+        if are_logits and not real[kept].all():
+            actual, scores = (np.where(real, each, _LOWEST_LOGIT) for each in (actual, scores))
+    if labels is not None and labels.dtype.kind in "iub" and labels.size == count:
+        kept &= labels.ravel() != IGNORED_LABEL
+        labels = labels.ravel()[kept]
+        if len(strays := labels[(labels < 0) | (labels >= classes)]):
+            if check_labels:
+                raise InputError(
+                    f"a sample has the label {strays[0]}, and the model has the classes 0 to "
+                    f"{classes - 1}. Correct the labels."
+                )
+            labels = None
+    elif labels is not None:
+        labels = labels[kept] if len(labels) == count else None
+    return Rows(actual[kept], scores[kept], labels, samples[kept]) if kept.any() else None
+
+
 def _has_one_channel(output: Array) -> bool:
     return output.ndim < 2 or 1 in (output.shape[1], output.shape[-1])
 
 
 def _are_quantities(labels: Array, output: Array) -> bool:
     """Rather than class indices, or a one-hot, multi-hot or soft row for each sample."""
+    if labels.dtype.kind not in "biuf":
+        return False
     if labels.size == output.size:
         rows = labels.reshape(len(labels), -1)
         return not (np.isin(rows, (0, 1)).all() or np.allclose(np.abs(rows).sum(1), 1, atol=1e-3))

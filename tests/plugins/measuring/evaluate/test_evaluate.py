@@ -8,7 +8,7 @@ from scipy import stats
 from torch import nn
 from torch.nn import functional
 
-from modelpress.api import Context, TensorSpec, real_positions
+from modelpress.api import Context, InputError, TensorSpec, real_positions
 from modelpress.testing import build, import_graph, model_of, run_stage, split_of
 
 
@@ -35,6 +35,7 @@ def test_metrics_equal_pytorchs_whatever_fills_the_last_batch(tmp_path, batch, l
             "top1": top(1, q),
             "top5": top(5, q),
             "top1_drop": top(1, p) - top(1, q),
+            "top5_drop": top(5, p) - top(5, q),
             "agreement": top(1, q, p.argmax(1)),
             "kl": functional.kl_div(q, p, log_target=True, reduction="batchmean").item(),
         },
@@ -72,6 +73,12 @@ def test_an_own_metric_sees_every_sample_and_can_be_gated(project):
     )
 
 
+def test_a_name_that_no_plugin_measures_is_refused(project):
+    project.write_recipe(["torchscript", "onnx", {"uses": "evaluate", "metrics": ["agrement"]}])
+    with pytest.raises(InputError, match="Did you mean 'agreement'"):
+        project.run()
+
+
 def evaluated(folder, source, inputs, labels=None, names=None, stand_in=None, **options):
     """The findings on a build of `stand_in`, by default the source with noisy weights."""
     if stand_in is None:
@@ -88,6 +95,26 @@ def evaluated(folder, source, inputs, labels=None, names=None, stand_in=None, **
     context = Context(None, model, {"evaluation": split})
     found = run_stage("evaluate", [built], context, **options).builds[built.id]
     return found, " ".join(context.warnings)
+
+
+def test_a_plugins_metric_gets_the_plain_output_where_there_are_no_classes(project):
+    plugin = """
+        from modelpress.api import Metric, hookimpl
+
+        def gap(rows):
+            return abs(rows.output[:, 0] - rows.labels)
+
+        @hookimpl
+        def modelpress_metrics():
+            return [Metric(name="gap", better="lower", needs_labels=True, measure="gaps:gap")]
+        """
+    project.add_plugin("gaps", plugin)
+    net, inputs, labels = nn.Linear(4, 1), noise(20, 4), np.arange(20) * 3
+    found, _ = evaluated(
+        project.folder, net, {"x": inputs}, labels, stand_in=net, metrics="gap_drop"
+    )
+    gap = functional.l1_loss(net(torch.tensor(inputs))[:, 0], torch.tensor(labels)).item()
+    assert found.metrics == pytest.approx({"gap": gap, "gap_drop": 0}, abs=1e-5)
 
 
 def noise(*shape):
@@ -154,7 +181,7 @@ def test_sigmoid_scores_have_a_top_class_and_no_kl(tmp_path, confidence):
     net, labels = nn.Sequential(nn.Linear(5, 5, bias=False), nn.Sigmoid()), np.arange(20) % 5
     net[0].weight.data = confidence * (2 * torch.eye(5) - 1)
     found, warnings = evaluated(tmp_path, net, {"x": np.eye(5, dtype="f4")[labels]}, labels)
-    assert set(found.metrics) == {"top1", "top5", "top1_drop", "agreement"}
+    assert set(found.metrics) == {"top1", "top5", "top1_drop", "top5_drop", "agreement"}
     assert "kl is not measured" in warnings
 
 

@@ -1,0 +1,137 @@
+"""Running totals of metrics, so that memory does not grow with the outputs."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from modelpress.errors import InputError, describe
+from modelpress.host.metrics import Metric, drop_of
+from modelpress.host.registry import implementation
+from modelpress.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One batch as the task reads it, which is what a metric is given. It must not be written to.
+
+    A row is a sample or, in a map or a sequence, a position. Padding is left out.
+    """
+
+    output: Any
+    """The build's answers: for a classifier, scores of the shape [row, class]."""
+    source: Any
+    """The source's, in the same form."""
+    labels: Array | None
+    """One for each row."""
+    samples: Array
+    """For each row, the position of its sample in the batch."""
+
+
+class Tally:
+    """One build's metrics over the batches so far, with the drops of those that need labels."""
+
+    def __init__(self, metrics: Iterable[Metric]) -> None:
+        self._accumulators: dict[str, tuple[Metric, Any]] = {}
+        for metric in metrics:
+            with _blaming(metric):
+                measure = implementation(str(metric.measure))
+                is_mean = not isinstance(measure, type)
+                self._accumulators[metric.name] = metric, _Mean(measure) if is_mean else measure()
+                if metric.needs_labels:
+                    drop = _mean_drop(metric, measure) if is_mean else _Drop(metric, measure)
+                    self._accumulators[drop_of(metric).name] = metric, drop
+        self._counted: set[str] = set()
+
+    def add(self, rows: Rows | None) -> None:
+        """Count a batch. None is a batch with nothing to count."""
+        for name, (metric, accumulator) in self._accumulators.items():
+            if rows is not None and (rows.labels is not None or not metric.needs_labels):
+                with _blaming(metric):
+                    accumulator.add(rows)
+                self._counted.add(name)
+
+    def values(self) -> dict[str, float]:
+        """By name, without the metrics that applied to no batch."""
+        values = {}
+        for name, (metric, accumulator) in self._accumulators.items():
+            with _blaming(metric):
+                if name in self._counted and (value := accumulator.value()) is not None:
+                    values[name] = float(value)
+        return values
+
+    def standard_errors(self) -> dict[str, float]:
+        """Of the metrics that are means over more than one sample."""
+        means = {name: a for name, (_, a) in self._accumulators.items() if isinstance(a, _Mean)}
+        return {name: e for name, mean in means.items() if (e := mean.standard_error()) is not None}
+
+
+class _Mean:
+    def __init__(self, function: Callable[[Rows], Any]) -> None:
+        self._function = function
+        self._sums: list[Array] = []
+        self._rows: list[Array] = []
+
+    def add(self, rows: Rows) -> None:
+        if (figures := self._function(rows)) is None:
+            return
+        if np.shape(figures) != rows.samples.shape:
+            raise InputError(
+                f"it gave the shape {list(np.shape(figures))} for {len(rows.samples)} rows. "
+                "Make it return one number for each row."
+            )
+        self._sums.append(np.bincount(rows.samples, figures))
+        self._rows.append(np.bincount(rows.samples))
+
+    def value(self) -> float | None:
+        if not self._sums:
+            return None
+        return float(np.concatenate(self._sums).sum() / np.concatenate(self._rows).sum())
+
+    def standard_error(self) -> float | None:
+        """Between samples, since the positions of one sample err together."""
+        if (mean := self.value()) is None:
+            return None
+        sums, rows = np.concatenate(self._sums), np.concatenate(self._rows)
+        if (count := np.count_nonzero(rows)) < 2:
+            return None
+        squares = np.square(sums - mean * rows).sum()
+        return math.sqrt(squares * count / (count - 1)) / float(rows.sum())
+
+
+def _mean_drop(metric: Metric, function: Callable[[Rows], Any]) -> _Mean:
+    """The mean of paired differences, whose standard error is far below that of either side."""
+
+    def differences(rows: Rows) -> Any:
+        sides = function(replace(rows, output=rows.source)), function(rows)
+        if any(side is None for side in sides):
+            return None
+        before: Any = np.asarray(sides[0], np.float64)
+        return metric.worsening(before, sides[1])
+
+    return _Mean(differences)
+
+
+class _Drop:
+    def __init__(self, metric: Metric, accumulator: type) -> None:
+        self._metric, self._source, self._build = metric, accumulator(), accumulator()
+
+    def add(self, rows: Rows) -> None:
+        self._source.add(replace(rows, output=rows.source))
+        self._build.add(rows)
+
+    def value(self) -> float | None:
+        before, after = self._source.value(), self._build.value()
+        return None if before is None or after is None else self._metric.worsening(before, after)
+
+
+@contextlib.contextmanager
+def _blaming(metric: Metric) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A plugin's code may raise anything.
+        cause = f"the metric '{metric.name}' ({metric.measure}) failed: {describe(error)}"
+        raise InputError(cause) from error

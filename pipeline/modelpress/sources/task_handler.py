@@ -1,0 +1,154 @@
+"""What a task does: from raw samples to inputs, and from outputs to results and metrics."""
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from modelpress.errors import InputError, StageError, describe
+from modelpress.host.metrics import Metric
+from modelpress.host.registry import implementation, registry
+from modelpress.host.tasks import Task
+from modelpress.ir.graph import Graph
+from modelpress.ir.types import Array
+from modelpress.serving.image_transform import ImageTransform
+from modelpress.serving.specs import Preprocess
+from modelpress.sources.model import Model
+from modelpress.sources.samples import Batch
+from modelpress.sources.tally import Rows
+from modelpress.sources.task_choice import chosen_task, fallback_task, installed_tasks, metrics_of
+
+
+class TaskHandler:
+    """A task, applied to one model. Override what differs from the defaults.
+
+    It holds what describes the model, and not its weights. Import torch only within `losses`.
+    """
+
+    def __init__(self, task: Task, options: Any, model: Model) -> None:
+        self.task = task
+        """The declaration."""
+        self.options = options
+        """An instance of `task.options`."""
+        self.inputs = model.inputs
+        """The model's, as `TensorSpec`."""
+        self.dims = model.dims
+        """The size at which each dynamic dimension is captured."""
+        self.labels = model.labels
+        """The class names, if the model has any."""
+        self.metrics: Mapping[str, Metric] = metrics_of(task)
+        """The task's metrics that may apply, by name."""
+        self.fidelity = self.metrics[task.fidelity]
+        """The metric that says, without labels, whether a build has kept its job."""
+        self.output = 0
+        """The position of the output that `rows` reads."""
+        self._preprocess, self._tokenize = model.preprocess, model.tokenize
+
+    def prepare(self, raw: Sequence[Any]) -> list[Array]:
+        """From raw samples to a batch for each input. A `model.preprocess` function replaces it.
+
+        By default, RGB images go through the model's settings, and texts through its tokenizer.
+        """
+        if isinstance(raw[0], str | tuple):
+            if self._tokenize is None:
+                raise InputError(
+                    "the model has no tokenizer. Save one in its folder, or give model.preprocess "
+                    "as file.py:function, from a text to the inputs."
+                )
+            return list(self._tokenize(raw))
+        settings = self._preprocess if isinstance(self._preprocess, Preprocess) else Preprocess()
+        return [np.stack(list(map(ImageTransform(self, settings), raw)))]
+
+    def decode(self, outputs: Sequence[Array], raw: Sequence[Any]) -> list[Any]:
+        """One result of plain data for each raw sample. By default, its row of the first output."""
+        return outputs[0][: len(raw)].tolist()
+
+    def rows(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> Rows | None:
+        """A build's and the source's outputs as the metrics take them, or None if there are none.
+
+        By default, one output without the batch's filler. A `StageError` makes the build miss.
+        """
+        wanted = source[self.output]
+        if len(outputs) != len(source) or outputs[self.output].shape != wanted.shape:
+            raise StageError("its output has another shape than the source's.")
+        actual, wanted = np.atleast_1d(outputs[self.output].astype(wanted.dtype), wanted)
+        size = len(batch.inputs[0])
+        if len(wanted) != size:  # Its first axis is not the batch.
+            return Rows(actual, wanted, None, np.zeros(len(wanted), int)) if len(wanted) else None
+        count = size - batch.filler
+        labels = None if batch.labels is None else batch.labels[:count]
+        return Rows(actual[:count], wanted[:count], labels, np.arange(count))
+
+    def for_evaluation(
+        self,
+        graph: Graph,
+        examples: Sequence[tuple[Batch, Sequence[Array]]],
+        output: int | None,
+        class_axis: int | None,
+    ) -> Self:
+        """A copy that follows `evaluate`'s options. `examples` have the source's outputs."""
+        chosen = copy.copy(self)
+        chosen.output, chosen.metrics = output or 0, {} if output is None else self.metrics
+        return chosen
+
+    def applicable(
+        self, source: Mapping[str, float], labelled: bool, warn: Callable[[str], None]
+    ) -> Collection[str]:
+        """Which of `metrics` to report. Warn of why any is left out.
+
+        `source` has the source's figures, and NaN for each function of the user's.
+        """
+        return self.metrics.keys()
+
+    def unmet_need(self, metric: str, graph: Graph, outputs: Sequence[Array]) -> str | None:
+        """What the graph lacks for a budget on this metric to mean something, if anything."""
+        return None
+
+    def losses(
+        self,
+        source: Sequence[Array],
+        labels: Array | None,
+        options: Any,
+        warn: Callable[[str], None],
+    ) -> tuple[Callable[..., Mapping[int, Any]] | None, Callable[..., Any] | None]:
+        """Two differentiable functions of torch tensors for `distill`, given one batch as example.
+
+        The first is `fidelity` as a loss: from the student's and the source's outputs, a loss by
+        position for each output that it covers. The others are matched by squared error. The second
+        gives a loss from the student's outputs and the labels. `options` are the stage's.
+        """
+        return None, None
+
+    def infidelity(self, figures: Mapping[str, float]) -> float:
+        """How far `fidelity` is from perfect, among a tally's values. 0 if it did not apply."""
+        perfect = self.fidelity.perfect or 0.0
+        return self.fidelity.worsening(perfect, figures.get(self.fidelity.name, perfect))
+
+    def other_metrics(self, names: Iterable[str]) -> list[Metric]:
+        """The named metrics that the task does not list. Those of other tasks are refused."""
+        own = (*self.task.metrics, self.task.fidelity)
+        declared = registry().names(Metric)  # A drop comes with its metric.
+        asked = dict.fromkeys(x if x in declared else x.removesuffix("_drop") for x in names)
+        others = [name for name in asked if name not in own]
+        for task in installed_tasks():
+            if taken := [name for name in others if name in (*task.metrics, task.fidelity)]:
+                raise InputError(
+                    f"'{taken[0]}' is a metric of the task '{task.name}', and the model's task is "
+                    f"'{self.task.name}'. Set model.task, or use one of: {', '.join(own)}."
+                )
+        return [registry().find(Metric, name) for name in others]
+
+
+def task_of(model: Model | None) -> TaskHandler:
+    """The model's task, ready for use. Without one, it is the task that declares `fallback`."""
+    model = model or Model(None)
+    entry = chosen_task(model.task) or fallback_task()
+    task = registry().find(Task, entry.uses)
+    try:
+        handler = implementation(task.handler)(task, entry.options, model)
+    except Exception as error:  # A plugin's code may raise anything.
+        raise InputError(f"the task '{task.name}' cannot start: {describe(error)}") from error
+    if not isinstance(handler, TaskHandler):
+        raise InputError(f"the task '{task.name}' needs a handler that extends TaskHandler.")
+    return handler
