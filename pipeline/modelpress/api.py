@@ -12,6 +12,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.host.commands import Command, echo
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
+from modelpress.host.metric_catalog import installed_metrics
 from modelpress.host.metrics import Metric
 from modelpress.host.registry import lowering_rules, suggest
 from modelpress.host.scheme_lookup import InstalledScheme
@@ -58,13 +59,20 @@ from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.abstract_model import AbstractModel
-from modelpress.sources.class_scores import class_scores, kl_divergence, score_kind
+from modelpress.sources.class_scores import (
+    are_probabilities,
+    class_scores,
+    kl_divergence,
+    score_kind,
+)
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Samples, Split
+from modelpress.sources.tally import Rows, Tally
+from modelpress.sources.task_handler import TaskHandler, task_of
 
 if TYPE_CHECKING:
     from modelpress import torch_internals
@@ -108,6 +116,7 @@ __all__ = [
     "Preprocess",
     "QuantizedWeight",
     "RecipePath",
+    "Rows",
     "Runtime",
     "Samples",
     "Scheme",
@@ -115,7 +124,9 @@ __all__ = [
     "Stage",
     "StageError",
     "Subplans",
+    "Tally",
     "Task",
+    "TaskHandler",
     "TensorSpec",
     "TensorType",
     "Tracker",
@@ -124,6 +135,7 @@ __all__ = [
     "Value",
     "Worker",
     "Written",
+    "are_probabilities",
     "check_integer_weights",
     "check_stage_entry",
     "class_scores",
@@ -137,6 +149,7 @@ __all__ = [
     "hookimpl",
     "insert_dynamic_quantizers",
     "insert_quantizer",
+    "installed_metrics",
     "int8_kernel_objection",
     "interleave",
     "is_quantized",
@@ -164,6 +177,7 @@ __all__ = [
     "simulated",
     "start_workers",
     "suggest",
+    "task_of",
     "torch_internals",
     "trait",
     "usable_cores",

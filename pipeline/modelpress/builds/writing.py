@@ -15,6 +15,7 @@ from modelpress.serving.checksums import checksums_of
 from modelpress.serving.specs import TensorSpec
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
+from modelpress.sources.task_choice import described_task
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def write_info(
         dims=graph.dims,
         preprocess=described_preprocess(model),
         labels=None if model.labels is None else list(model.labels),
+        task=described_task(model.task),
         assumes=[] if graph.portable else ["vnni"],
         input_checks=input_checks_of(graph, _keeps_nan(written.target)),
         details=written.details,

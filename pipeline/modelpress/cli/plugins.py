@@ -14,7 +14,10 @@ from modelpress.host.listing import (
     describe_options,
     describe_plugins,
 )
+from modelpress.host.metrics import Metric
 from modelpress.host.registry import KINDS, registry
+from modelpress.host.tasks import Task
+from modelpress.options import Options
 from modelpress.terminal import out, say, show_table
 
 app = typer.Typer(help="List, explain and create plugins.", no_args_is_help=True)
@@ -50,12 +53,18 @@ def _stage_names() -> list[str]:
 def show(
     name: Annotated[str, typer.Argument(metavar="STAGE", autocompletion=_stage_names)],
 ) -> None:
-    """Show the options of a stage, or of a model or data source."""
+    """Explain a stage, a model or data source, a task, a metric or a scheme."""
     for declaration in declarations_named(name):
         say(out, f"{name} ({KINDS[type(declaration)][0]}): {declaration.summary}", "bold")
         if isinstance(declaration, Stage):
             say(out, f"Takes: {declaration.takes}. Gives: {declaration.gives}.")
-        rows = describe_options(declaration.options)
+        if isinstance(declaration, Task):
+            metrics = ", ".join([*declaration.metrics, declaration.fidelity])
+            say(out, f"Label: {declaration.label}. Metrics: {metrics}.")
+        if isinstance(declaration, Metric):
+            labels = "It needs labels." if declaration.needs_labels else "It needs no labels."
+            say(out, f"Unit: {declaration.unit or 'none'}. Better: {declaration.better}. {labels}")
+        rows = describe_options(getattr(declaration, "options", Options))
         for option, kind, default, meaning in rows:
             note = (
                 f" ({default})" if default == "required" else default and f" (default: {default})"

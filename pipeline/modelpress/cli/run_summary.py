@@ -12,13 +12,14 @@ COLOURS = {"passed": "green", "missed": "red", "failed": "red", "skipped": "yell
 
 
 def show_results(manifest: Manifest, console: Console) -> None:
+    from modelpress.reports.findings import source_line
     from modelpress.reports.table import build_rows
 
     header, rows = build_rows(manifest, console.width if console.is_terminal else 200)
     if rows:
         console.print()
         show_table(console, header, rows, right=header[1:-1], styles=COLOURS)
-    if source := _source_line(manifest):
+    if source := source_line(manifest):
         say(console, source, "dim")
     console.print()
     for stage in manifest.stages:
@@ -39,12 +40,3 @@ def show_results(manifest: Manifest, console: Console) -> None:
     where = f" Report: {shown}" if report.exists() else ""
     verdict = f"{manifest.name} {manifest.status} in {manifest.seconds:.0f} s.{where}"
     say(console, verdict, f"bold {COLOURS[manifest.status]}")
-
-
-def _source_line(manifest: Manifest) -> str:
-    metrics, parts = manifest.source.metrics, []
-    if "top1" in metrics:
-        parts.append(f"top-1 {metrics['top1']:.1f}% of {manifest.data['evaluation'].samples}")
-    if "latency_ms" in metrics:
-        parts.append(f"{metrics['latency_ms']:.3g} ms on {manifest.environment.cpu}")
-    return f"Source: {'; '.join(parts)}" if parts else ""

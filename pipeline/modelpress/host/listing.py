@@ -7,11 +7,12 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from modelpress.errors import InputError
-from modelpress.host.declarations import DataSource, Declaration, ModelSource, Stage
+from modelpress.host.declarations import Declaration, Runtime, Stage
+from modelpress.host.metric_catalog import installed_metrics
 from modelpress.host.registry import KINDS, registry
 from modelpress.options import Options
 
-CONFIGURABLE: tuple[type[Stage | ModelSource | DataSource], ...] = (Stage, ModelSource, DataSource)
+CONFIGURABLE = [kind for kind in KINDS if kind is not Runtime]
 
 _WORDS = {"array": "list", "object": "mapping", "string": "text"}
 
@@ -43,9 +44,11 @@ def _describe(declaration: Declaration) -> dict[str, Any]:
     }
 
 
-def declarations_named(name: str) -> list[Stage | ModelSource | DataSource]:
-    """The stages and sources of that name: `python` is both a model and a data source."""
+def declarations_named(name: str) -> list[Declaration]:
+    """All declarations of that name: `python` is both a model and a data source."""
     kinds = [kind for kind in CONFIGURABLE if name in registry().names(kind)]
+    if not kinds and name in (metrics := installed_metrics()):  # The host's own, or a drop.
+        return [metrics[name]]
     return [registry().find(kind, name) for kind in kinds or [Stage]]
 
 

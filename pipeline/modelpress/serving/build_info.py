@@ -39,6 +39,8 @@ class BuildInfo(BaseModel):
     """The size at which each dynamic dimension was captured."""
     preprocess: dict[str, Any] | str | None = None
     labels: list[str] | None = None
+    task: dict[str, Any] | None = None
+    """The model's task, if it has one: `uses`, and all of its options."""
     assumes: list[Literal["vnni"]] = []
     """What an x86 CPU must have for the build to be accurate."""
     input_checks: InputChecks = InputChecks()

@@ -46,6 +46,8 @@ class AbstractModel(ABC):
     """By input name, the bound below which random integers are valid. Default: 2."""
     notes: Sequence[str] = ()
     """What the user should know about the model as it was opened. Each is shown as a warning."""
+    task: Any = None
+    """What the inputs and outputs mean, if that is known: written as a recipe's `model.task`."""
     parts: Mapping[str, AbstractModel] = _EMPTY
     """By name, the models that `run` calls, if each is to be a graph of its own."""
     state: Mapping[str, int] = _EMPTY

@@ -37,6 +37,7 @@ class Model(AbstractModel):
     tokenize: Callable[[Sequence[str]], Sequence[Array]] | None = None
     integer_limits: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    task: Any = field(default=None, kw_only=True)
     state: Mapping[str, int] = field(default_factory=dict, kw_only=True)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:

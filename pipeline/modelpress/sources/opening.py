@@ -14,6 +14,7 @@ from modelpress.options import Options
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model_options import ModelOptions
+from modelpress.sources.task_choice import chosen_task
 
 M = TypeVar("M", bound=AbstractModel)
 
@@ -45,7 +46,8 @@ def open_model(source: str, options: Options) -> AbstractModel:
             known.model_copy(update=spec.model_dump(exclude_unset=True))
             for known, spec in zip(model.inputs, options.inputs, strict=True)
         ]
-    return complete(_replaced(model, **given), options.dims)
+    given["task"] = chosen_task(model.task, options.task)
+    return complete(replaced(model, **given), options.dims)
 
 
 def complete(model: M, dims: Mapping[str, int]) -> M:
@@ -75,7 +77,7 @@ def complete(model: M, dims: Mapping[str, int]) -> M:
     # Sizes 0 and 1 are special to torch, and a convolution stack needs some room.
     leading = {spec.shape[0] for spec in inputs if spec.shape}
     sizes = {name: 2 if name in leading else 32 for name in symbols} | {**model.dims, **dims}
-    model = _replaced(model, inputs=inputs, dims={n: sizes[n] for n in symbols}, parts=parts)
+    model = replaced(model, inputs=inputs, dims={n: sizes[n] for n in symbols}, parts=parts)
     _check_state(model, _trial_outputs(model))
     return model
 
@@ -89,7 +91,7 @@ def _complete_part(name: str, part: AbstractModel, dims: Mapping[str, int]) -> A
         raise InputError(f"in the part '{name}', {error}") from error
 
 
-def _replaced(model: M, **attributes: Any) -> M:
+def replaced(model: M, **attributes: Any) -> M:
     changed = copy.copy(model)
     vars(changed).update(attributes)  # It may be a frozen dataclass.
     return changed

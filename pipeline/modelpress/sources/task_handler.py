@@ -14,6 +14,7 @@ from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
 from modelpress.sources.samples import Batch
 from modelpress.sources.tally import Rows
@@ -26,7 +27,7 @@ class TaskHandler:
     It holds what describes the model, and not its weights. Import torch only within `losses`.
     """
 
-    def __init__(self, task: Task, options: Any, model: Model) -> None:
+    def __init__(self, task: Task, options: Any, model: AbstractModel) -> None:
         self.task = task
         """The declaration."""
         self.options = options
@@ -140,7 +141,7 @@ class TaskHandler:
         return [registry().find(Metric, name) for name in others]
 
 
-def task_of(model: Model | None) -> TaskHandler:
+def task_of(model: AbstractModel | None) -> TaskHandler:
     """The model's task, ready for use. Without one, it is the task that declares `fallback`."""
     model = model or Model(None)
     entry = chosen_task(model.task) or fallback_task()

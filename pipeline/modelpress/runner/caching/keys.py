@@ -8,8 +8,10 @@ from typing import Any
 from modelpress.builds.writing import described_preprocess
 from modelpress.cpu import cpu_name
 from modelpress.errors import InputError
-from modelpress.host.declarations import DataSource, Declaration, ModelSource, Runtime, Stage
+from modelpress.host.declarations import Declaration, Runtime, Stage
+from modelpress.host.metrics import Metric
 from modelpress.host.registry import Plugin, installed_version, registry
+from modelpress.host.tasks import Task
 from modelpress.runner.caching.cache import Artifact
 from modelpress.runner.caching.digests import content_of, package_digest
 from modelpress.runner.planning.plan import Plan, Step
@@ -19,6 +21,7 @@ from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code, holds_code
 from modelpress.sources.digests import digest
 from modelpress.sources.samples import Samples, arrays_digest
+from modelpress.sources.task_handler import task_of
 
 HOST = "modelpress"
 HOST_PACKAGES = ("numpy", "safetensors", "scipy", "torch")
@@ -40,6 +43,7 @@ class Keys:
         self.weights = model.weights_digest()
         if not isinstance(self.weights, str):
             raise InputError(f"{type(model).__name__}.weights_digest() must return a string.")
+        self._task = task_of(model)
         self.samples = {name: _samples_digest(drawn) for name, drawn in splits.items()}
         self.imported: list[Imported] = []
         """The runner adds to it for each step that `must_import`."""
@@ -69,6 +73,7 @@ class Keys:
             _shared_code(),
             _code_of(stage),
             content_of(step.options),
+            self._task_and_metrics(step),
             [artifact.digest for artifact in inputs.values()],
             [[name, self._splits[name], self._prepared_digest(name)] for name in splits],
         ]
@@ -85,6 +90,12 @@ class Keys:
             # A build that is right on one CPU can be wrong on the next.
             parts += [list(inputs), runtimes, cpu_name()]
         return digest(*parts)
+
+    def _task_and_metrics(self, step: Step) -> list[Any]:
+        task, names = self._task, {*self._task.metrics, *step.stage.metric_names(step.options)}
+        declared = [d for plugin in registry().plugins for d in plugin.declarations]
+        metrics = [d for d in declared if isinstance(d, Metric) and d.name in names]
+        return [content_of([self._model.task, task.options]), *map(_code_of, [task.task, *metrics])]
 
     @cached_property
     def _source(self) -> str:
@@ -134,8 +145,9 @@ def _samples_digest(drawn: Drawn) -> str:
     return digest([drawn.split.samples.digest(index) for index in drawn.split.indices])
 
 
-def _code_of(declaration: Stage | ModelSource | DataSource | Runtime) -> list[Any]:
-    reference = declaration.run if isinstance(declaration, Stage) else declaration.load
+def _code_of(declaration: Declaration) -> list[Any]:
+    field = {Stage: "run", Task: "handler", Metric: "measure"}.get(type(declaration), "load")
+    reference = getattr(declaration, field) or HOST
     return [
         declaration.name,
         reference,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
 from modelpress.errors import StageError
+from modelpress.sources.task_handler import TaskHandler, task_of
 
 if TYPE_CHECKING:
     from modelpress.builds.build import Build
@@ -86,6 +88,11 @@ class Context:
     """What `track` calls."""
     start_source: Callable[[int | None], Worker] = _no_source
     """Given a number of threads, load the source in a worker that `interleave` can time."""
+
+    @cached_property
+    def task(self) -> TaskHandler:
+        """The model's task. It knows the class names only where `model` is given too."""
+        return task_of(self.model)
 
     def warn(self, message: str) -> None:
         """Tell the user, in this run and in every one that takes the stage from the cache."""

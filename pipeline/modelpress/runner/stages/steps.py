@@ -19,6 +19,8 @@ from modelpress.runner.progress import Reporter
 from modelpress.runner.stages.calling import call_stage
 from modelpress.runner.stages.context import Context, Findings, Subplans
 from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.opening import replaced
+from modelpress.sources.task_handler import task_of
 
 
 class Notes(BaseModel):
@@ -70,6 +72,8 @@ class Workbench:
             progress=functools.partial(self.reporter.track, step.id),
             start_source=self._start_source,
         )
+        if not stage.reads_model:  # Its key does not cover the class names.
+            context.task = task_of(replaced(self.model, labels=None))
         context.folder.mkdir(parents=True)
         taken = self._taken(step, done)
         result = call_stage(stage, taken, step.options, context)

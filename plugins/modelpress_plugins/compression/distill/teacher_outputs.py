@@ -44,7 +44,8 @@ class Lessons:
         if index in self._kept:
             return self._kept[index]
         arrays, labels, _ = self._samples.batch(self._batches[index])
-        shares = [] if labels is None else [(1.0, torch.tensor(labels, device=self._device))]
+        is_numeric = labels is not None and labels.dtype.kind in "biuf"
+        shares = [(1.0, torch.tensor(labels, device=self._device))] if is_numeric else []
         lesson = Lesson([torch.tensor(array, device=self._device) for array in arrays], shares)
         if self._has_room(lesson.inputs):
             self._kept[index] = lesson

@@ -3,22 +3,20 @@
 import bisect
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 
 from modelpress.api import (
-    Array,
     Context,
     Graph,
     InputError,
     Split,
     StageError,
-    class_scores,
+    Tally,
+    TaskHandler,
     execute,
-    kl_divergence,
     macs_by_node,
-    score_kind,
 )
 from modelpress_plugins.compression.quantize import QuantizeOptions
 from modelpress_plugins.compression.quantize.simulation import simulation_of
@@ -28,7 +26,7 @@ RANKING_SAMPLES = 12
 
 
 def meet_budget(graph: Graph, split: Split, options: QuantizeOptions, context: Context) -> Graph:
-    meter = _Meter(graph, split)
+    meter = _Meter(graph, split, context.task)
     weights = [value for value in graph.constants() if value.quantized is not None]
     names = {weight.name for weight in weights}
 
@@ -43,13 +41,15 @@ def meet_budget(graph: Graph, split: Split, options: QuantizeOptions, context: C
 
     kept: list[str] = []
     if not meets(kept):
-        few = _Meter(graph, dataclasses.replace(split, indices=split.indices[:RANKING_SAMPLES]))
+        few = _Meter(
+            graph, dataclasses.replace(split, indices=split.indices[:RANKING_SAMPLES]), context.task
+        )
         macs = macs_by_node(graph)
         work = {weight.name: sum(macs.get(node, 0) for node in weight.users) for weight in weights}
         # Any float layer costs conversions around it, so no layer is nearly free.
         cost = {name: amount + np.mean(list(work.values())) + 1 for name, amount in work.items()}
         harm = {
-            name: few.measure(_keeping(graph, names - {name}))["kl"]
+            name: context.task.infidelity(few.measure(_keeping(graph, names - {name})))
             for name in context.track(cost, "ranking layers", len(cost))
         }
         order = sorted(cost, key=lambda name: -harm[name] / cost[name])
@@ -71,17 +71,19 @@ def check_budget(graph: Graph, split: Split, options: QuantizeOptions, context: 
         raise InputError(
             "a budget needs samples of its own. Raise data.calibration or data.tuning."
         )
-    scores = class_scores(execute(graph, next(split.batches()).inputs)[0])
-    kind = None if scores is None else score_kind(graph.outputs[0], scores)
-    if kind in (None, "one_channel", "unit_vectors"):
-        raise InputError("a budget needs a first output with a score per class. Use `exclude`.")
-    if options.max_kl is not None and kind == "independent":
-        raise InputError(
-            "max_kl needs one distribution over classes, and the first output's scores each lie "
-            "between 0 and 1, as after a sigmoid. Use max_top1_drop or `exclude`."
-        )
     if options.max_top1_drop is not None and not split.labelled:
         raise InputError("max_top1_drop needs labelled samples. Give some, or use max_kl.")
+    task, batch = context.task, next(split.batches())
+    outputs = execute(graph, batch.inputs)
+    tally = Tally(task.metrics.values())
+    tally.add(task.rows(batch, outputs, outputs))
+    for name, bound in {"top1_drop": options.max_top1_drop, "kl": options.max_kl}.items():
+        need = task.unmet_need(name, graph, outputs)
+        if bound is not None and (need or name not in tally.values()):
+            need = (
+                need or f"a task and labels that give {name}, and '{task.task.name}' here does not"
+            )
+            raise InputError(f"max_{name} needs {need}. Use another budget, or `exclude`.")
     if options.max_top1_drop and 100 / len(split) > options.max_top1_drop:
         context.warn(
             f"{len(split)} samples measure top-1 in steps of {100 / len(split):.2g} points, "
@@ -98,24 +100,13 @@ def _keeping(graph: Graph, kept: Collection[str]) -> Graph:
 
 
 class _Meter:
-    def __init__(self, graph: Graph, split: Split) -> None:
-        self._split = split
-        self._expected = self._scores(functools.partial(execute, graph))
-        labels = (
-            [b.labels for b in split.batches() if b.labels is not None] if split.labelled else []
-        )
-        self._labels = np.concatenate(labels).ravel()[: len(split)] if labels else None
-
-    def _scores(self, run: Callable[..., list[Array]]) -> Array:
-        outputs = [run(batch.inputs)[0] for batch in self._split.batches()]
-        scores = class_scores(np.concatenate(outputs))
-        assert scores is not None
-        return scores[: len(self._split)]
+    def __init__(self, graph: Graph, split: Split, task: TaskHandler) -> None:
+        self._split, self._task = split, task
+        self._expected = [execute(graph, batch.inputs) for batch in split.batches()]
 
     def measure(self, candidate: Graph) -> dict[str, float]:
-        scores = self._scores(simulation_of(candidate))
-        figures = {"kl": float(kl_divergence(self._expected, scores).mean())}
-        if self._labels is not None:
-            right = [(s.argmax(1) == self._labels).mean() for s in (self._expected, scores)]
-            figures["top1_drop"] = float(100 * (right[0] - right[1]))
-        return figures
+        simulation, tally = simulation_of(candidate), Tally(self._task.metrics.values())
+        for batch, expected in zip(self._split.batches(), self._expected, strict=True):
+            tally.add(self._task.rows(batch, simulation(batch.inputs), expected))
+        figures, names = tally.values(), (self._task.fidelity.name, "top1_drop")
+        return {name: figures[name] for name in names if name in figures}

@@ -1,12 +1,22 @@
 """How far a quantized graph strays from the float one, whatever the target."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from modelpress.api import Array, Batch, Graph, class_scores, execute, kl_divergence, simulated
+from modelpress.api import (
+    Array,
+    Batch,
+    Graph,
+    StageError,
+    Tally,
+    TaskHandler,
+    execute,
+    simulated,
+)
 
 REMEMBERED_BYTES = 16_000_000
 """Float outputs beyond this are computed anew, so that memory does not grow with the samples."""
@@ -19,33 +29,33 @@ def simulation_of(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
 
 @dataclass
 class Error:
-    """Summed over the samples."""
-
     distance: float = 0.0
-    """Relative to the float results, over all outputs."""
-    kl: float = 0.0
-    """Of the first output, if that holds class scores."""
+    """Relative to the float results, summed over all outputs and samples."""
+    infidelity: float = 0.0
+    """How far the task's label-free measure is from perfect, where it applies."""
 
 
 class Judge:
     """Scores candidates against one float graph, always on the same batches."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, task: TaskHandler) -> None:
+        self._graph, self._task = graph, task
         self._expected: dict[int, list[Array]] = {}
         self._room = REMEMBERED_BYTES
 
     def errors(self, candidates: Sequence[Graph], batches: Iterable[Batch]) -> list[Error]:
         simulations = list(map(simulation_of, candidates))
         errors = [Error() for _ in candidates]
+        tallies = [Tally([self._task.fidelity]) for _ in candidates]
         for number, batch in enumerate(batches):
             expected = self._expected.get(number) or self._run(number, batch)
-            scores = class_scores(expected[0])
-            for error, simulation in zip(errors, simulations, strict=True):
+            for error, tally, simulation in zip(errors, tallies, simulations, strict=True):
                 actual = simulation(batch.inputs)
                 error.distance += sum(map(_distance, actual, expected))
-                if scores is not None and scores.size and actual[0].size == scores.size:
-                    error.kl += float(kl_divergence(scores, actual[0].reshape(scores.shape)).sum())
+                with contextlib.suppress(StageError):  # An output's size may depend on the data.
+                    tally.add(self._task.rows(Batch(batch.inputs), actual, expected))
+        for error, tally in zip(errors, tallies, strict=True):
+            error.infidelity = self._task.infidelity(tally.values())
         return errors
 
     def _run(self, number: int, batch: Batch) -> list[Array]:

@@ -82,7 +82,7 @@ class _Refinement:
         self.pair_safe = self.scheme.saturates and options.portable
         graph.portable = options.portable or not self.scheme.saturates
         self.exact = self.best = graph
-        self.judge = Judge(graph)
+        self.judge = Judge(graph, context.task)
         self.error: Error | None = None
 
     def result(self) -> Graph:
@@ -160,7 +160,7 @@ class _Refinement:
         share = CLIPPING_MUST_LEAVE if self.options.ranges == "best" else 1.0
 
         def convinces(new: Error, old: Error) -> bool:
-            return new.distance < share * old.distance and new.kl <= share * old.kl
+            return new.distance < share * old.distance and new.infidelity <= share * old.infidelity
 
         changed = self.choose("ranges", "minmax", candidates, convinces)
         if not changed and self.options.ranges != "best":
