@@ -13,8 +13,8 @@ from modelpress.ir.graph import Graph, Value
 from modelpress.serving.build_info import BuildInfo, Precision
 from modelpress.serving.checksums import checksums_of
 from modelpress.serving.specs import TensorSpec
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code
-from modelpress.sources.model import Model
 from modelpress.sources.task_choice import described_task
 
 
@@ -36,14 +36,14 @@ class Written:
     """The graph that the files were written from, if the stage derived one from its input."""
 
 
-def described_preprocess(model: Model) -> dict[str, Any] | str | None:
+def described_preprocess(model: AbstractModel) -> dict[str, Any] | str | None:
     if isinstance(model.preprocess, Code):
         return f"{Path(model.preprocess.location).name}:{model.preprocess.function}"
     return None if model.preprocess is None else model.preprocess.model_dump(mode="json")
 
 
 def write_info(
-    folder: Path, written: Written, graph: Graph, model: Model, source: str | None = None
+    folder: Path, written: Written, graph: Graph, model: AbstractModel, source: str | None = None
 ) -> None:
     """Complete the folder with `build.json`. `source` is the hash of the model's weights."""
     BuildInfo(

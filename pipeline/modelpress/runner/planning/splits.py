@@ -9,7 +9,7 @@ from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource
 from modelpress.host.registry import implementation
 from modelpress.runner.planning.plan import DRAWN_SPLITS, Configured, Draw, Plan
-from modelpress.sources.model import Model
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.samples import Samples, Split
 
 SEED = 0
@@ -23,7 +23,7 @@ class Drawn:
     source: Configured[DataSource]
 
 
-def draw_splits(plan: Plan, model: Model, warn: Callable[[str], None]) -> dict[str, Drawn]:
+def draw_splits(plan: Plan, model: AbstractModel, warn: Callable[[str], None]) -> dict[str, Drawn]:
     """The splits that have samples, by name. `evaluation` is what the others leave."""
     if plan.data is None:
         return {}
@@ -95,7 +95,9 @@ def _in_order(draws: Mapping[str, Draw]) -> Iterator[tuple[str, Draw]]:
     return ((name, draws[name]) for name in DRAWN_SPLITS if name in draws)
 
 
-def _open(source: Configured[DataSource], model: Model, warn: Callable[[str], None]) -> Samples:
+def _open(
+    source: Configured[DataSource], model: AbstractModel, warn: Callable[[str], None]
+) -> Samples:
     samples: Samples = implementation(source.declaration.load)(source.options, model)
     if not len(samples):
         raise InputError(f"the data source '{source.declaration.name}' has no samples. Add some.")

@@ -21,7 +21,7 @@ from modelpress.runner.stages.context import Outcome
 from modelpress.runner.stages.execution import Execution
 from modelpress.runner.stages.records import build_records
 from modelpress.runner.stages.steps import Workbench
-from modelpress.sources.model import Model
+from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.opening import open_model
 
 
@@ -38,7 +38,7 @@ class SubplansOfStep:
     cache: Cache
     scratch: Path
     working_directory: Path
-    opened: tuple[Model, Mapping[str, Drawn]] | None
+    opened: tuple[AbstractModel, Mapping[str, Drawn]] | None
     keys: Keys | None = None
 
     @classmethod
@@ -98,7 +98,7 @@ class SubplansOfStep:
         data["stages"] = [*(recipe["stages"][position] for position in self.lineage), *stages]
         return plan_of(dataclasses.replace(self.document, data=data, lines={}, overridden={}))
 
-    def _open(self) -> tuple[Model, Mapping[str, Drawn]]:
+    def _open(self) -> tuple[AbstractModel, Mapping[str, Drawn]]:
         if self.opened is None:
             os.chdir(self.working_directory)
             plan = plan_of(self.document)

@@ -6,7 +6,7 @@ import torch
 
 from modelpress.api import InputError, TaskHandler
 from modelpress_plugins.compression.distill import DistillOptions
-from modelpress_plugins.compression.distill.teacher_outputs import Lesson
+from modelpress_plugins.compression.distill.teacher_outputs import TrainingBatch
 
 
 class Loss:
@@ -14,7 +14,7 @@ class Loss:
 
     def __init__(
         self,
-        example: Lesson,
+        example: TrainingBatch,
         task: TaskHandler,
         options: DistillOptions,
         warn: Callable[[str], None],
@@ -37,16 +37,16 @@ class Loss:
             for answer in example.answers
         ]
 
-    def __call__(self, outputs: Sequence[torch.Tensor], lesson: Lesson) -> torch.Tensor:
+    def __call__(self, outputs: Sequence[torch.Tensor], batch: TrainingBatch) -> torch.Tensor:
         total = outputs[0].new_zeros((), dtype=torch.float32)
-        own = self._to_source(outputs, lesson.answers) if self._to_source else {}
-        for index, (got, want) in enumerate(zip(outputs, lesson.answers, strict=True)):
+        own = self._to_source(outputs, batch.answers) if self._to_source else {}
+        for index, (got, want) in enumerate(zip(outputs, batch.answers, strict=True)):
             if index in own:
                 total = total + own[index]
             elif want.is_floating_point() and got.shape == want.shape and want.numel():
                 gaps = torch.where(want.isfinite(), got.float() - want, 0)
                 total = total + gaps.square().mean() / self._energies[index]
-        if not (self._to_labels and self.label_weight and lesson.labels):
+        if not (self._to_labels and self.label_weight and batch.labels):
             return total
-        misses = sum(share * self._to_labels(outputs, labels) for share, labels in lesson.labels)
+        misses = sum(share * self._to_labels(outputs, labels) for share, labels in batch.labels)
         return (1 - self.label_weight) * total + self.label_weight * misses

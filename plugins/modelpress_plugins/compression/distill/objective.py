@@ -15,7 +15,7 @@ from modelpress_plugins.compression.distill.devices import has_bf16
 from modelpress_plugins.compression.distill.loss import Loss
 from modelpress_plugins.compression.distill.student import Student, channels_last
 from modelpress_plugins.compression.distill.teacher import Teacher
-from modelpress_plugins.compression.distill.teacher_outputs import Lesson, Lessons
+from modelpress_plugins.compression.distill.teacher_outputs import TrainingBatch, TrainingBatches
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +29,17 @@ class Objective:
     ) -> None:
         assert context.model is not None
         train, held_out = _splits(context)
-        self.lessons = Lessons(train, options.batch_size, device)
-        self._held_out = Lessons(held_out, options.batch_size, device)
+        self.batches = TrainingBatches(train, options.batch_size, device)
+        self._held_out = TrainingBatches(held_out, options.batch_size, device)
         self._augment, self._device, self._size = options.augment, device, train.fixed_batch or 0
-        inputs = self.lessons.read(0).inputs
+        inputs = self.batches.read(0).inputs
         if options.augment and not any(map(is_image, inputs)):
             raise InputError(
                 "distill's augment changes images, and the model has no float input of the shape "
                 "[batch, channels, height, width]. Remove it."
             )
         self._teacher = Teacher(context.model, graph, device, train.fixed_batch, inputs)
-        example = self.lessons.plain(0, self._teacher)
+        example = self.batches.plain(0, self._teacher)
         self.loss = Loss(example, context.task, options, context.warn)
         self.student = Student(graph, device)
 
@@ -58,27 +58,27 @@ class Objective:
 
     def training_loss(self, index: int, rng: np.random.Generator) -> torch.Tensor:
         if self._augment:
-            lesson = self.lessons.augmented(index, self._teacher, self._augment, rng)
+            batch = self.batches.augmented(index, self._teacher, self._augment, rng)
         else:
-            lesson = self.lessons.plain(index, self._teacher)
-        return self._loss_of(lesson, self._way, self.bf16)
+            batch = self.batches.plain(index, self._teacher)
+        return self._loss_of(batch, self._way, self.bf16)
 
     @torch.no_grad()
     def held_out_loss(self) -> float:
         total, count = 0.0, 0
         for index in range(len(self._held_out)):
-            lesson = self._held_out.plain(index, self._teacher)
-            total += self._loss_of(lesson, self._way, False).item() * len(lesson.inputs[0])
-            count += len(lesson.inputs[0])
+            batch = self._held_out.plain(index, self._teacher)
+            total += self._loss_of(batch, self._way, False).item() * len(batch.inputs[0])
+            count += len(batch.inputs[0])
         return total / count
 
-    def _loss_of(self, lesson: Lesson, way: Way, bf16: bool) -> torch.Tensor:
+    def _loss_of(self, batch: TrainingBatch, way: Way, bf16: bool) -> torch.Tensor:
         function = functools.partial(self.student, constants=self.student.constants())
         with torch.autocast(self._device.type, torch.bfloat16, enabled=bf16):
-            outputs = way(function, list(map(channels_last, lesson.inputs)), self._size)
-        return self.loss(outputs, lesson)
+            outputs = way(function, list(map(channels_last, batch.inputs)), self._size)
+        return self.loss(outputs, batch)
 
-    def _works(self, example: Lesson, way: Way, bf16: bool) -> bool:
+    def _works(self, example: TrainingBatch, way: Way, bf16: bool) -> bool:
         try:
             self._loss_of(example, way, bf16).backward()
         except (RuntimeError, StageError) as error:

@@ -19,14 +19,14 @@ MOST_BYTES = 2 * 2**30
 Tensors = list[torch.Tensor]
 
 
-class Lesson(NamedTuple):
+class TrainingBatch(NamedTuple):
     inputs: Tensors
     labels: Sequence[tuple[float, torch.Tensor]] = ()
     """Labels with their shares: mixed images have two."""
     answers: Sequence[torch.Tensor] = ()
 
 
-class Lessons:
+class TrainingBatches:
     def __init__(self, split: Split, batch_size: int, device: torch.device) -> None:
         unit = split.fixed_batch or 1
         size = max(unit, batch_size // unit * unit)
@@ -34,30 +34,32 @@ class Lessons:
         indices += (indices * unit)[: -len(indices) % unit]
         self._batches = [indices[start : start + size] for start in range(0, len(indices), size)]
         self._samples, self._device = split.samples, device
-        self._kept: dict[int, Lesson] = {}
+        self._kept: dict[int, TrainingBatch] = {}
         self._bytes = 0
 
     def __len__(self) -> int:
         return len(self._batches)
 
-    def read(self, index: int) -> Lesson:
+    def read(self, index: int) -> TrainingBatch:
         if index in self._kept:
             return self._kept[index]
         arrays, labels, _ = self._samples.batch(self._batches[index])
         is_numeric = labels is not None and labels.dtype.kind in "biuf"
         shares = [(1.0, torch.tensor(labels, device=self._device))] if is_numeric else []
-        lesson = Lesson([torch.tensor(array, device=self._device) for array in arrays], shares)
-        if self._has_room(lesson.inputs):
-            self._kept[index] = lesson
-        return lesson
+        batch = TrainingBatch(
+            [torch.tensor(array, device=self._device) for array in arrays], shares
+        )
+        if self._has_room(batch.inputs):
+            self._kept[index] = batch
+        return batch
 
-    def plain(self, index: int, teacher: Callable[[Tensors], Tensors]) -> Lesson:
-        lesson = self.read(index)
-        if not lesson.answers:
-            lesson = _answered(lesson, teacher)
-            if index in self._kept and self._has_room(lesson.answers):
-                self._kept[index] = lesson
-        return lesson
+    def plain(self, index: int, teacher: Callable[[Tensors], Tensors]) -> TrainingBatch:
+        batch = self.read(index)
+        if not batch.answers:
+            batch = _answered(batch, teacher)
+            if index in self._kept and self._has_room(batch.answers):
+                self._kept[index] = batch
+        return batch
 
     def augmented(
         self,
@@ -65,42 +67,41 @@ class Lessons:
         teacher: Callable[[Tensors], Tensors],
         kinds: Collection[str],
         rng: np.random.Generator,
-    ) -> Lesson:
-        lesson = self._moved(index, kinds, rng)
+    ) -> TrainingBatch:
+        batch = self._moved(index, kinds, rng)
         if "mix" in kinds:
             other = self._moved(int(rng.integers(len(self))), kinds, rng)
-            if [x.shape for x in other.inputs] != [x.shape for x in lesson.inputs]:
-                other = lesson
+            if [x.shape for x in other.inputs] != [x.shape for x in batch.inputs]:
+                other = batch
             share, patch, seed = rng.uniform(0, 0.5), rng.random() < 0.5, rng.integers(2**32)
             inputs = [
                 mixed(x, y.roll(1, 0), share, patch, np.random.default_rng(seed))
                 if is_image(x)
                 else x
-                for x, y in zip(lesson.inputs, other.inputs, strict=True)
+                for x, y in zip(batch.inputs, other.inputs, strict=True)
             ]
-            labels = [(1 - share, own) for _, own in lesson.labels]
-            lesson = Lesson(inputs, labels + [(share, y.roll(1, 0)) for _, y in other.labels])
-        return _answered(lesson, teacher)
+            labels = [(1 - share, own) for _, own in batch.labels]
+            batch = TrainingBatch(inputs, labels + [(share, y.roll(1, 0)) for _, y in other.labels])
+        return _answered(batch, teacher)
 
-    def _moved(self, index: int, kinds: Collection[str], rng: np.random.Generator) -> Lesson:
-        lesson, seed = self.read(index), rng.integers(2**32)
+    def _moved(self, index: int, kinds: Collection[str], rng: np.random.Generator) -> TrainingBatch:
+        batch, seed = self.read(index), rng.integers(2**32)
         # One seed moves all the images of a sample, such as a stereo pair, alike.
         inputs = [
-            moved(x, kinds, np.random.default_rng(seed)) if is_image(x) else x
-            for x in lesson.inputs
+            moved(x, kinds, np.random.default_rng(seed)) if is_image(x) else x for x in batch.inputs
         ]
-        return Lesson(inputs, lesson.labels)
+        return TrainingBatch(inputs, batch.labels)
 
     def _has_room(self, tensors: Sequence[torch.Tensor]) -> bool:
         self._bytes += sum(tensor.nbytes for tensor in tensors)
         return self._bytes <= MOST_BYTES
 
 
-def _answered(lesson: Lesson, teacher: Callable[[Tensors], Tensors]) -> Lesson:
-    answers = teacher(lesson.inputs)
+def _answered(batch: TrainingBatch, teacher: Callable[[Tensors], Tensors]) -> TrainingBatch:
+    answers = teacher(batch.inputs)
     if any(answer.isnan().any() for answer in answers):
         raise InputError(
             "a sample makes the source return NaN, which distill cannot learn from. "
             "Check the train and tuning samples and their preprocessing."
         )
-    return lesson._replace(answers=answers)
+    return batch._replace(answers=answers)

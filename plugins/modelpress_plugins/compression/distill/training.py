@@ -30,7 +30,7 @@ class Training:
         self._optimizer = torch.optim.Adam(
             self._student.parameters(), rate, betas=(0.9, 0.99), eps=1e-12, fused=True
         )
-        self._steps = options.epochs * len(course.lessons)
+        self._steps = options.epochs * len(course.batches)
         self.progress = Progress()
         self._best = self._weights()
 
@@ -43,7 +43,7 @@ class Training:
         """Train, and leave the student with the weights of its best epoch."""
         if not self._resume():
             self._judge()
-        saved, per_epoch = time.monotonic(), len(self._course.lessons)
+        saved, per_epoch = time.monotonic(), len(self._course.batches)
         remaining = range(self.progress.step, self._steps)
         for _ in self._context.track(remaining, "training", len(remaining)):
             epoch_ends = (self.progress.step + 1) % per_epoch == 0
@@ -58,7 +58,7 @@ class Training:
         self._student.load_state_dict(self._best)
 
     def _step(self) -> bool:
-        step, seed, count = self.progress.step, self._options.seed, len(self._course.lessons)
+        step, seed, count = self.progress.step, self._options.seed, len(self._course.batches)
         index = _order(seed, step // count, count)[step % count]
         loss = self._course.training_loss(index, np.random.default_rng([seed, 1, step]))
         if not loss.isfinite():

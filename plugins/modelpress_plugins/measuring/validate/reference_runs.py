@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from modelpress.api import Array, Context, Model, Split, describe
+from modelpress.api import AbstractModel, Array, Context, Split, describe
 
 BATCH = 4
 """Where the batch is dynamic. It differs from the size at which models are captured by default."""
@@ -79,7 +79,7 @@ def _from_samples(split: Split, count: int, start: int = 1) -> Iterator[tuple[st
         yield f"sample batch {number}", batch.inputs
 
 
-def _random(model: Model, count: int) -> Iterator[tuple[str, list[Array]]]:
+def _random(model: AbstractModel, count: int) -> Iterator[tuple[str, list[Array]]]:
     for seed in range(1, count + 1):
         inputs = model.random_inputs(seed)
         yield f"random input {seed}", inputs
@@ -87,7 +87,7 @@ def _random(model: Model, count: int) -> Iterator[tuple[str, list[Array]]]:
             return
 
 
-def _unusual(model: Model) -> Iterator[tuple[str, list[Array]]]:
+def _unusual(model: AbstractModel) -> Iterator[tuple[str, list[Array]]]:
     leading = {spec.shape[0] for spec in model.inputs if spec.shape}
     larger = {dim: size + 1 if dim in leading else size * 2 for dim, size in model.dims.items()}
     smaller = {dim: 1 if dim in leading else max(1, size - 1) for dim, size in model.dims.items()}

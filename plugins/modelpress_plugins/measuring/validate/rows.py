@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from modelpress.api import Array, Model, Value, real_positions
+from modelpress.api import AbstractModel, Array, Value, real_positions
 from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
 
 
 class RowLayout:
     def __init__(
-        self, value: Value, index: int, model: Model, trials: Sequence[ReferenceRun]
+        self, value: Value, index: int, model: AbstractModel, trials: Sequence[ReferenceRun]
     ) -> None:
         source = [trial.source[index] for trial in trials]
         self._masks = [

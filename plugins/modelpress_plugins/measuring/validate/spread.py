@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelpress.api import Array, Graph, Model
+from modelpress.api import AbstractModel, Array, Graph
 from modelpress_plugins.measuring.validate.distances import Outputs
 from modelpress_plugins.measuring.validate.output_parts import CONSTANT, Part, find_parts, makers
 from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
@@ -44,7 +44,7 @@ class Excess(NamedTuple):
 class Spread:
     """The source's outputs on some trials, divided into parts."""
 
-    def __init__(self, graph: Graph, model: Model, trials: Sequence[ReferenceRun]) -> None:
+    def __init__(self, graph: Graph, model: AbstractModel, trials: Sequence[ReferenceRun]) -> None:
         self._outputs = [_Output(graph, i, model, trials) for i in range(len(graph.outputs))]
         self.varies = any(output.varies for output in self._outputs)
 
@@ -56,7 +56,7 @@ class Spread:
 
 class _Output:
     def __init__(
-        self, graph: Graph, index: int, model: Model, trials: Sequence[ReferenceRun]
+        self, graph: Graph, index: int, model: AbstractModel, trials: Sequence[ReferenceRun]
     ) -> None:
         value, self._index, self._name = graph.outputs[index], index, graph.output_names[index]
         self._source = [trial.source[index] for trial in trials]

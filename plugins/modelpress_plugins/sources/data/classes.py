@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from modelpress.api import InputError, Model
+from modelpress.api import AbstractModel, InputError
 
 NO_SCORES = "the labels are ignored, as no output of the model is a score for each class."
 _ASSUMED = (
@@ -20,7 +20,7 @@ _ASSUMED = (
 )
 
 
-def class_count(model: Model) -> int | None:
+def class_count(model: AbstractModel) -> int | None:
     """How many classes the model scores, if it is a classifier.
 
     Among several rows of numbers, such as features and scores, the labels tell which is which.
@@ -36,7 +36,7 @@ def class_count(model: Model) -> int | None:
 
 
 class Classes:
-    def __init__(self, model: Model, count: int, given: Mapping[str, int | str]) -> None:
+    def __init__(self, model: AbstractModel, count: int, given: Mapping[str, int | str]) -> None:
         if model.labels is not None and len(model.labels) != count:
             raise InputError(
                 f"model.labels has {len(model.labels)} names, but the model scores {count} "

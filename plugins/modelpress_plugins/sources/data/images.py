@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from modelpress.api import Array, Batch, InputError, Model, Samples, task_of
+from modelpress.api import AbstractModel, Array, Batch, InputError, Samples, task_of
 from modelpress_plugins.sources.data import ImagesOptions, image_files
 from modelpress_plugins.sources.data.classes import NO_SCORES, Classes, class_count
 from modelpress_plugins.sources.data.inputs import check_batch_axis, stack
@@ -48,7 +48,7 @@ class ImageFolder(Samples):
             raise image_files.UnreadableImage(path, str(error.strerror)) from error
 
 
-def load(options: ImagesOptions, model: Model) -> Samples:
+def load(options: ImagesOptions, model: AbstractModel) -> Samples:
     check_batch_axis(model)
     preprocessing = image_preprocessing(model)
     if (root := options.path) is None:

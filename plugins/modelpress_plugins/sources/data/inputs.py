@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Array, Code, InputError, Model, TaskHandler, TensorSpec, describe
+from modelpress.api import AbstractModel, Array, Code, InputError, TaskHandler, TensorSpec, describe
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 
 
-def check_batch_axis(model: Model) -> None:
+def check_batch_axis(model: AbstractModel) -> None:
     if len({spec.shape[:1] for spec in model.inputs}) > 1 or not model.inputs[0].shape:
         shapes = ", ".join(_written(spec.shape) for spec in model.inputs)
         raise InputError(
@@ -63,7 +63,7 @@ def as_array(value: Any, where: str) -> Array:
         raise InputError(f"{where} is not an array or tensor: {describe(error)}") from error
 
 
-def conform(sample: Any, model: Model, where: str) -> list[Array]:
+def conform(sample: Any, model: AbstractModel, where: str) -> list[Array]:
     """One sample's inputs, given as one value, a sequence of them, or a mapping by input name."""
     names = [spec.name for spec in model.inputs]
     if isinstance(sample, Mapping):
@@ -105,7 +105,7 @@ def stack(samples: Sequence[Sequence[Array]], origin: str) -> list[Array]:
     return [np.stack(column) for column in columns]
 
 
-def user_preprocessing(code: Code, model: Model) -> Callable[[Any, str], list[Array]]:
+def user_preprocessing(code: Code, model: AbstractModel) -> Callable[[Any, str], list[Array]]:
     """The recipe's `preprocess` function, from a raw sample and its name to checked inputs."""
     function = code.load()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Array, InputError, Model, task_of
+from modelpress.api import AbstractModel, Array, InputError, task_of
 from modelpress_plugins.sources.data.classes import class_count
 from modelpress_plugins.sources.data.inputs import as_array
 
@@ -20,7 +20,7 @@ _WANTED = {
 
 
 class LabelChecker:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: AbstractModel) -> None:
         self._model, self.kind = model, task_of(model).task.label
 
     def of_sample(self, label: Any, where: str) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from modelpress.api import Array, Code, ImageTransform, Model, Preprocess, task_of
+from modelpress.api import AbstractModel, Array, Code, ImageTransform, Preprocess, task_of
 from modelpress_plugins.sources.data.inputs import prepared, prepares_itself, user_preprocessing
 
 _UNKNOWN = (
@@ -22,7 +22,7 @@ class ImagePreprocessing:
     notes: tuple[str, ...] = ()
 
 
-def image_preprocessing(model: Model) -> ImagePreprocessing:
+def image_preprocessing(model: AbstractModel) -> ImagePreprocessing:
     inputs = repr([(spec.shape[1:], spec.dtype) for spec in model.inputs])
     if isinstance(model.preprocess, Code):
         function = user_preprocessing(model.preprocess, model)

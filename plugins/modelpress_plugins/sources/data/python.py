@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from modelpress.api import Batch, InputError, Model, Samples, describe
+from modelpress.api import AbstractModel, Batch, InputError, Samples, describe
 from modelpress_plugins.sources.data import PythonOptions
 from modelpress_plugins.sources.data.inputs import check_batch_axis, stack
 from modelpress_plugins.sources.data.records import Record, Recorder
@@ -22,7 +22,9 @@ MAX_STREAMED_BYTES = 8 * 2**30
 
 
 class UserSamples(Samples):
-    def __init__(self, count: int, read: Callable[[int], Record], model: Model, origin: str):
+    def __init__(
+        self, count: int, read: Callable[[int], Record], model: AbstractModel, origin: str
+    ):
         self._count, self._read, self._origin = count, read, origin
         first = read(0)
         self.labelled = first.label is not None
@@ -47,7 +49,7 @@ class UserSamples(Samples):
         return Batch(inputs, stack(labels, self._origin)[0] if labels else None)
 
 
-def load(options: PythonOptions, model: Model) -> Samples:
+def load(options: PythonOptions, model: AbstractModel) -> Samples:
     check_batch_axis(model)
     origin, factory, recorder = str(options.factory), options.factory.load(), Recorder(model)
     with _user_code(origin, seed=0):

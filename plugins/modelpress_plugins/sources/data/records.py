@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from modelpress.api import Array, Model, task_of
+from modelpress.api import AbstractModel, Array, task_of
 from modelpress_plugins.sources.data.image_files import to_rgb
 from modelpress_plugins.sources.data.inputs import LABEL_KEYS, conform, prepared, prepares_itself
 from modelpress_plugins.sources.data.labels import LabelChecker
@@ -22,7 +22,7 @@ class Record(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: AbstractModel) -> None:
         self._model, self._task, self._labels = model, task_of(model), LabelChecker(model)
         self._names = [spec.name for spec in model.inputs]
         self.notes: tuple[str, ...] = ()

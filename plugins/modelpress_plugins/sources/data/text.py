@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Array, Batch, Code, InputError, Model, Samples, suggest, task_of
+from modelpress.api import AbstractModel, Array, Batch, Code, InputError, Samples, suggest, task_of
 from modelpress_plugins.sources.data import TextOptions
 from modelpress_plugins.sources.data.classes import NO_SCORES, Classes, class_count
 from modelpress_plugins.sources.data.inputs import (
@@ -45,7 +45,7 @@ class Texts(Samples):
         return Batch(self.encode([self.texts[index] for index in indices]), labels)
 
 
-def text_encoder(model: Model) -> Callable[[Sequence[Any]], list[Array]]:
+def text_encoder(model: AbstractModel) -> Callable[[Sequence[Any]], list[Array]]:
     if isinstance(code := model.preprocess, Code):
         function = user_preprocessing(code, model)
         return lambda texts: stack([function(text, f"{text!r:.60}") for text in texts], str(code))
@@ -53,7 +53,7 @@ def text_encoder(model: Model) -> Callable[[Sequence[Any]], list[Array]]:
     return lambda texts: prepared(task, texts, f"the batch of {texts[0]!r:.60}")
 
 
-def load(options: TextOptions, model: Model) -> Samples:
+def load(options: TextOptions, model: AbstractModel) -> Samples:
     check_batch_axis(model)
     encode = text_encoder(model)
     named = (options.text_column, options.pair_column, options.label_column)
@@ -100,7 +100,7 @@ def _has_words(table: Table, column: str) -> bool:
 
 
 def _labels(
-    table: Table, column: str | None, options: TextOptions, model: Model, notes: list[str]
+    table: Table, column: str | None, options: TextOptions, model: AbstractModel, notes: list[str]
 ) -> Array | None:
     if column is None or {_written(row.get(column)) for _, row in table.rows} <= _WITHHELD:
         notes.append(
