@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 from torch.nn import functional
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
 from modelpress.ops.dims import require, unify, window_count
-from modelpress.ops.families.activations import sigmoid
 from modelpress.ops.megengine.dtypes import DType, Spelling, scaled
 from modelpress.ops.megengine.parameters import Operator, Volumetric
 from modelpress.ops.windows import correlate
@@ -20,7 +20,7 @@ from modelpress.ops.windows import correlate
 NONLINEAR_MODES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # NumPy, torch
     "IDENTITY": (lambda x: x, lambda x: x),
     "RELU": (lambda x: np.maximum(x, 0), torch.relu),
-    "SIGMOID": (sigmoid, torch.sigmoid),
+    "SIGMOID": (lambda x: scipy.special.expit(x), torch.sigmoid),
     "H_SWISH": (lambda x: x * np.clip(x + 3, 0, 6) / 6, functional.hardswish),
 }
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import UNIT_GRID, Int8Rescaling
+from modelpress_plugins.targets.mkldnn.runtime.int8_rescaling import UNIT_GRID, Int8Rescaling
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import reordered
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
