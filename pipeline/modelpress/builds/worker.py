@@ -1,4 +1,4 @@
-"""An object that lives in another process, so that a native crash cannot reach this one."""
+"""Runs an object in a worker process, so that a native crash cannot reach this one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import gc
 import logging
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from multiprocessing.connection import Connection
 from typing import Any, Self
 
 from modelpress.errors import InputError, StageError, describe
-from modelpress.host.registry import implementation
 
 log = logging.getLogger(__name__)
 
@@ -24,25 +24,17 @@ _BOOT = "from modelpress.builds.worker import serve; serve()"
 
 
 class Worker:
-    """Runs `factory(*args)`, a `"module:function"` string, in a new process and calls the result.
+    """Runs `factory(*args)`, a `"module:function"` string, in a new process, and keeps the result.
 
-    Any failure over there, a crash included, is a `StageError` here.
+    `call` runs that object's methods. Any failure in the process, a crash included, raises a
+    `StageError` that starts with `label`.
     """
 
     def __init__(self, label: str, factory: str, *args: Any) -> None:
         self.label = label
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=self._output,
-            stderr=subprocess.STDOUT,
-            # In a group of its own it gets no Ctrl-C, and the kernel hangs it up if it is
-            # paused when this process dies.
-            process_group=0,
-        )
+        self._process = self._start(theirs.fileno())
         theirs.close()
         try:
             self._exchange((sys.path, factory, args))
@@ -52,9 +44,11 @@ class Worker:
 
     @property
     def pid(self) -> int:
+        """The id of the process."""
         return self._process.pid
 
     def call(self, method: str, *args: Any) -> Any:
+        """Call a method of the object and return its result. Both ways, values are pickled."""
         return self._exchange((method, args))
 
     def pause(self) -> None:
@@ -62,9 +56,11 @@ class Worker:
         self._process.send_signal(signal.SIGSTOP)
 
     def resume(self) -> None:
+        """Let a paused process go on."""
         self._process.send_signal(signal.SIGCONT)
 
     def close(self) -> None:
+        """Kill the process. Leaving a `with` block does this too."""
         self._process.kill()
         self._process.wait()
         self._connection.close()
@@ -77,6 +73,19 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _start(self, connection: int) -> subprocess.Popen[bytes]:
+        """A new interpreter: a fork would keep the settings that libraries read when they load."""
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, str(connection)],
+            pass_fds=[connection],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            # In a group of its own it gets no Ctrl-C, and the kernel hangs it up if it is
+            # paused when this process dies.
+            process_group=0,
+        )
 
     def _exchange(self, message: Any) -> Any:
         try:
@@ -97,15 +106,15 @@ class Worker:
 
 def run_isolated(label: str, function: str, *args: Any) -> Any:
     """Call a `"module:function"` in a process of its own, and return its result."""
-    with Worker(label, "modelpress.host.registry:implementation", function) as worker:
+    with Worker(label, "pkgutil:resolve_name", function) as worker:
         return worker.call("__call__", *args)
 
 
 def _make(factory: str, args: tuple[Any, ...]) -> Any:
-    """Importing a runtime makes many objects and no garbage, so collecting only costs time."""
+    """Call the factory. Its imports make many objects and no garbage, so collection is off."""
     gc.disable()
     try:
-        return implementation(factory)(*args)
+        return pkgutil.resolve_name(factory)(*args)
     finally:
         gc.enable()
 
