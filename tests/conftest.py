@@ -5,16 +5,24 @@ import sys
 
 import pytest
 
+from tests import fork_server
 from tests.projects import Project, forget_plugins
 
 # With torch and every runtime imported, collecting garbage would take a tenth of the suite's time.
 gc.set_threshold(50_000)
+fork_server.fork_workers()
 
 
 @pytest.fixture(scope="module", autouse=True)
 def frozen_heap():
     """The runner collects after each stage, and need not look through what is imported."""
     gc.freeze()
+
+
+@pytest.fixture
+def fresh_processes(monkeypatch):
+    """Workers and `deploy` start as they do for a user, and not from the fork server."""
+    monkeypatch.setenv("TESTS_FRESH_PROCESSES", "1")
 
 
 @pytest.fixture

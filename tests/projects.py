@@ -1,14 +1,13 @@
 """A user's folder: a tiny model, its samples and a recipe."""
 
 import json
-import os
-import subprocess
 import sys
 import textwrap
 
 import numpy as np
 
 import modelpress
+from tests.fork_server import run_python
 
 MODEL = """
 from torch import nn
@@ -71,13 +70,10 @@ class Project:
         )
 
     def deploy(self, *arguments, **environment):
-        return subprocess.run(
-            [sys.executable, "-P", "-m", "modelpress", *arguments],
-            cwd=self.folder,
-            env=os.environ | environment,
-            capture_output=True,
-            text=True,
-        )
+        # The other commands load no large library, and tests rely on that.
+        heavy = arguments[:1] in (("run",), ("inspect",), ("sync",))
+        command = ["-P", "-m", "modelpress", *arguments]
+        return run_python(*command, cwd=self.folder, environment=environment, fork=heavy)
 
     def add_plugin(self, name, code, group="modelpress.plugins.v1"):
         """Lay out an installed distribution, in the folder `site`."""

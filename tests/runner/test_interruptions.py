@@ -1,19 +1,17 @@
 """Runs that are killed, interrupted, out of disk, or not alone."""
 
-import errno
 import json
-import multiprocessing
-import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-import modelpress
 from modelpress.files.hashes import folder_digests
+from tests.fork_server import run_python
 from tests.projects import MODEL, ran
 
 STAGES = ["torchscript", "simplify", "onnx", "validate"]
@@ -31,45 +29,35 @@ POINTS = [
 ]
 
 
-def run_until(recipe, artifacts, environment, event, ending, full_disk=False):
-    def watch(name, arguments):
-        paths = [os.fspath(a) for a in arguments[:2] if isinstance(a, str | os.PathLike)]
-        if name == event and any(str(artifacts) in p and p.endswith(ending) for p in paths):
-            if full_disk:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            os.kill(os.getpid(), signal.SIGKILL)
+RUN_UNTIL = """
+import errno, os, signal, sys, modelpress
 
-    os.environ.update(environment)
-    sys.addaudithook(watch)
-    sys.exit({"passed": 0, "failed": 3}[modelpress.run(recipe, artifacts=artifacts)["status"]])
+recipe, artifacts, event, ending, fault = sys.argv[1:]
 
+def watch(name, arguments):
+    paths = [os.fspath(a) for a in arguments[:2] if isinstance(a, str | os.PathLike)]
+    if name == event and any(artifacts in p and p.endswith(ending) for p in paths):
+        if fault == "full disk":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        os.kill(os.getpid(), signal.SIGKILL)
 
-@pytest.fixture(scope="module")
-def processes():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["torch", "modelpress.runner.run", "modelpress_plugins.targets.onnx.stage"]
-    )
-    return context
+sys.addaudithook(watch)
+sys.exit({"passed": 0, "failed": 3}[modelpress.run(recipe, artifacts=artifacts)["status"]])
+"""
 
 
-def cut_short(processes, project, *how):
-    # `exec`, since a module that pytest imported cannot be imported by name in another process.
-    code = f"import runpy; runpy.run_path({__file__!r})['run_until'](*arguments)"
-    arguments = (project.recipe, project.artifacts, dict(os.environ), *how)
-    process = processes.Process(target=exec, args=(code, {"arguments": arguments}))
-    process.start()
-    process.join()
-    return process.exitcode
+def cut_short(project, event, ending, fault):
+    arguments = (project.recipe, project.artifacts, event, ending, fault)
+    return run_python("-c", RUN_UNTIL, *arguments, cwd=project.folder).returncode
 
 
-def test_a_kill_at_any_point_leaves_latest_whole_and_the_next_run_resumes(project, processes):
+def test_a_kill_at_any_point_leaves_latest_whole_and_the_next_run_resumes(project):
     project.run()
     latest = project.artifacts / "tiny/latest"
     for gain, (event, ending, finished) in enumerate(POINTS, 11):
         project.write("model.py", MODEL.replace("* 10", f"* {gain}"))
         target, files = latest.resolve(), folder_digests(latest)
-        assert cut_short(processes, project, event, ending) == -signal.SIGKILL, ending
+        assert cut_short(project, event, ending, "kill") == -signal.SIGKILL, ending
         assert (latest.resolve(), folder_digests(latest)) == (target, files)
         manifest = project.run()
         assert (manifest["status"], ran(manifest)) == ("passed", STAGES[len(finished) :]), ending
@@ -83,19 +71,12 @@ def test_a_kill_at_any_point_leaves_latest_whole_and_the_next_run_resumes(projec
 
 
 @pytest.mark.parametrize(("event", "ending", "finished"), [POINTS[5], POINTS[7]])
-def test_a_full_disk_fails_the_run_and_loses_nothing(project, processes, event, ending, finished):
+def test_a_full_disk_fails_the_run_and_loses_nothing(project, event, ending, finished):
     files = folder_digests(Path(project.run()["directory"]))
     project.write("model.py", MODEL.replace("* 10", "* 11"))
-    assert cut_short(processes, project, event, ending, True) == 3
+    assert cut_short(project, event, ending, "full disk") == 3
     assert folder_digests(project.artifacts / "tiny/latest") == files
     assert ran(project.run()) == STAGES[len(finished) :]
-
-
-def start(project):
-    command = [sys.executable, "-P", "-m", "modelpress", "run", "recipe.yaml", "--json"]
-    return subprocess.Popen(
-        command, cwd=project.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    )
 
 
 SLEEPER = """
@@ -116,8 +97,10 @@ def test_two_runs_share_a_folder_and_ctrl_c_marks_the_mlflow_run(tracked_project
     import mlflow
 
     project = tracked_project
-    both = [start(project), start(project)]
-    manifests = [json.loads(process.communicate()[0]) for process in both]
+    arguments = ["run", "recipe.yaml", "--json"]
+    with ThreadPoolExecutor(2) as pool:
+        both = [pool.submit(project.deploy, *arguments) for _ in range(2)]
+    manifests = [json.loads(run.result().stdout) for run in both]
     assert [manifest["status"] for manifest in manifests] == ["passed", "passed"]
     assert str((project.artifacts / "tiny/latest").resolve()) in {m["directory"] for m in manifests}
 
@@ -129,7 +112,13 @@ def test_two_runs_share_a_folder_and_ctrl_c_marks_the_mlflow_run(tracked_project
         runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
         return sorted(run.info.status for run in runs if "mlflow.parentRunId" not in run.data.tags)
 
-    process = start(project)
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "modelpress", *arguments],
+        cwd=project.folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
     while not ((project.folder / "asleep").exists() and "RUNNING" in statuses()):
         assert process.poll() is None
         time.sleep(0.2)

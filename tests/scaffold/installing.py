@@ -1,11 +1,10 @@
 """Installing a plugin as its author would, but into a folder and without an index."""
 
-import subprocess
-import sys
+from tests.fork_server import run_python
 
 
 def python(*arguments, cwd):
-    done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+    done = run_python(*arguments, cwd=cwd, fork=arguments[:2] == ("-m", "pytest"))
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
