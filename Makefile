@@ -8,8 +8,11 @@ install: .venv/.installed
 run: .venv/.installed
 	$(BIN)/deploy run recipes/resnet.yaml $(ARGS)
 
+# Compiling first spares each process of the tests that work, where PYTHONDONTWRITEBYTECODE is set.
+# xdist's own order would leave the slow files, which have few tests, to the end.
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q pipeline plugins
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-all: test
 	$(BIN)/pytest -m pretrained $(ARGS)
