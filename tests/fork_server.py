@@ -8,6 +8,7 @@ new interpreter starts instead: see `can_fork`.
 import atexit
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import os
@@ -88,14 +89,20 @@ def fork_workers():
 def can_fork(environment):
     """Whether the server's imports are those that a new interpreter would make."""
     changed = {name for name, _ in environment.items() ^ _ENVIRONMENT.items()}
-    added = set(_python_path(environment)) - set(_python_path(_ENVIRONMENT))
-    found = {module.name for module in pkgutil.iter_modules(added)}
+    added = {*sys.path, *_python_path(environment)} - set(_PATH)
+    # Some libraries add a folder of their own, with copies of others.
+    found = pkgutil.iter_modules(entry for entry in added if not entry.startswith(sys.prefix))
     return (
         sys.platform == "linux"
-        and not os.environ.get("TESTS_FRESH_PROCESSES")
+        and not environment.get("TESTS_FRESH_PROCESSES")
         and all(name.startswith(FREE_TO_CHANGE) for name in changed)
-        and not found & {"sitecustomize", "mlflow", "torch", *OURS}
+        and not any(module.name in _installed() for module in found)
     )
+
+
+@functools.cache
+def _installed():
+    return {"sitecustomize", *(module.name for module in pkgutil.iter_modules(_PATH))}
 
 
 def _python_path(environment):
@@ -115,7 +122,7 @@ class Fork:
             server = _connect()
             descriptors = [theirs.fileno(), server.fileno(), stdout, stderr, *passed]
             socket.send_fds(server, [b"+"], descriptors)
-        self._reports.send((arguments, os.fspath(cwd), dict(environment)))
+        self._reports.send((arguments, os.fspath(cwd), dict(environment), sys.path))
         self.pid = self._reports.recv()
 
     def wait(self):
@@ -179,7 +186,7 @@ def _serve(requests):
             os.close(descriptor)
 
 
-def _become(arguments, cwd, environment, server, stdout, stderr, *passed):
+def _become(arguments, cwd, environment, callers_path, server, stdout, stderr, *passed):
     """Do in this fork what `python *arguments` would do, and exit."""
     global _server
     _server = socket.socket(fileno=server)
@@ -196,7 +203,7 @@ def _become(arguments, cwd, environment, server, stdout, stderr, *passed):
     else:
         sys.path.insert(0, cwd)
     importlib.invalidate_caches()
-    if any(metadata.distributions(path=[entry for entry in sys.path if entry not in _PATH])):
+    if any(metadata.distributions(path=list({*sys.path, *callers_path} - set(_PATH)))):
         registry.cache_clear()
     sys.modules["numpy"].random.seed()
     sys.modules["torch"].default_generator.seed()
@@ -242,6 +249,7 @@ if __name__ == "__main__":
     for name in [*OURS, *IMPORTED_ON_USE]:
         _preload(name)
     registry()
+    _installed()
     gc.freeze()
     gc.enable()
     _become(*_serve(socket.socket(fileno=int(sys.argv[1]))))

@@ -44,7 +44,7 @@ def checked(source, *inputs, how="trace"):
     """The simplified graph, once it has matched PyTorch on other inputs without a warning."""
     context = Context(Path())
     graph = run_stage("simplify", imported(source, *inputs, how=how, context=context))
-    assert_matches(lambda *arrays: execute(graph, arrays), case_of(source, *inputs), 1e-4)
+    assert_matches(lambda *arrays: execute(graph, arrays), case_of(source, *inputs))
     assert context.warnings == []
     return graph
 

@@ -40,7 +40,7 @@ CASES = [
     ids=[f"{name}-{settings.get('model', 'convnet')}" for name, _, settings in CASES],
 )
 def test_a_built_in_stage_conforms(name, options, settings):
-    assert_stage_conforms(name, options, **settings)
+    assert_stage_conforms(name, options, **{"tolerance": 1e-5} | settings)
 
 
 def test_no_built_in_stage_is_left_out():

@@ -122,8 +122,11 @@ def max_error(actual, expected):
     return np.abs(actual - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1.0)
 
 
-def assert_matches(run, case, tolerance=1e-3):
-    """Check `run(*arrays) -> list of arrays` against eager PyTorch on every trial."""
+def assert_matches(run, case, tolerance=1e-5):
+    """Check `run(*arrays) -> list of arrays` against eager PyTorch on every trial.
+
+    Float32 builds reach 2e-6, and the rest is room for other CPUs' orders of summation.
+    """
     source = model_of(case.module(), case.inputs, case.dims)
     for trial, inputs in enumerate(case.trials()):
         expected = source.run(inputs)

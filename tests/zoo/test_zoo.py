@@ -9,7 +9,7 @@ from tests.zoo import CASES, assert_matches
 @pytest.mark.parametrize("name", CASES)
 def test_the_model_that_is_imported_matches_eager_pytorch(name):
     model = CASES[name].model()
-    assert_matches(lambda *inputs: model.run(inputs), CASES[name], tolerance=1e-5)
+    assert_matches(lambda *inputs: model.run(inputs), CASES[name], tolerance=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ def test_the_model_that_is_imported_matches_eager_pytorch(name):
     [
         lambda outputs: outputs[:1],
         lambda outputs: outputs[::-1],
-        lambda outputs: [output * np.float32(1.002) for output in outputs],
+        lambda outputs: [output * np.float32(1.00002) for output in outputs],
         lambda outputs: [output * np.float32("nan") for output in outputs],
         lambda outputs: [output.astype(np.float64) for output in outputs],
         lambda outputs: [output[0] for output in outputs],

@@ -239,5 +239,5 @@ def test_any_choice_of_channels_equals_zeroing_the_weights_that_read_them(name):
         assert all(dim == size for dim, size in sizes if isinstance(dim, int)), value
 
     inputs = model.random_inputs(dims={"batch": 3})
-    assert max_error(execute(pruned, inputs, observe=check_type), execute(graph, inputs)) < 1e-4
+    assert max_error(execute(pruned, inputs, observe=check_type), execute(graph, inputs)) < 1e-5
     assert macs(pruned) == pytest.approx(channels.macs(kept)) and macs(pruned) < 0.85 * macs(graph)

@@ -56,7 +56,7 @@ def test_a_pruned_graph_builds_and_is_the_same_every_time(graph, context, tmp_pa
     first, second = (run_stage("prune", graph, context, macs=0.8, blocks=1) for _ in range(2))
     assert weights_of(first) == weights_of(second)
     run = modelpress.load(build("onnx", first, tmp_path / "onnx").folder)
-    assert max_error(run(UNSEEN[:1])[0], outputs_of(first, UNSEEN[:1])) < 1e-4
+    assert max_error(run(UNSEEN[:1])[0], outputs_of(first, UNSEEN[:1])) < 1e-5
 
 
 def test_samples_and_the_refit_each_lower_the_error(graph, context):

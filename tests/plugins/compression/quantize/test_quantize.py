@@ -109,7 +109,7 @@ def test_smoothing_leaves_the_float_model_as_it_was(name):
     for ranges in seen.by_name.values():
         ranges[:, 0] = 50
     changed = smoothed(graph, weights, seen.by_name, 0.7)
-    assert_matches(lambda *inputs: execute(changed, inputs), CASES[name], tolerance=1e-4)
+    assert_matches(lambda *inputs: execute(changed, inputs), CASES[name])
 
 
 def with_a_loud_channel(net):

@@ -88,7 +88,7 @@ def from_file(case, path, decomposed):
 def test_a_program_from_a_file(name, decomposed, tmp_path):
     case = CASES[name]
     graph = import_graph(from_file(case, tmp_path / "model.pt2", decomposed), "torch-export")
-    assert_matches(lambda *arrays: execute(graph, arrays), case, 1e-4)
+    assert_matches(lambda *arrays: execute(graph, arrays), case)
     assert graph.output_names == case.graph().output_names
     assert "batch_norm" not in ops_of(graph)
 

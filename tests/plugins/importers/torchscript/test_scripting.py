@@ -170,7 +170,7 @@ def test_code_that_does_not_compile_gets_a_way_out():
 def test_library_layers_script(name):
     case = CASES[name]
     graph = import_graph(case.model(), mode="script")
-    assert_matches(lambda *arrays: execute(graph, arrays), case, 1e-4)
+    assert_matches(lambda *arrays: execute(graph, arrays), case)
 
 
 @pytest.mark.filterwarnings("ignore")

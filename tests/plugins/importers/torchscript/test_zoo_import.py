@@ -9,7 +9,7 @@ from tests.zoo import CASES, assert_matches
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_matches_pytorch(case):
     graph = case.graph()
-    assert_matches(lambda *arrays: execute(graph, arrays), case, 1e-4)
+    assert_matches(lambda *arrays: execute(graph, arrays), case)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.kind == "cases"])

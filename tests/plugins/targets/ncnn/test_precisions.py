@@ -119,7 +119,7 @@ def test_large_sums_do_not_overflow_the_winograd_kernel(tmp_path):
     case, ones = case_of(saturated, [1, 64, 12, 12]), np.ones((5, 64, 12, 12), np.float32)
     built = build("ncnn", quantized(case, samples=ones), tmp_path)
     want = case.module()(torch.from_numpy(ones[:1])).detach()
-    assert max_error(modelpress.load(built.folder, 1)(ones[:1])[0], want) < 1e-4
+    assert max_error(modelpress.load(built.folder, 1)(ones[:1])[0], want) < 1e-5
 
 
 def test_an_affine_graph_is_refused_with_the_way_out(tmp_path):

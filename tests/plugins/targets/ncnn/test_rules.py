@@ -33,7 +33,9 @@ def layers_in(folder):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
 def test_the_build_computes_the_model(name, tmp_path):
     folder = build("ncnn", CASES[name].graph(), tmp_path).folder
-    assert_matches(modelpress.load(folder, 1), CASES[name], 1e-4)
+    # For that case's convolution ncnn picks Winograd's algorithm, which reaches 4e-6.
+    tolerance = 4e-5 if name == "split_unbind_unpack" else 1e-5
+    assert_matches(modelpress.load(folder, 1), CASES[name], tolerance)
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -66,7 +68,7 @@ def test_a_resnet_has_fused_activations_and_no_other_layers_than_it_needs(tmp_pa
 def test_a_module_that_ncnn_has_becomes_that_layer(case, type, tmp_path):
     folder = build("ncnn", case.graph(), tmp_path).folder
     assert type in [layer.type for layer in layers_in(folder)]
-    assert_matches(modelpress.load(folder, 1), case, 1e-4)
+    assert_matches(modelpress.load(folder, 1), case)
 
 
 def unpooled(x):
@@ -109,7 +111,9 @@ def warped(x):
 )
 def test_ops_that_are_composed_of_other_layers(function, tmp_path):
     case = case_of(lambda: Function(function), [2, 3, 9, 11])
-    assert_matches(modelpress.load(build("ncnn", case.graph(), tmp_path).folder, 1), case, 1e-4)
+    run = modelpress.load(build("ncnn", case.graph(), tmp_path).folder, 1)
+    # Sampling an image magnifies the rounding of its coordinates, to 6e-6.
+    assert_matches(run, case, 5e-5 if function is warped else 1e-5)
 
 
 EDGES = torch.tensor([[0.0, -1.0, 2.0, -3.0, 21.0, -21.0, 0.5, 100.0, -100.0, 7.0, 14.0] * 3])

@@ -19,7 +19,7 @@ pytest.importorskip("pnnx")
 
 def converted(case, folder):
     pnnx_ncnn.convert(case.module(), case.trials()[0], None, folder)
-    assert_matches(PnnxModel(folder / "model.pnnx.param", folder / "model.pnnx.bin"), case, 1e-4)
+    assert_matches(PnnxModel(folder / "model.pnnx.param", folder / "model.pnnx.bin"), case)
     return operators_in(folder)
 
 

@@ -24,8 +24,8 @@ REFUSED = {
 @pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
 def test_the_files_and_the_script_both_compute_the_model(name, tmp_path):
     folder = build("pnnx", CASES[name].graph(), tmp_path).folder
-    assert_matches(modelpress.load(folder), CASES[name], 1e-4)
-    assert_matches(script_of(folder), CASES[name], 1e-4)
+    assert_matches(modelpress.load(folder), CASES[name])
+    assert_matches(script_of(folder), CASES[name])
 
 
 @pytest.mark.parametrize("name", REFUSED)
