@@ -118,6 +118,8 @@ def test_two_runs_share_a_folder_and_ctrl_c_marks_the_mlflow_run(tracked_project
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        # A shell's background job ignores Ctrl-C, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not ((project.folder / "asleep").exists() and "RUNNING" in statuses()):
         assert process.poll() is None
