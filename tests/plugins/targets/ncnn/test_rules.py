@@ -33,11 +33,7 @@ def layers_in(folder):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
 def test_the_build_computes_the_model(name, tmp_path):
     folder = build("ncnn", CASES[name].graph(), tmp_path).folder
-<<<<<<< ours
     # For that case's convolution ncnn picks Winograd's algorithm, which reaches 4e-6.
-=======
-    # That case multiplies a convolution's results, and with ncnn's kernel reaches 4e-6.
->>>>>>> theirs
     tolerance = 4e-5 if name == "split_unbind_unpack" else 1e-5
     assert_matches(modelpress.load(folder, 1), CASES[name], tolerance)
 
