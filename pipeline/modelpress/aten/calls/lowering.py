@@ -9,7 +9,7 @@ import torch
 
 from modelpress.aten import rules
 from modelpress.aten.emitting.emitter import Emitter, unwrapped
-from modelpress.aten.emitting.scalars import Number, Scalar
+from modelpress.aten.emitting.scalars import Scalar
 from modelpress.aten.errors import Inexpressible, NoRule, random_op
 from modelpress.aten.schemas import full_name, kind_of, parameters
 from modelpress.ir.graph import Value
@@ -36,7 +36,7 @@ def lower(
         pass
     if torch.Tag.nondeterministic_seeded in op.tags:
         raise random_op("it")
-    args = {name: as_declared(g, op, name, item) for name, item in args.items()}
+    args = {name: rules.as_declared(g, parameters(op)[name], args[name]) for name in args}
     try:
         return decompose(op, args)
     except NoRule:
@@ -50,15 +50,6 @@ def check_dtype(dtype: str) -> str:
             "`model.float()` does"
         )
     return dtype
-
-
-def as_declared(g: Emitter, op: Any, name: str, item: Any) -> Any:
-    """Tracing passes sizes and literals where the schema wants tensors."""
-    if isinstance(item, list):
-        return [as_declared(g, op, name, part) for part in item]
-    if isinstance(item, Number) and kind_of(parameters(op)[name]) == "TensorType":
-        return rules.boxed(g, item)
-    return item
 
 
 def _plain(g: Emitter, item: Any, kind: str) -> Any:

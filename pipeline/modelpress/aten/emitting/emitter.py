@@ -13,6 +13,7 @@ import torch
 from modelpress.aten.emitting.scalars import KINDS, Number, Scalar, dtype_of
 from modelpress.aten.emitting.size_bounds import broadcast_type
 from modelpress.aten.errors import NoRule
+from modelpress.aten.nests import map_instances
 from modelpress.ir.graph import Block, Graph, Node, Value, values_in
 from modelpress.ir.types import Array, ModuleCall
 from modelpress.ops.builder import Builder
@@ -55,11 +56,7 @@ def has_scalar(item: Any) -> bool:
 
 def unwrapped(item: Any) -> Any:
     """Arguments as a node holds them: each run-time number as its value."""
-    if isinstance(item, dict):
-        return {name: unwrapped(part) for name, part in item.items()}
-    if isinstance(item, list | tuple):
-        return list(map(unwrapped, item))
-    return item.value if isinstance(item, Scalar) else item
+    return map_instances(Scalar, lambda number: number.value, item)
 
 
 class Emitter:

@@ -24,22 +24,14 @@ def write_back(g: Emitter, base: Value, take: Callable[[Value], Value], new: Val
 def _scatter(g: Emitter, base: Value, take: Callable[[Value], Value], new: Value) -> Value:
     """Taking the same view of the elements' positions shows where any view's elements belong."""
     positions = take(g.reshape(g.arange(0, g.numel(base)), g.sizes(base)))
-    flat = g.op(
-        "aten::scatter.src",
-        self=g.reshape(base, [-1]),
-        dim=0,
-        index=g.reshape(positions, [-1]),
-        src=g.reshape(new, [-1]),
-    )
-    return g.reshape(flat, g.sizes(base))
-
-
-def _number(g: Emitter, size: int | Value) -> int | Scalar:
-    return Scalar(g, size) if isinstance(size, Value) else size
+    flat, index, src = (g.reshape(value, [-1]) for value in (base, positions, new))
+    result = g.op("aten::scatter.src", self=flat, dim=0, index=index, src=src)
+    return g.reshape(result, g.sizes(base))
 
 
 def _unselect(g: Emitter, node: Node, view: Value, new: Value) -> Value:
-    base, dim, start = node["input"], node["dim"], _number(g, node["index"])
+    base, dim, index = node["input"], node["dim"], node["index"]
+    start = Scalar(g, index) if isinstance(index, Value) else index
     if isinstance(start, Scalar) or start < 0:
         start = start % g.size(base, dim)
     src = g.unsqueeze(new, dim)

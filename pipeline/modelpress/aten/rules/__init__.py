@@ -18,6 +18,6 @@ from modelpress.aten.rules import (  # noqa: F401
     shape,
     splitting,
 )
-from modelpress.aten.rules.table import apply, boxed, find
+from modelpress.aten.rules.table import apply, as_declared, find
 
-__all__ = ["apply", "boxed", "find"]
+__all__ = ["apply", "as_declared", "find"]

@@ -11,12 +11,10 @@ from modelpress.ir.graph import Value
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _plain(op: str) -> Any:
-    return lambda g, input: g.op(op, input=input if op == "relu" else g.real(input))
+@rule("relu", "sigmoid", "tanh", "silu", "mish", "hardswish", "hardsigmoid")
+def activation(g: Emitter, input: Value, op: str) -> Value:
+    return g.op(op, input=input if op == "relu" else g.real(input))
 
-
-for _op in ("relu", "sigmoid", "tanh", "silu", "mish", "hardswish", "hardsigmoid"):
-    rule(_op)(_plain(_op))
 
 rule("relu6")(lambda g, input: clamp(g, input, 0, 6))
 rule("hardtanh")(lambda g, input, min_val, max_val: clamp(g, input, min_val, max_val))
@@ -36,24 +34,19 @@ def rrelu(g: Emitter, input: Value, lower: float, upper: float, training: bool) 
 
 
 @rule("elu")
-def elu(
-    g: Emitter,
-    input: Value,
-    alpha: float,
-    scale: float,
-    input_scale: float,
-    positive_scale: float | None = None,
-) -> Value:
-    """scale * x above zero, and scale * alpha * (exp(input_scale * x) - 1) below."""
-    if input_scale != 1 and not (positive_scale and input_scale > 0):
-        raise NoRule("its two sides are scaled differently")
-    inner = input if input_scale == 1 else g.mul(input, input_scale)
-    result = g.op("elu", input=inner, alpha=alpha * 1.0)
+@rule("selu", alpha=SELU_ALPHA, scale=SELU_SCALE)
+def elu(g: Emitter, input: Value, alpha: float, scale: float) -> Value:
+    """scale * x above zero, and scale * alpha * (exp(x) - 1) below."""
+    result = g.op("elu", input=input, alpha=alpha * 1.0)
     return result if scale == 1 else g.mul(result, scale)
 
 
-rule("selu")(lambda g, input: elu(g, input, SELU_ALPHA, SELU_SCALE, 1))
-rule("celu")(lambda g, input, alpha: elu(g, input, 1, alpha, 1 / alpha, positive_scale=1))
+@rule("celu")
+def celu(g: Emitter, input: Value, alpha: float) -> Value:
+    """alpha * elu(x / alpha)."""
+    if alpha < 0:
+        raise NoRule("a negative alpha would swap its two sides")
+    return elu(g, input if alpha == 1 else g.mul(input, 1 / alpha), 1, alpha)
 
 
 @rule("softplus")
@@ -83,18 +76,13 @@ def glu(g: Emitter, input: Value, dim: int) -> Value:
     return g.mul(value, g.op("sigmoid", input=gate))
 
 
-def _softmax(op: str) -> Any:
-    def lower(
-        g: Emitter, input: Value, dim: int, dtype: str | None = None, half_to_float: bool = False
-    ) -> Value:
-        value = g.with_rank(g.cast(input, "float32" if half_to_float else dtype), input.rank or 1)
-        return g.with_rank(g.op(op, input=value, dim=axis(dim, input.rank)), input.rank)
-
-    return lower
-
-
-rule("softmax", "_softmax", "special_softmax")(_softmax("softmax"))
-rule("log_softmax", "_log_softmax", "special_log_softmax")(_softmax("log_softmax"))
+@rule("softmax", "_softmax", "special_softmax", op="softmax")
+@rule("log_softmax", "_log_softmax", "special_log_softmax", op="log_softmax")
+def softmax(
+    g: Emitter, input: Value, dim: int, op: str, dtype: Any = None, half_to_float: bool = False
+) -> Value:
+    value = g.with_rank(g.cast(input, "float32" if half_to_float else dtype), input.rank or 1)
+    return g.with_rank(g.op(op, input=value, dim=axis(dim, input.rank)), input.rank)
 
 
 @rule("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")

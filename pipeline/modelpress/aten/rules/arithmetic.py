@@ -23,79 +23,48 @@ _ALIASES = {
     "maximum": ("max.other", "max.int", "max.float", "max.int_float", "max.float_int"),
     "minimum": ("min.other", "min.int", "min.float", "min.int_float", "min.float_int"),
 }
-_BOOLEAN_FORMS = {"add": "logical_or", "maximum": "logical_or"} | dict.fromkeys(
-    ("mul", "minimum"), "logical_and"
-)
+_BOOLEAN_FORMS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
+_ROUNDINGS = ("floor", "ceil", "round", "trunc")
+_OF_REALS = ("exp", "log", "sqrt", "rsqrt", "reciprocal", "erf", "sin", "cos", "isnan", "isinf")
 
 
 def _are_numbers(*operands: Operand) -> bool:
     return not any(isinstance(operand, Value) for operand in operands)
 
 
-def binary(g: Emitter, op: str, input: Any, other: Any) -> Any:
+def binary(g: Emitter, input: Any, other: Any, /, op: str) -> Any:
     if _are_numbers(input, other) and op in OPERATORS:
         return compute(op, input, other)
     if op == "div":
         return g.div(input, other)
-    if promoted(input, other) == "bool":
-        op = _BOOLEAN_FORMS.get(op, op)
+    if promoted(input, other) == "bool" and op in _BOOLEAN_FORMS:
+        op = f"logical_{_BOOLEAN_FORMS[op]}"
     return g.binary(op, input, other)
 
 
-def _either(first: Any, second: Any) -> Any:
-    """The overloads for numbers name their operands a and b."""
-    return second if first is None else first
-
-
-def _binary_rule(op: str) -> Any:
-    def lower(
-        g: Emitter, input: Any = None, other: Any = None, a: Any = None, b: Any = None
-    ) -> Any:
-        return binary(g, op, _either(input, a), _either(other, b))
-
-    return lower
-
-
 for _op, _aliases in _ALIASES.items():
-    rule(_op, *_aliases, takes_numbers=True)(_binary_rule(_op))
+    rule(_op, *_aliases, op=_op, takes_numbers=True)(binary)
 
 
-def _scaled_rule(op: str, reverse: bool = False) -> Any:
-    def lower(
-        g: Emitter,
-        input: Any = None,
-        other: Any = None,
-        alpha: Any = 1,
-        a: Any = None,
-        b: Any = None,
-    ) -> Any:
-        first, second = (_either(input, a), _either(other, b))[:: -1 if reverse else 1]
-        if alpha != 1:
-            if isinstance(first, Value) and isinstance(second, Value):
-                second = g.cast(second, promoted(first, second))
-            second = binary(g, "mul", second, alpha)
-        return binary(g, op, first, second)
-
-    return lower
+@rule("add", takes_numbers=True)
+@rule("sub", "subtract", op="sub", takes_numbers=True)
+def add_or_sub(g: Emitter, input: Any, other: Any, /, op: str, alpha: Any = 1) -> Any:
+    if alpha != 1:
+        if isinstance(input, Value) and isinstance(other, Value):
+            other = g.cast(other, promoted(input, other))
+        other = binary(g, other, alpha, "mul")
+    return binary(g, input, other, op)
 
 
-rule("add", takes_numbers=True)(_scaled_rule("add"))
-rule("sub", "subtract", takes_numbers=True)(_scaled_rule("sub"))
-rule("rsub", takes_numbers=True)(_scaled_rule("sub", reverse=True))
+@rule("rsub", takes_numbers=True)
+def rsub(g: Emitter, input: Any, other: Any, alpha: Any) -> Any:
+    return add_or_sub(g, other, input, "sub", alpha)
 
 
 @rule("div", "divide", "true_divide", takes_numbers=True)
-def div(
-    g: Emitter,
-    input: Any = None,
-    other: Any = None,
-    rounding_mode: str | None = None,
-    a: Any = None,
-    b: Any = None,
-) -> Any:
-    input, other = _either(input, a), _either(other, b)
+def div(g: Emitter, input: Any, other: Any, /, rounding_mode: str | None = None) -> Any:
     if rounding_mode != "trunc":
-        return binary(g, "floor_divide" if rounding_mode else "div", input, other)
+        return binary(g, input, other, "floor_divide" if rounding_mode else "div")
     if _are_numbers(input, other):
         return compute("trunc", compute("div", input, other))
     if is_float(promoted(input, other)):
@@ -107,27 +76,23 @@ def div(
 def power(g: Emitter, input: Any = None, exponent: Any = None, a: Any = None, b: Any = None) -> Any:
     if input is None:  # TorchScript's power of two numbers is a float.
         return compute("pow", a * 1.0, b)
-    return binary(g, "pow", input, exponent)
+    return binary(g, input, exponent, "pow")
 
 
-def _logical_rule(op: str, bitwise: bool) -> Any:
-    def lower(
-        g: Emitter, input: Any = None, other: Any = None, a: Any = None, b: Any = None
-    ) -> Any:
-        input, other = _either(input, a), _either(other, b)
-        if _are_numbers(input, other):
-            return compute(op, input, other)
-        if bitwise and promoted(input, other) != "bool":
-            raise NoRule("it works on the bits of integers")
-        return g.binary(op, input, other, "bool")
-
-    return lower
+@rule("logical_and", "logical_or", "logical_xor", takes_numbers=True)
+def logical(g: Emitter, input: Any, other: Any, op: str) -> Any:
+    if _are_numbers(input, other):
+        return compute(op, input, other)
+    return g.binary(op, input, other, "bool")
 
 
-for _name in ("and", "or", "xor"):
-    _op = f"logical_{_name}"
-    rule(_op, takes_numbers=True)(_logical_rule(_op, bitwise=False))
-    rule(f"bitwise_{_name}", f"__{_name}__", takes_numbers=True)(_logical_rule(_op, bitwise=True))
+@rule("bitwise_and", "__and__", op="logical_and", takes_numbers=True)
+@rule("bitwise_or", "__or__", op="logical_or", takes_numbers=True)
+@rule("bitwise_xor", "__xor__", op="logical_xor", takes_numbers=True)
+def bitwise(g: Emitter, input: Any, other: Any, /, op: str) -> Any:
+    if not _are_numbers(input, other) and promoted(input, other) != "bool":
+        raise NoRule("it works on the bits of integers")
+    return logical(g, input, other, op)
 
 
 @rule("logical_not", "__not__", takes_numbers=True)
@@ -142,29 +107,18 @@ def bitwise_not(g: Emitter, input: Value) -> Value:
     return logical_not(g, input) if input.dtype == "bool" else g.sub(-1, input)
 
 
-def _unary_rule(op: str, real: bool) -> Any:
-    def lower(g: Emitter, input: Any = None, a: Any = None) -> Any:
-        operand = _either(input, a)
-        if _are_numbers(operand) and op in OPERATORS:
-            return compute(op, operand)
-        if _are_numbers(operand) and op == "reciprocal":
-            return compute("div", 1, operand)
-        value = g.tensor(operand, None if isinstance(operand, Value) else _tensor_dtype(operand))
-        if op in ("floor", "ceil", "round", "trunc") and not is_float(value.dtype):
-            return value
-        return g.op(op, input=g.real(value) if real else value)
+@rule("abs", "neg", "sign", *_ROUNDINGS, *_OF_REALS, takes_numbers=True)
+def unary(g: Emitter, input: Any, /, op: str) -> Any:
+    if _are_numbers(input):
+        if op in OPERATORS:
+            return compute(op, input)
+        if op == "reciprocal":
+            return compute("div", 1, input)
+        input = g.tensor(input, dtype_of(input).replace("float64", "float32"))
+    if op in _ROUNDINGS and not is_float(input.dtype):
+        return input
+    return g.op(op, input=g.real(input) if op in _OF_REALS else input)
 
-    return lower
-
-
-def _tensor_dtype(number: Any) -> str:
-    return dtype_of(number).replace("float64", "float32")
-
-
-for _op in ("abs", "neg", "sign", "floor", "ceil", "round", "trunc"):
-    rule(_op, takes_numbers=True)(_unary_rule(_op, real=False))
-for _op in ("exp", "log", "sqrt", "rsqrt", "reciprocal", "erf", "sin", "cos", "isnan", "isinf"):
-    rule(_op, takes_numbers=True)(_unary_rule(_op, real=True))
 
 rule("tan")(lambda g, input: g.div(*(g.op(op, input=g.real(input)) for op in ("sin", "cos"))))
 rule("square")(lambda g, input: g.binary("pow", input, 2))
@@ -186,7 +140,6 @@ def masked_fill(g: Emitter, input: Value, mask: Value, value: Operand) -> Value:
 
 @rule("clamp", "clip", "clamp_min", "clamp_max", takes_numbers=True)
 def clamp(g: Emitter, input: Any, min: Any = None, max: Any = None) -> Any:
-    bounds = {"maximum": min, "minimum": max}
     if isinstance(input, Value) and all(isinstance(b, int | float | None) for b in (min, max)):
         for bound in (min, max):
             input = input if bound is None else g.cast(input, promoted(input, bound))
@@ -194,6 +147,6 @@ def clamp(g: Emitter, input: Any, min: Any = None, max: Any = None) -> Any:
         low, high = (None if bound is None else kind(bound) for bound in (min, max))
         if low is None or high is None or low <= high:
             return g.op("clamp", input=input, min=low, max=high)
-    for op, bound in bounds.items():
-        input = input if bound is None else binary(g, op, input, bound)
+    for op, bound in (("maximum", min), ("minimum", max)):
+        input = input if bound is None else binary(g, input, bound, op)
     return input

@@ -90,9 +90,9 @@ def multi_head_attention(
     proj_weight: Value,
     proj_bias: Value,
     mask: Value | None,
-    need_weights: bool,
-    average_attn_weights: bool,
     mask_type: int | None,
+    need_weights: bool = False,
+    average_attn_weights: bool = False,
 ) -> tuple[Value, Value | None]:
     weights, biases = (
         g.ops("split", input=packed, sizes=[embed_dim] * 3, dim=0)
@@ -120,43 +120,28 @@ def multi_head_attention(
 
 @rule("_transformer_encoder_layer_fwd")
 def encoder_layer(
-    g: Emitter,
-    src: Value,
-    embed_dim: int,
-    num_heads: int,
-    qkv_weight: Value,
-    qkv_bias: Value,
-    proj_weight: Value,
-    proj_bias: Value,
-    use_gelu: bool,
-    norm_first: bool,
-    eps: float,
-    norm_weight_1: Value,
-    norm_bias_1: Value,
-    norm_weight_2: Value,
-    norm_bias_2: Value,
-    ffn_weight_1: Value,
-    ffn_bias_1: Value,
-    ffn_weight_2: Value,
-    ffn_bias_2: Value,
-    mask: Value | None,
-    mask_type: int | None,
+    g: Emitter, src: Value, use_gelu: bool, norm_first: bool, eps: float, **rest: Any
 ) -> Value:
+    """`rest` has the weights of the norms and linear layers, and the attention's arguments."""
+
+    def weight_and_bias(layer: str, number: int) -> tuple[Value, Value]:
+        return rest.pop(f"{layer}_weight_{number}"), rest.pop(f"{layer}_bias_{number}")
+
+    norms = weight_and_bias("norm", 1), weight_and_bias("norm", 2)
+    widen, narrow = weight_and_bias("ffn", 1), weight_and_bias("ffn", 2)
+    rest["num_head"] = rest.pop("num_heads")
+
     def attend(x: Value) -> Value:
-        layer = (embed_dim, num_heads, qkv_weight, qkv_bias, proj_weight, proj_bias)
-        return multi_head_attention(g, x, x, x, *layer, mask, False, False, mask_type)[0]
+        return multi_head_attention(g, x, x, x, **rest)[0]
 
     def feed_forward(x: Value) -> Value:
-        x = linear(g, x, ffn_weight_1, ffn_bias_1)
+        x = linear(g, x, *widen)
         x = g.op("gelu", input=x, approximate="none") if use_gelu else g.op("relu", input=x)
-        return linear(g, x, ffn_weight_2, ffn_bias_2)
+        return linear(g, x, *narrow)
 
-    for block, weight, bias in (
-        (attend, norm_weight_1, norm_bias_1),
-        (feed_forward, norm_weight_2, norm_bias_2),
-    ):
+    for block, norm in zip((attend, feed_forward), norms, strict=True):
         if norm_first:
-            src = g.add(src, block(layer_norm(g, src, [embed_dim], weight, bias, eps)))
+            src = g.add(src, block(layer_norm(g, src, [rest["embed_dim"]], *norm, eps)))
         else:
-            src = layer_norm(g, g.add(src, block(src)), [embed_dim], weight, bias, eps)
+            src = layer_norm(g, g.add(src, block(src)), [rest["embed_dim"]], *norm, eps)
     return src

@@ -16,6 +16,7 @@ def per_axis(setting: Any, rank: int) -> list[Any]:
 
 
 @rule("convolution", "_convolution", "_convolution_mode", "conv1d", "conv2d", "conv3d")
+@rule("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", transposed=True)
 def convolution(
     g: Emitter,
     input: Value,
@@ -58,19 +59,3 @@ def _pad_to_same(
     if any(extra):
         input = g.op("pad", input=input, pad=extra, mode="constant", value=0.0)
     return input, [total // 2 for total in totals]
-
-
-@rule("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-def conv_transpose(
-    g: Emitter,
-    input: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    groups: int,
-    dilation: Any,
-) -> Value:
-    settings = (stride, padding, dilation, groups, True, output_padding)
-    return convolution(g, input, weight, bias, *settings)

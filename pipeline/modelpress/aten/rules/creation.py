@@ -18,28 +18,21 @@ def _default_dtype(*numbers: Number) -> str:
 
 
 @rule("full")
+@rule("zeros", "empty", fill_value=0.0)
+@rule("ones", fill_value=1.0)
 def full(g: Emitter, size: list[Any], fill_value: Number, dtype: str | None) -> Value:
     return g.full(size, fill_value, dtype or _default_dtype(fill_value))
 
 
 @rule("full_like", "new_full")
+@rule("zeros_like", "new_zeros", "empty_like", "new_empty", "zero", fill_value=0)
+@rule("ones_like", "new_ones", fill_value=1)
 def full_like(
-    g: Emitter, input: Value, fill_value: Number, dtype: str | None, size: Any = None
+    g: Emitter, input: Value, fill_value: Number, dtype: str | None = None, size: Any = None
 ) -> Value:
     return g.full(g.sizes(input) if size is None else size, fill_value, dtype or input.dtype)
 
 
-def _register_constant(name: str, fill: int) -> None:
-    rule(name)(lambda g, size, dtype: g.full(size, fill, dtype or "float32"))
-    rule(f"{name}_like", f"new_{name}")(
-        lambda g, input, dtype, size=None: full_like(g, input, fill, dtype, size)
-    )
-
-
-_register_constant("zeros", 0)
-_register_constant("empty", 0)
-_register_constant("ones", 1)
-rule("zero")(lambda g, input: full_like(g, input, 0, None))
 rule("scalar_tensor")(lambda g, s, dtype: g.tensor(s, dtype or "float32"))
 
 
@@ -71,8 +64,7 @@ def linspace(g: Emitter, start: Number, end: Number, steps: Any, dtype: str | No
 
 
 @rule("tensor", "as_tensor", takes_numbers=True)
-def tensor(g: Emitter, dtype: str | None, data: Any = None, t: Any = None) -> Value:
-    content = t if data is None else data
+def tensor(g: Emitter, content: Any, /, dtype: str | None) -> Value:
     if isinstance(content, Value):
         return g.cast(content, dtype)
     if not isinstance(content, list):
@@ -80,5 +72,5 @@ def tensor(g: Emitter, dtype: str | None, data: Any = None, t: Any = None) -> Va
     numbers = np.array(content, object).ravel()
     dtype = dtype or _default_dtype(*numbers)
     if any(isinstance(number, Scalar) for number in numbers):
-        return stack(g, [tensor(g, dtype, part) for part in content], 0)
+        return stack(g, [tensor(g, part, dtype) for part in content], 0)
     return g.graph.constant(np.array(content).astype(dtype))

@@ -1,5 +1,6 @@
 """Slices, gathers and advanced indexing, read and written."""
 
+import functools
 import math
 from typing import Any
 
@@ -42,23 +43,16 @@ def slice_scatter(
 
 @rule("select_scatter")
 def select_scatter(g: Emitter, input: Value, src: Value, dim: int, index: Any) -> Value:
-    start = index % g.size(input, dim)
-    return slice_scatter(
-        g, input, g.unsqueeze(src, axis(dim, input.rank)), dim, start, start + 1, 1
-    )
+    start, src = index % g.size(input, dim), g.unsqueeze(src, axis(dim, input.rank))
+    return slice_scatter(g, input, src, dim, start, start + 1, 1)
 
 
 @rule("narrow", "narrow_copy", takes_numbers=True)
 def narrow(g: Emitter, input: Value, dim: int, start: Any, length: Any) -> Value:
     start = g.item(start)
-    start = (
-        start + g.size(input, dim) * compute("lt", start, 0) if _may_be_negative(start) else start
-    )
+    if isinstance(start, Scalar) or start < 0:
+        start += g.size(input, dim) * compute("lt", start, 0)
     return slice_tensor(g, input, dim, start, start + length, 1)
-
-
-def _may_be_negative(number: Any) -> bool:
-    return isinstance(number, Scalar) or number < 0
 
 
 @rule("select.int", "select_copy")
@@ -149,9 +143,7 @@ def index(g: Emitter, input: Value, indices: list[Value | None]) -> Value:
         stride = math.prod(g.size(input, later) for later in dims[place + 1 :])
         wrapped = g.binary("remainder", chosen[dim], g.size(input, dim))
         terms.append(wrapped if stride == 1 else g.mul(wrapped, stride))
-    combined = terms[0]
-    for term in terms[1:]:
-        combined = g.add(combined, term)
+    combined = functools.reduce(g.add, terms)
     # Axes that are not neighbours put the picked elements first.
     first = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
     together = movedim(g, input, dims, list(range(first, first + len(dims))))
@@ -160,12 +152,7 @@ def index(g: Emitter, input: Value, indices: list[Value | None]) -> Value:
 
 @rule("index_put", "_index_put_impl", "_unsafe_index_put", takes_numbers=True)
 def index_put(
-    g: Emitter,
-    input: Value,
-    indices: list[Any],
-    values: Operand,
-    accumulate: bool,
-    unsafe: bool = False,
+    g: Emitter, input: Value, indices: list[Any], values: Operand, accumulate: bool
 ) -> Value:
     new = g.tensor(values, input.dtype)
     indices = [None if item is None else g.tensor(item) for item in indices]
@@ -220,16 +207,11 @@ def fill_diagonal(g: Emitter, input: Value, fill_value: Any) -> Value:
     return g.where(on_it, g.tensor(fill_value, input.dtype), input)
 
 
-def _triangle(op: str) -> Any:
-    def lower(g: Emitter, input: Value, diagonal: Any) -> Value:
-        rows, columns = (g.arange(0, g.size(input, dim)) for dim in (-2, -1))
-        kept = g.binary(op, g.sub(columns, g.unsqueeze(rows, 1)), diagonal)
-        if input.dtype == "bool":
-            return g.binary("logical_and", kept, input)
-        return g.where(kept, input, 0)
-
-    return lower
-
-
-rule("triu")(_triangle("ge"))
-rule("tril")(_triangle("le"))
+@rule("triu", comparison="ge")
+@rule("tril", comparison="le")
+def triangle(g: Emitter, input: Value, diagonal: Any, comparison: str) -> Value:
+    rows, columns = (g.arange(0, g.size(input, dim)) for dim in (-2, -1))
+    kept = g.binary(comparison, g.sub(columns, g.unsqueeze(rows, 1)), diagonal)
+    if input.dtype == "bool":
+        return g.binary("logical_and", kept, input)
+    return g.where(kept, input, 0)

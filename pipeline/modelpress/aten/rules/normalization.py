@@ -19,75 +19,45 @@ def _standardize(g: Emitter, input: Value, dims: list[int], eps: float) -> tuple
     return g.mul(centred, inverse), mean, inverse
 
 
-def _per_channel(g: Emitter, input: Value, weight: Value | None, bias: Value | None) -> Value:
-    for op, operand in (("mul", weight), ("add", bias)):
+def _by_own_statistics(g: Emitter, input: Value, dims: list[int], eps: float, affine: Any) -> Value:
+    """Standardize over `dims`, then apply each channel's weight and bias."""
+    result = _standardize(g, input, dims, eps)[0]
+    for op, operand in (("mul", affine["weight"]), ("add", affine["bias"])):
         if operand is not None:
-            input = g.binary(op, input, g.reshape(operand, [-1] + [1] * (input.rank - 2)))
-    return input
+            result = g.binary(op, result, g.reshape(operand, [-1] + [1] * (input.rank - 2)))
+    return result
 
 
 @rule("batch_norm")
-def batch_norm(
-    g: Emitter,
-    input: Value,
-    weight: Value | None,
-    bias: Value | None,
-    running_mean: Value | None,
-    running_var: Value | None,
-    eps: float,
-    training: bool = False,
-) -> Value:
-    if running_mean is None or running_var is None:
-        normalized = _standardize(g, input, [0, *range(2, input.rank)], eps)[0]
-        return _per_channel(g, normalized, weight, bias)
+def batch_norm(g: Emitter, input: Value, eps: float, training: bool = False, **state: Any) -> Value:
+    """`state` has the weight and bias, and the running mean and variance if there are any."""
+    if state.get("running_mean") is None or state.get("running_var") is None:
+        return _by_own_statistics(g, input, [0, *range(2, input.rank)], eps, state)
     if training:
         raise Inexpressible(
             "this batch norm is in training mode, where it uses each batch's own statistics and "
             "updates its running ones. Put the model in eval mode before saving it"
         )
-    given = {"weight": weight, "bias": bias, "running_mean": running_mean}
-    given["running_var"] = running_var
-    tensors = {name: value and g.cast(value, input.dtype) for name, value in given.items()}
-    return g.op("batch_norm", input=input, **tensors, eps=eps)
+    state = {name: value and g.cast(value, input.dtype) for name, value in state.items()}
+    return g.op("batch_norm", input=input, **state, eps=eps)
 
 
-@rule(
-    "native_batch_norm",
-    "_native_batch_norm_legit",
-    "_native_batch_norm_legit_functional",
-    "_native_batch_norm_legit_no_training",
-)
-def native_batch_norm(
-    g: Emitter,
-    input: Value,
-    weight: Value | None,
-    bias: Value | None,
-    eps: float,
-    running_mean: Value | None = None,
-    running_var: Value | None = None,
-    training: bool = False,
-) -> tuple[Value, None, None]:
+@rule("native_batch_norm", "_native_batch_norm_legit")
+@rule("_native_batch_norm_legit_functional", "_native_batch_norm_legit_no_training")
+def native_batch_norm(g: Emitter, **args: Any) -> tuple[Value, None, None]:
     """The other two results are saved for the backward pass."""
-    return batch_norm(g, input, weight, bias, running_mean, running_var, eps, training), None, None
+    return batch_norm(g, **args), None, None
 
 
 @rule("instance_norm")
 def instance_norm(
-    g: Emitter,
-    input: Value,
-    weight: Value | None,
-    bias: Value | None,
-    running_mean: Value | None,
-    running_var: Value | None,
-    use_input_stats: bool,
-    eps: float,
+    g: Emitter, input: Value, use_input_stats: bool, eps: float, **state: Any
 ) -> Value:
     if not use_input_stats:
-        return batch_norm(g, input, weight, bias, running_mean, running_var, eps)
+        return batch_norm(g, input, eps, **state)
     if not isinstance(input.shape[1], int):
-        normalized = _standardize(g, input, list(range(2, input.rank)), eps)[0]
-        return _per_channel(g, normalized, weight, bias)
-    return group_norm(g, input, input.shape[1], weight, bias, eps)
+        return _by_own_statistics(g, input, list(range(2, input.rank)), eps, state)
+    return group_norm(g, input, input.shape[1], state["weight"], state["bias"], eps)
 
 
 @rule("group_norm")
@@ -99,18 +69,10 @@ def group_norm(
 
 @rule("native_group_norm")
 def native_group_norm(
-    g: Emitter,
-    input: Value,
-    weight: Value | None,
-    bias: Value | None,
-    N: Any,
-    C: Any,
-    HxW: Any,
-    group: int,
-    eps: float,
+    g: Emitter, input: Value, N: Any, C: Any, HxW: Any, group: int, eps: float, **affine: Any
 ) -> tuple[Value, ...]:
     _, mean, inverse = _standardize(g, g.reshape(input, [N, group, -1]), [2], eps)
-    result = group_norm(g, input, group, weight, bias, eps)
+    result = group_norm(g, input, group, **affine, eps=eps)
     return result, g.squeeze(mean, 2), g.squeeze(inverse, 2)
 
 
@@ -134,15 +96,10 @@ def layer_norm(
 
 @rule("native_layer_norm")
 def native_layer_norm(
-    g: Emitter,
-    input: Value,
-    normalized_shape: list[Any],
-    weight: Value | None,
-    bias: Value | None,
-    eps: float,
+    g: Emitter, input: Value, normalized_shape: list[Any], eps: float, **affine: Any
 ) -> tuple[Value, ...]:
     _, mean, inverse = _standardize(g, input, list(range(-len(normalized_shape), 0)), eps)
-    return layer_norm(g, input, normalized_shape, weight, bias, eps), mean, inverse
+    return layer_norm(g, input, normalized_shape, **affine, eps=eps), mean, inverse
 
 
 @rule("rms_norm")

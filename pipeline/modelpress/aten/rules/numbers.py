@@ -35,20 +35,15 @@ rule("is_cuda", "is_nested", "is_sparse", "is_quantized", "is_meta", "is_mkldnn"
 
 
 @rule("item", "_local_scalar_dense", "ScalarImplicit", takes_numbers=True)
-def item(g: Emitter, input: Any = None, a: Any = None) -> Number:
-    return g.item(a if input is None else input)
+def item(g: Emitter, input: Operand, /) -> Number:
+    return g.item(input)
 
 
-def _conversion(dtype: str) -> Any:
-    def to_number(g: Emitter, a: Any = None, input: Any = None) -> Number:
-        return convert(item(g, input, a), dtype)
-
-    return to_number
-
-
-rule("Int", "IntImplicit", takes_numbers=True)(_conversion("int64"))
-rule("Float", "FloatImplicit", takes_numbers=True)(_conversion("float64"))
-rule("Bool", "is_nonzero", takes_numbers=True)(_conversion("bool"))
+@rule("Int", "IntImplicit", dtype="int64", takes_numbers=True)
+@rule("Float", "FloatImplicit", dtype="float64", takes_numbers=True)
+@rule("Bool", "is_nonzero", dtype="bool", takes_numbers=True)
+def to_number(g: Emitter, input: Operand, /, dtype: str) -> Number:
+    return convert(g.item(input), dtype)
 
 
 @rule("NumToTensor", takes_numbers=True)

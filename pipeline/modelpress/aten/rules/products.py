@@ -19,15 +19,7 @@ def linear(g: Emitter, input: Value, weight: Value, bias: Value | None) -> Value
 
 
 @rule("matmul", "linalg_matmul", "mm", "bmm", "mv", "dot")
-def matmul(
-    g: Emitter,
-    input: Value,
-    other: Any = None,
-    mat2: Any = None,
-    vec: Any = None,
-    tensor: Any = None,
-) -> Value:
-    other = other or mat2 or vec or tensor
+def matmul(g: Emitter, input: Value, other: Value, /) -> Value:
     left = input if input.rank > 1 else g.unsqueeze(input, 0)
     result = g.op("matmul", input=left, other=other if other.rank > 1 else g.unsqueeze(other, 1))
     result = result if input.rank > 1 else g.squeeze(result, -2)
@@ -35,17 +27,8 @@ def matmul(
 
 
 @rule("addmm", "baddbmm")
-def addmm(
-    g: Emitter,
-    input: Value,
-    beta: Any,
-    alpha: Any,
-    mat1: Any = None,
-    mat2: Any = None,
-    batch1: Any = None,
-    batch2: Any = None,
-) -> Value:
-    product = matmul(g, mat1 or batch1, mat2 or batch2)
+def addmm(g: Emitter, input: Value, left: Value, right: Value, /, beta: Any, alpha: Any) -> Value:
+    product = matmul(g, left, right)
     product = product if alpha == 1 else g.mul(product, alpha)
     return product if beta == 0 else g.add(product, input if beta == 1 else g.mul(input, beta))
 

@@ -18,11 +18,7 @@ Step = Callable[[Value, list[Value]], list[Value]]
 """From one time step's input and the states to the new states, of which the first is output."""
 
 
-def _gates(g: Emitter, x: Value, weight: Value, bias: Value | None, count: int) -> list[Value]:
-    return _parts(g, linear(g, x, weight, bias), count)
-
-
-def _parts(g: Emitter, value: Value, count: int) -> list[Value]:
+def _gates(g: Emitter, value: Value, count: int) -> list[Value]:
     sizes = [g.size(value, -1) // count] * count
     return g.ops("split", input=value, sizes=sizes, dim=value.rank - 1)
 
@@ -32,12 +28,8 @@ def lstm_cell(
     g: Emitter, input: Value, hx: list[Value], w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any
 ) -> tuple[Value, Value]:
     total = g.add(linear(g, hx[0], w_hh, b_hh), linear(g, input, w_ih, b_ih))
-    admit, forget, candidate, emit = (
-        g.op(op, input=gate)
-        for op, gate in zip(
-            ("sigmoid", "sigmoid", "tanh", "sigmoid"), _parts(g, total, 4), strict=True
-        )
-    )
+    gates = zip(("sigmoid", "sigmoid", "tanh", "sigmoid"), _gates(g, total, 4), strict=True)
+    admit, forget, candidate, emit = (g.op(op, input=gate) for op, gate in gates)
     cell = g.add(g.mul(forget, hx[1]), g.mul(admit, candidate))
     return g.mul(emit, g.op("tanh", input=cell)), cell
 
@@ -46,20 +38,19 @@ def lstm_cell(
 def gru_cell(
     g: Emitter, input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any
 ) -> Value:
-    fresh, kept = _gates(g, input, w_ih, b_ih, 3), _gates(g, hx, w_hh, b_hh, 3)
+    fresh = _gates(g, linear(g, input, w_ih, b_ih), 3)
+    kept = _gates(g, linear(g, hx, w_hh, b_hh), 3)
     reset, update = (g.op("sigmoid", input=g.add(kept[i], fresh[i])) for i in (0, 1))
     candidate = g.op("tanh", input=g.add(fresh[2], g.mul(kept[2], reset)))
     return g.add(g.mul(g.sub(hx, candidate), update), candidate)
 
 
-def _plain_cell(activation: str) -> Any:
-    def cell(
-        g: Emitter, input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any
-    ) -> Value:
-        total = g.add(linear(g, hx, w_hh, b_hh), linear(g, input, w_ih, b_ih))
-        return g.op(activation, input=total)
-
-    return cell
+@rule("rnn_tanh_cell", op="tanh")
+@rule("rnn_relu_cell", op="relu")
+def rnn_cell(
+    g: Emitter, input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any, op: str
+) -> Value:
+    return g.op(op, input=g.add(linear(g, hx, w_hh, b_hh), linear(g, input, w_ih, b_ih)))
 
 
 def _step(
@@ -70,9 +61,10 @@ def _step(
         real, x = g.slice(x, 1, -1, None), g.slice(x, 1, 0, -1)
         after = _step(g, kind, weights, False, x, states)
         return [g.where(real, new, old) for new, old in zip(after, states, strict=True)]
+    if kind == "gru":
+        return [gru_cell(g, x, states[0], *weights)]
     if kind != "lstm":
-        cell = gru_cell if kind == "gru" else _plain_cell(kind.removeprefix("rnn_"))
-        return [cell(g, x, states[0], *weights)]
+        return [rnn_cell(g, x, states[0], *weights, kind.removeprefix("rnn_"))]
     hidden, memory = lstm_cell(g, x, states, *weights[:4])
     return [linear(g, hidden, weights[4], None) if weights[4:] else hidden, memory]
 
@@ -121,49 +113,42 @@ def _layer(
     return [cat(g, outputs, 2), *(stack(g, final, 0) for final in finals)]
 
 
-def _network(kind: str) -> Any:
-    def lower(
-        g: Emitter,
-        hx: Any,
-        params: list[Value],
-        has_biases: bool,
-        num_layers: int,
-        dropout: float,
-        train: bool,
-        bidirectional: bool,
-        input: Any = None,
-        batch_first: bool = False,
-        data: Value | None = None,
-        batch_sizes: Any = None,
-    ) -> tuple[Value, ...]:
-        if train and dropout and num_layers > 1:
-            raise random_op("dropout between recurrent layers in training mode")
-        initial, real = hx if isinstance(hx, list) else [hx], None
-        if data is not None:
-            input, real = unpacked(g, data, batch_sizes, g.size(initial[0], 1))
-        if input.rank != 3:
-            raise NoRule("the input is not batched")
-        directions = 1 + bidirectional
-        each = len(params) // (num_layers * directions)
-        groups: list[list[Any]] = [params[at : at + each] for at in range(0, len(params), each)]
-        if not has_biases:
-            groups = [[*group[:2], None, None, *group[2:]] for group in groups]
-        value, finals = transpose(g, input, 0, int(batch_first)), []
-        for first in range(0, len(groups), directions):
-            states = [
-                g.slice(state, 0, first, first + directions) if num_layers > 1 else state
-                for state in initial
-            ]
-            value, *last = _layer(g, kind, value, states, groups[first : first + directions], real)
-            finals.append(last)
-        joined = [cat(g, list(parts), 0) for parts in zip(*finals, strict=True)]
-        output = transpose(g, value, 0, int(batch_first))
-        return output if real is None else index(g, output, [real]), *joined
-
-    return lower
-
-
-for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-    rule(_kind)(_network(_kind))
-for _activation in ("tanh", "relu"):
-    rule(f"rnn_{_activation}_cell")(_plain_cell(_activation))
+@rule("lstm", "gru", "rnn_tanh", "rnn_relu")
+def network(
+    g: Emitter,
+    input: Value,
+    /,
+    op: str,
+    hx: Any,
+    params: list[Value],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool = False,
+    batch_sizes: Value | None = None,
+) -> tuple[Value, ...]:
+    if train and dropout and num_layers > 1:
+        raise random_op("dropout between recurrent layers in training mode")
+    initial, real = hx if isinstance(hx, list) else [hx], None
+    if batch_sizes is not None:  # The input is a packed sequence.
+        input, real = unpacked(g, input, batch_sizes, g.size(initial[0], 1))
+    if input.rank != 3:
+        raise NoRule("the input is not batched")
+    directions = 1 + bidirectional
+    each = len(params) // (num_layers * directions)
+    groups: list[list[Any]] = [params[at : at + each] for at in range(0, len(params), each)]
+    if not has_biases:
+        groups = [[*group[:2], None, None, *group[2:]] for group in groups]
+    value, finals = transpose(g, input, 0, int(batch_first)), []
+    for first in range(0, len(groups), directions):
+        states = [
+            g.slice(state, 0, first, first + directions) if num_layers > 1 else state
+            for state in initial
+        ]
+        value, *last = _layer(g, op, value, states, groups[first : first + directions], real)
+        finals.append(last)
+    joined = [cat(g, list(parts), 0) for parts in zip(*finals, strict=True)]
+    output = transpose(g, value, 0, int(batch_first))
+    return output if real is None else index(g, output, [real]), *joined

@@ -1,4 +1,7 @@
-"""Reductions, and the statistics and norms that are made of them."""
+"""Reductions, and the statistics and norms that are made of them.
+
+`**over` stands for `dim` and `keepdim`, which only some of an op's overloads have.
+"""
 
 import math
 from typing import Any
@@ -16,6 +19,8 @@ def _axes(dim: Any, rank: int) -> list[int]:
     return sorted(axis(item, rank) for item in dims) if dims and rank else list(range(rank))
 
 
+@rule("amax", "max.default", op="amax")
+@rule("amin", "min.default", op="amin")
 def reduce(g: Emitter, op: str, input: Value, dim: Any = None, keepdim: bool = False) -> Value:
     if input.rank == 0:
         return input
@@ -28,39 +33,23 @@ def _accumulator(g: Emitter, input: Value, dtype: str | None) -> Value:
     return g.cast(input, dtype or (input.dtype if is_float(input.dtype) else "int64"))
 
 
-def _accumulating(op: str) -> Any:
-    def lower(
-        g: Emitter, input: Value, dim: Any = None, keepdim: bool = False, dtype: str | None = None
-    ) -> Value:
-        return reduce(g, op, _accumulator(g, input, dtype), dim, keepdim)
-
-    return lower
+@rule("sum", "mean", "prod")
+def accumulate(g: Emitter, input: Value, op: str, dtype: str | None = None, **over: Any) -> Value:
+    return reduce(g, op, _accumulator(g, input, dtype), **over)
 
 
-for _op in ("sum", "mean", "prod"):
-    rule(_op)(_accumulating(_op))
+@rule("argmax", "argmin")
+def position(g: Emitter, input: Value, dim: int | None, keepdim: bool, op: str) -> Value:
+    value = g.cast(input, "int32") if input.dtype == "bool" else input
+    if dim is not None and input.rank:
+        return g.op(op, input=value, dim=axis(dim, input.rank), keepdim=keepdim)
+    result = g.op(op, input=g.reshape(value, [-1]), dim=0, keepdim=False)
+    return g.with_rank(result, input.rank if keepdim else 0)
 
 
-def _register_extreme(name: str) -> None:
-    @rule(f"a{name}", f"{name}.default")
-    def extreme(g: Emitter, input: Value, dim: Any = None, keepdim: bool = False) -> Value:
-        return reduce(g, f"a{name}", input, dim, keepdim)
-
-    @rule(f"arg{name}")
-    def position(g: Emitter, input: Value, dim: int | None, keepdim: bool) -> Value:
-        value = g.cast(input, "int32") if input.dtype == "bool" else input
-        if dim is not None and input.rank:
-            return g.op(f"arg{name}", input=value, dim=axis(dim, input.rank), keepdim=keepdim)
-        result = g.op(f"arg{name}", input=g.reshape(value, [-1]), dim=0, keepdim=False)
-        return g.with_rank(result, input.rank if keepdim else 0)
-
-    @rule(f"{name}.dim")
-    def both(g: Emitter, input: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
-        return extreme(g, input, dim, keepdim), position(g, input, dim, keepdim)
-
-
-_register_extreme("max")
-_register_extreme("min")
+@rule("max.dim", "min.dim")
+def extreme(g: Emitter, input: Value, dim: int, keepdim: bool, op: str) -> tuple[Value, Value]:
+    return reduce(g, f"a{op}", input, dim, keepdim), position(g, input, dim, keepdim, f"arg{op}")
 
 
 @rule("any")
@@ -88,57 +77,35 @@ def topk(g: Emitter, input: Value, k: Any, dim: int, largest: bool) -> tuple[Val
     return tuple(g.ops("topk", input=input, k=k, dim=axis(dim, input.rank), largest=largest))
 
 
-def _statistic(root: bool, with_mean: bool) -> Any:
-    def lower(
-        g: Emitter,
-        input: Value,
-        dim: Any = None,
-        keepdim: bool = False,
-        unbiased: bool = True,
-        correction: Any = None,
-    ) -> Any:
-        centred = g.sub(input, reduce(g, "mean", input, dim, True))
-        result = reduce(g, "mean", g.mul(centred, centred), dim, keepdim)
-        correction = int(unbiased) if correction is None else correction
-        if correction != 0:
-            count = math.prod(g.size(input, item) for item in _axes(dim, input.rank))
-            freedom = compute("maximum", count - correction, 0)
-            result = g.mul(result, math.inf if freedom == 0 else count / freedom)
-        result = g.op("sqrt", input=result) if root else result
-        return (result, reduce(g, "mean", input, dim, keepdim)) if with_mean else result
-
-    return lower
+@rule("var", "std", "var_mean", "std_mean")
+def variance(
+    g: Emitter, input: Value, op: str, unbiased: bool = True, correction: Any = None, **over: Any
+) -> Any:
+    centred = g.sub(input, reduce(g, "mean", input, over.get("dim"), keepdim=True))
+    result = reduce(g, "mean", g.mul(centred, centred), **over)
+    correction = int(unbiased) if correction is None else correction
+    if correction != 0:
+        count = math.prod(g.size(input, dim) for dim in _axes(over.get("dim"), input.rank))
+        freedom = compute("maximum", count - correction, 0)
+        result = g.mul(result, math.inf if freedom == 0 else count / freedom)
+    result = g.op("sqrt", input=result) if op.startswith("std") else result
+    return (result, reduce(g, "mean", input, **over)) if op.endswith("mean") else result
 
 
-for _op in ("var", "std", "var_mean", "std_mean"):
-    rule(_op)(_statistic(root=_op.startswith("std"), with_mean=_op.endswith("mean")))
-
-
-@rule("linalg_vector_norm")
-def vector_norm(
-    g: Emitter, input: Value, ord: Any, dim: Any, keepdim: bool, dtype: str | None = None
-) -> Value:
+@rule("linalg_vector_norm", "norm")
+def vector_norm(g: Emitter, input: Value, ord: Any, /, dtype: Any = None, **over: Any) -> Value:
     value = g.cast(input, dtype)
-    if ord == 2:
-        return g.op("sqrt", input=reduce(g, "sum", g.mul(value, value), dim, keepdim))
+    if ord in (2, None):
+        return g.op("sqrt", input=reduce(g, "sum", g.mul(value, value), **over))
     if ord == 0:
-        return reduce(g, "sum", g.cast(g.binary("ne", value, 0), value.dtype), dim, keepdim)
+        return reduce(g, "sum", g.cast(g.binary("ne", value, 0), value.dtype), **over)
     size = g.op("abs", input=value)
     if op := {1: "sum", math.inf: "amax", -math.inf: "amin"}.get(ord):
-        return reduce(g, op, size, dim, keepdim)
-    return g.binary("pow", reduce(g, "sum", g.binary("pow", size, ord), dim, keepdim), 1 / ord)
+        return reduce(g, op, size, **over)
+    return g.binary("pow", reduce(g, "sum", g.binary("pow", size, ord), **over), 1 / ord)
 
 
-@rule("norm", "frobenius_norm")
-def norm(
-    g: Emitter,
-    input: Value,
-    p: Any = None,
-    dim: Any = None,
-    keepdim: bool = False,
-    dtype: str | None = None,
-) -> Value:
-    return vector_norm(g, input, 2 if p is None else p, dim, keepdim, dtype)
+rule("frobenius_norm")(lambda g, input, **over: vector_norm(g, input, 2, **over))
 
 
 @rule("logsumexp")

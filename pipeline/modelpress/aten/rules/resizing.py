@@ -21,42 +21,27 @@ def scaled_size(size: Any, factor: Any) -> Any:
     return size * int(factor) if whole else compute("floor", size * factor)
 
 
-def _upsample(mode: str) -> Any:
-    def lower(
-        g: Emitter,
-        input: Value,
-        output_size: list[Any] | None,
-        align_corners: bool = False,
-        scale_factors: list[float] | None = None,
-        scales: float | None = None,
-        scales_d: float | None = None,
-        scales_h: float | None = None,
-        scales_w: float | None = None,
-    ) -> Value:
-        given = [s for s in (scales, scales_d, scales_h, scales_w) if s is not None]
-        factors = scale_factors or given
-        if factors and len(factors) != input.rank - 2:
-            raise NoRule("only some axes have a scale")
-        if output_size is None:
-            output_size = list(map(scaled_size, g.sizes(input)[2:], factors))
-        return g.op(
-            "interpolate",
-            input=input,
-            size=output_size,
-            scales=[factor * 1.0 for factor in factors] or None,
-            mode=mode,
-            align_corners=bool(align_corners),
-        )
-
-    return lower
+def upsample(
+    g: Emitter, input: Value, size: Any, /, mode: str, align_corners: bool = False, **scales: Any
+) -> Value:
+    """`scales` is either `scale_factors`, or one argument for each axis."""
+    factors = scales.pop("scale_factors", None) or [s for s in scales.values() if s is not None]
+    if factors and len(factors) != input.rank - 2:
+        raise NoRule("only some axes have a scale")
+    if size is None:
+        size = list(map(scaled_size, g.sizes(input)[2:], factors))
+    settings = {"size": size, "scales": [factor * 1.0 for factor in factors] or None, "mode": mode}
+    return g.op("interpolate", input=input, **settings, align_corners=bool(align_corners))
 
 
 for _mode, _ops in _MODES.items():
-    rule(*_ops)(_upsample(_mode))
+    rule(*_ops, mode=_mode)(upsample)
 
 
 @rule("pad", "constant_pad_nd")
-def pad(g: Emitter, input: Value, pad: list[Any], mode: str = "constant", value: Any = 0) -> Value:
+@rule("reflection_pad1d", "reflection_pad2d", "reflection_pad3d", mode="reflect")
+@rule("replication_pad1d", "replication_pad2d", "replication_pad3d", mode="replicate")
+def pad(g: Emitter, input: Value, pad: Any, /, mode: str = "constant", value: Any = 0) -> Value:
     """Negative amounts crop: before a wrap-around, and after any other padding."""
     grow = [compute("maximum", amount, 0) for amount in pad]
     if mode == "circular":
@@ -74,14 +59,6 @@ def _crop(g: Emitter, input: Value, pad: list[Any]) -> Value:
             dim = input.rank - 1 - index
             input = g.slice(input, dim, -before, None if after == 0 else g.size(input, dim) + after)
     return input
-
-
-def _edge_pad(mode: str) -> Any:
-    return lambda g, input, padding: pad(g, input, padding, mode)
-
-
-rule(*(f"reflection_pad{rank}d" for rank in (1, 2, 3)))(_edge_pad("reflect"))
-rule(*(f"replication_pad{rank}d" for rank in (1, 2, 3)))(_edge_pad("replicate"))
 
 
 def _regroup(g: Emitter, input: Value, apart: list[Any], order: list[int], joined: Any) -> Value:

@@ -17,10 +17,9 @@ rule(
     *("clone", "contiguous", "detach", "alias", "lift_fresh", "lift_fresh_copy", "positive"),
     *("resolve_conj", "resolve_neg", "cpu", "data", "alias_copy", "detach_copy"),
     takes_numbers=True,
-)(lambda g, input=None, a=None: a if input is None else input)
-rule("reshape")(lambda g, input, shape: g.reshape(input, shape))
-rule("view.default", "_unsafe_view", "view_copy.default")(
-    lambda g, input, size: g.reshape(input, size)
+)(lambda g, input, /: input)
+rule("reshape", "view.default", "_unsafe_view", "view_copy.default")(
+    lambda g, input, shape, /: g.reshape(input, shape)
 )
 rule("view_as", "reshape_as")(lambda g, input, other: g.reshape(input, g.sizes(other)))
 rule("ravel")(lambda g, input: g.reshape(input, [-1]))
@@ -41,14 +40,13 @@ def copy(g: Emitter, input: Value, src: Operand) -> Value:
     return g.expand(g.with_rank(g.tensor(src, input.dtype), input.rank), g.sizes(input))
 
 
-@rule("transpose", "swapdims")
-def transpose(g: Emitter, input: Value, dim0: int, dim1: int) -> Value:
+@rule("transpose", "swapdims", "swapaxes")
+def transpose(g: Emitter, input: Value, dim0: int, dim1: int, /) -> Value:
     first, second = axis(dim0, input.rank), axis(dim1, input.rank)
     return g.permute(input, [{first: second, second: first}.get(d, d) for d in range(input.rank)])
 
 
 rule("mT", "mH", "adjoint")(lambda g, input: transpose(g, input, -1, -2))
-rule("swapaxes")(lambda g, input, axis0, axis1: transpose(g, input, axis0, axis1))
 
 
 @rule("movedim", "moveaxis")
@@ -94,16 +92,12 @@ def squeezed_axes(dim: Any, rank: int) -> list[int]:
     return sorted({axis(item, rank) for item in dims if rank})
 
 
-def _common_dtype(g: Emitter, tensors: list[Value]) -> list[Value]:
-    dtype = functools.reduce(torch.promote_types, (torch_dtype(t.dtype) for t in tensors))
-    return [g.cast(tensor, dtype_name(dtype)) for tensor in tensors]
-
-
 @rule("cat", "concat", "concatenate")
 def cat(g: Emitter, tensors: list[Value] | Value, dim: int) -> Value:
     if isinstance(tensors, Value):
         return g.op("sequence_cat", input=tensors, dim=axis(dim, tensors.rank), stack=False)
-    tensors = _common_dtype(g, tensors)
+    dtype = functools.reduce(torch.promote_types, (torch_dtype(t.dtype) for t in tensors))
+    tensors = [g.cast(tensor, dtype_name(dtype)) for tensor in tensors]
     # Torch lets an empty vector stand among tensors of any rank.
     tensors = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors[:1]
     dim = axis(dim, tensors[0].rank)
@@ -174,10 +168,8 @@ def roll(g: Emitter, input: Value, shifts: list[Any], dims: list[int]) -> Value:
 
 
 def broadcast_sizes(g: Emitter, tensors: list[Value]) -> list[Any]:
-    probe = functools.reduce(
-        lambda a, b: g.binary("logical_or", a, b), (g.cast(tensor, "bool") for tensor in tensors)
-    )
-    return g.sizes(probe)
+    masks = (g.cast(tensor, "bool") for tensor in tensors)
+    return g.sizes(functools.reduce(functools.partial(g.binary, "logical_or"), masks))
 
 
 @rule("broadcast_tensors")

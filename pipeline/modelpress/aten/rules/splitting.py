@@ -19,10 +19,7 @@ def split_with_sizes(g: Emitter, input: Value, split_sizes: list[Any], dim: int)
 
 
 @rule("split", "unsafe_split")
-def split(
-    g: Emitter, input: Value, dim: int, split_size: Any = None, split_sizes: Any = None
-) -> Any:
-    step = split_sizes if split_size is None else split_size
+def split(g: Emitter, input: Value, step: Any, /, dim: int) -> Any:
     if isinstance(step, list):
         return split_with_sizes(g, input, step, dim)
     size = g.size(input, dim)
@@ -41,7 +38,7 @@ def split(
 @rule("chunk", "unsafe_chunk")
 def chunk(g: Emitter, input: Value, chunks: Any, dim: int) -> Any:
     size = g.size(input, dim)
-    return [input] * chunks if size == 0 else split(g, input, dim, (size + chunks - 1) // chunks)
+    return [input] * chunks if size == 0 else split(g, input, (size + chunks - 1) // chunks, dim)
 
 
 @rule("unbind")
@@ -57,21 +54,15 @@ def unbind(g: Emitter, input: Value, dim: int) -> Any:
 
 
 @rule("tensor_split")
-def tensor_split(
-    g: Emitter,
-    input: Value,
-    dim: int,
-    sections: Any = None,
-    indices: Any = None,
-    tensor_indices_or_sections: Value | None = None,
-) -> list[Value]:
-    if tensor_indices_or_sections is not None:
-        data = g.known(tensor_indices_or_sections)
+def tensor_split(g: Emitter, input: Value, sections: Any, /, dim: int) -> list[Value]:
+    """`sections` is their number or the indices between them, perhaps as a tensor."""
+    if isinstance(sections, Value):
+        data = g.known(sections)
         if data is None:
             raise NoRule("where it splits depends on the data")
-        sections, indices = (None, data.tolist()) if data.ndim else (data.item(), None)
-    if indices is not None:
-        bounds = zip([0, *indices], [*indices, None], strict=True)
+        sections = data.tolist()
+    if isinstance(sections, list):
+        bounds = zip([0, *sections], [*sections, None], strict=True)
         return [g.slice(input, dim, start, end) for start, end in bounds]
     if not isinstance(sections, int):
         raise NoRule("the number of sections is known only at run time")
@@ -81,6 +72,5 @@ def tensor_split(
 
 
 @rule("where.default", "nonzero_numpy")
-def coordinates(g: Emitter, input: Any = None, condition: Any = None) -> list[Value]:
-    value = input or condition
-    return unbind(g, nonzero(g, g.with_rank(value, value.rank or 1)), 1)
+def coordinates(g: Emitter, input: Value, /) -> list[Value]:
+    return unbind(g, nonzero(g, g.with_rank(input, input.rank or 1)), 1)

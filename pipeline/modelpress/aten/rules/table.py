@@ -1,13 +1,14 @@
 """The table of rules. A rule takes the emitter, then the schema's arguments that it names."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import Parameter, signature
 from typing import Any, TypeVar
 
 from modelpress.aten.emitting.emitter import Emitter
 from modelpress.aten.emitting.scalars import Number, Scalar
 from modelpress.aten.errors import NoRule
+from modelpress.aten.nests import map_instances
 from modelpress.aten.schemas import base_name, kind_of, parameters
 from modelpress.ir.graph import Value
 from modelpress.torch_internals import schema_of
@@ -18,6 +19,7 @@ _WITHOUT_EFFECT = {
     *("layout", "device", "pin_memory", "memory_format", "non_blocking", "copy", "requires_grad"),
     *("implicit", "benchmark", "deterministic", "cudnn_enabled", "cudnn_enable", "allow_tf32"),
     *("momentum", "sparse_grad", "scale_grad_by_freq", "sparse", "padding_idx", "generator"),
+    "unsafe",
 }
 """Arguments that never change what inference computes, so that a rule need not name them."""
 
@@ -25,22 +27,30 @@ _WITHOUT_EFFECT = {
 @dataclass(frozen=True)
 class Rule:
     function: Callable[..., Any]
-    names: frozenset[str]
+    kinds: dict[str, Any]
+    """The `inspect.Parameter.kind` of each parameter after the emitter."""
     takes_numbers: bool
+    fixed: dict[str, Any]
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(*ops: str, takes_numbers: bool = False) -> Callable[[F], F]:
-    """Register for `name` or `name.overload`. The schema's `self` is passed as `input`.
+def rule(*ops: str, takes_numbers: bool = False, **fixed: Any) -> Callable[[F], F]:
+    """Register for `name` or `name.overload`. After the emitter, the rule's parameters get:
+
+    - before a `/`, the schema's first arguments, for ops and overloads that name them differently
+    - by name, what is `fixed` here and the schema's arguments, with `self` as `input`
+    - as `op`, unless that is fixed, the name of the op that was called
+    - as `**rest`, the other arguments, to be passed to something that refuses an unknown one
 
     Unless the rule `takes_numbers`, a number given for a tensor becomes a value first.
     """
 
     def register(function: F) -> F:
-        names = frozenset(list(inspect.signature(function).parameters)[1:])
-        RULES.update(dict.fromkeys(ops, Rule(function, names, takes_numbers)))
+        _, *own = signature(function).parameters.values()
+        kinds = {parameter.name: parameter.kind for parameter in own}
+        RULES.update(dict.fromkeys(ops, Rule(function, kinds, takes_numbers, fixed)))
         return function
 
     return register
@@ -57,26 +67,30 @@ def boxed(g: Emitter, number: Number) -> Value:
     return g.tensor(number, "float32") if value.dtype == "float64" else value
 
 
+def as_declared(g: Emitter, parameter: Any, item: Any) -> Any:
+    """Tracing passes sizes and literals where the schema wants tensors."""
+    wants_tensor = kind_of(parameter) == "TensorType"
+    return map_instances(Number, lambda number: boxed(g, number), item) if wants_tensor else item
+
+
 def apply(g: Emitter, op: Any, args: dict[str, Any]) -> Any:
     """Run the op's rule. An argument that the rule would overlook makes it decline."""
     found = find(op)
     if found is None:
         raise NoRule("it has no rule")
+    count = list(found.kinds.values()).count(Parameter.POSITIONAL_ONLY)
+    takes_rest = Parameter.VAR_KEYWORD in found.kinds.values()
     taken = {}
-    for name, item in args.items():
+    for place, (name, item) in enumerate(args.items()):
         parameter, key = parameters(op)[name], "input" if name == "self" else name
-        if key in found.names:
-            is_tensor = kind_of(parameter) == "TensorType" and not found.takes_numbers
-            taken[key] = _as_tensors(g, item) if is_tensor else item
-        elif name not in _WITHOUT_EFFECT and not _is_default(parameter, item):
+        has_effect = name not in _WITHOUT_EFFECT
+        if place < count or key in found.kinds or (takes_rest and has_effect):
+            taken[key] = item if found.takes_numbers else as_declared(g, parameter, item)
+        elif has_effect and not _is_default(parameter, item):
             raise NoRule(f"its rule does not take '{name}'")
-    return found.function(g, **taken)
-
-
-def _as_tensors(g: Emitter, item: Any) -> Any:
-    if isinstance(item, list):
-        return [_as_tensors(g, part) for part in item]
-    return boxed(g, item) if isinstance(item, Number) else item
+    operands = [taken.pop(key) for key in list(taken)[:count]]
+    called = {"op": base_name(op)} if "op" in found.kinds else {}
+    return found.function(g, *operands, **(taken | called | found.fixed))
 
 
 def _is_default(parameter: Any, item: Any) -> bool:
