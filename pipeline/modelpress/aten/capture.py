@@ -5,22 +5,22 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from modelpress.aten import capture_checks, schemas
 from modelpress.aten.calls.complex_numbers import Complex, ComplexCalls, involves_complex
-from modelpress.aten.calls.dispatch import Dispatcher, unboxed
+from modelpress.aten.calls.dispatch import Dispatcher
 from modelpress.aten.control_flow import blocks, containers
 from modelpress.aten.control_flow.block_outputs import UNSET
 from modelpress.aten.dynamic_splits import Pieces
-from modelpress.aten.emitting.emitter import Emitter
-from modelpress.aten.emitting.scalars import Scalar
+from modelpress.aten.emitting.emitter import Emitter, unwrapped
+from modelpress.aten.emitting.scalars import Number, Scalar
 from modelpress.aten.errors import Inexpressible, NoRule, Raised
 from modelpress.aten.fx import run_program
-from modelpress.aten.mutation.memory import Box, Tensor
+from modelpress.aten.mutation.memory import Box, Tensor, unboxed, values_of
 from modelpress.aten.padded_encoders import zeros_at_padding
 from modelpress.aten.weights import Weights
 from modelpress.errors import InputError, StageError, describe
@@ -30,13 +30,9 @@ from modelpress.passes.dead_code import remove_dead_code
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
 from modelpress.sources.outputs import flatten_outputs
-from modelpress.torch_internals import OpOverload, schema_of
+from modelpress.torch_internals import OpOverload, schema_of, tree_leaves
 
-
-def _is_symbolic(item: Any) -> bool:
-    if isinstance(item, list | tuple | dict):
-        return any(map(_is_symbolic, item.values() if isinstance(item, dict) else item))
-    return isinstance(item, Tensor | Scalar | Pieces | Complex)
+_StandIn = Tensor | Scalar | Pieces | Complex
 
 
 class Capture:
@@ -140,10 +136,8 @@ class Capture:
 
         @contextmanager
         def enter(node: torch.fx.Node) -> Iterator[None]:
-            scoped: AbstractContextManager[None] = (
-                self.within(scope_of(node)) if scope_of else nullcontext()
-            )
-            with scoped, self.blame(getattr(node.target, "__name__", str(node.target))):
+            name = getattr(node.target, "__name__", str(node.target))
+            with self.within(scope_of(node) if scope_of else self.scope), self.blame(name):
                 yield
 
         return run_program(program, inputs, call, self.constant, enter)
@@ -166,7 +160,7 @@ class Capture:
 
     def is_same(self, first: Any, second: Any) -> bool:
         """Whether two of the program's objects are sure to hold the same."""
-        return _contents(unboxed(first)) == _contents(unboxed(second))
+        return unwrapped(values_of(unboxed(first))) == unwrapped(values_of(unboxed(second)))
 
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """Capture what each side returns, or only one side if the condition is known."""
@@ -198,9 +192,8 @@ class Capture:
         except Raised as error:
             raise StageError(f"the model raises an exception on such inputs: {error}") from error
         with self.blame("the model"):
-            pairs = flatten_outputs(unboxed(result), _is_leaf)
-            outputs = [self._output(leaf) for _, leaf in pairs]
-            self._graph.outputs = outputs
+            pairs = flatten_outputs(unboxed(result), lambda x: isinstance(x, _StandIn | Number))
+            self._graph.outputs = [self._output(leaf) for _, leaf in pairs]
             self._graph.output_names = _unique(names or [name for name, _ in pairs])
             remove_dead_code(self._graph)
             self._weights.refuse_state()
@@ -213,7 +206,7 @@ class Capture:
             )
         if isinstance(leaf, Complex):
             raise Inexpressible("it returns a complex tensor. Return `torch.view_as_real` of it")
-        return self._g.tensor(leaf.value if isinstance(leaf, Tensor) else leaf)
+        return self._g.tensor(values_of(leaf))
 
     capturable = staticmethod(zeros_at_padding)
     """A context in which to trace or export a Python module."""
@@ -223,14 +216,8 @@ class Capture:
     """Given the model and its graph, refuse the graph if it departs at other input sizes."""
 
 
-def _is_leaf(item: Any) -> bool:
-    return isinstance(item, Tensor | Scalar | Pieces | Complex | int | float)
-
-
-def _contents(item: Any) -> Any:
-    if isinstance(item, list | tuple):
-        return list(map(_contents, item))
-    return item.value if isinstance(item, Tensor | Scalar) else item
+def _is_symbolic(args: dict[str, Any]) -> bool:
+    return any(isinstance(item, _StandIn) for item in tree_leaves(args))
 
 
 def _unique(names: Sequence[str]) -> list[str]:

@@ -33,10 +33,9 @@ def dependence(value: Value) -> str | None:
         elif node is not None and node.blocks:
             return "data"
         elif node is not None:
+            is_opaque = "::" in node.op and all(v.type.is_static for v in node.inputs)
             for operand in node.inputs:
-                decides_size = node.op == "nonzero" or operand.rank == 0
-                if "::" in node.op and all(v.type.is_static for v in node.inputs):
-                    decides_size = True
+                decides_size = is_opaque or node.op == "nonzero" or operand.rank == 0
                 pending.append((operand, node.op != "size" and (by_content or decides_size)))
     return found
 

@@ -1,7 +1,6 @@
 """Stepping through an FX graph of ATen calls, as `torch.export` and decompositions give."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,24 +9,18 @@ from typing import Any
 import torch
 
 from modelpress.aten.dynamic_splits import Pieces
-from modelpress.aten.emitting.scalars import compute, convert
+from modelpress.aten.emitting.scalars import OPERATORS, compute, convert
 from modelpress.aten.errors import Inexpressible
+from modelpress.aten.nests import map_instances
 from modelpress.torch_internals import OperatorBase
 
 _ARITHMETIC: dict[Any, str] = {
-    **{getattr(operator, name): name for name in ("add", "sub", "mul", "pow", "neg", "abs")},
-    **{getattr(operator, name): name for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    **{getattr(math, name): name for name in ("floor", "ceil", "trunc", "sqrt")},
-    operator.truediv: "div",
-    operator.floordiv: "floor_divide",
-    operator.mod: "remainder",
-    operator.and_: "logical_and",
-    operator.or_: "logical_or",
+    **{function: op for op, function in OPERATORS.items()},
+    operator.abs: "abs",
     torch.sym_not: "logical_not",
     torch.sym_max: "maximum",
     torch.sym_min: "minimum",
     torch.sym_sqrt: "sqrt",
-    round: "round",
 }
 _PYTHON: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(compute, op) for function, op in _ARITHMETIC.items()},
@@ -50,7 +43,7 @@ def run_program(
     results: dict[torch.fx.Node, Any] = {}
     remaining = iter(inputs)
     for node in program.graph.nodes:
-        args, kwargs = _arguments((node.args, node.kwargs), results)
+        args, kwargs = map_instances(torch.fx.Node, results.__getitem__, (node.args, node.kwargs))
         if node.op == "output":
             return args[0]
         if node.op == "placeholder":
@@ -63,14 +56,6 @@ def run_program(
                 result = _call(node, args, kwargs, call)
         results[node] = result
     raise ValueError("the FX graph has no output")
-
-
-def _arguments(item: Any, results: dict[torch.fx.Node, Any]) -> Any:
-    if isinstance(item, list | tuple):
-        return [_arguments(part, results) for part in item]
-    if isinstance(item, dict):
-        return {name: _arguments(part, results) for name, part in item.items()}
-    return results[item] if isinstance(item, torch.fx.Node) else item
 
 
 def _call(node: torch.fx.Node, args: Any, kwargs: Any, call: Callable[..., Any]) -> Any:

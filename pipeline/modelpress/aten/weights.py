@@ -49,11 +49,8 @@ class Weights:
                 continue
             data = None if final is None else g.known(final)
             if data is None or not np.array_equal(data, np.asarray(initial.data)):
-                raise stateful(f"'{initial.parameter}'" if initial.parameter else "a tensor")
-
-
-def stateful(what: str) -> Inexpressible:
-    return Inexpressible(
-        f"the model changes {what} in each call and reads it in the next, and a build keeps no "
-        "state. Make it an input and an output instead"
-    )
+                what = f"'{initial.parameter}'" if initial.parameter else "a tensor"
+                raise Inexpressible(
+                    f"the model changes {what} in each call and reads it in the next, and a build "
+                    "keeps no state. Make it an input and an output instead"
+                )

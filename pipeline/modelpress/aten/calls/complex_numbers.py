@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from modelpress.aten import schemas
-from modelpress.aten.calls.dispatch import Dispatcher, values_of
+from modelpress.aten.calls.dispatch import Dispatcher
 from modelpress.aten.calls.fourier import TRANSFORMS
 from modelpress.aten.errors import Inexpressible
-from modelpress.aten.mutation.memory import Tensor
+from modelpress.aten.mutation.memory import Tensor, values_of
 from modelpress.torch_internals import tree_leaves, tree_map
 
 aten = torch.ops.aten
@@ -38,9 +38,7 @@ class Complex:
 
 
 def _is_complex(item: Any) -> bool:
-    return isinstance(item, Complex | complex) or (
-        isinstance(item, torch.dtype) and item.is_complex
-    )
+    return item.is_complex if isinstance(item, torch.dtype) else isinstance(item, Complex | complex)
 
 
 def involves_complex(op: Any, args: dict[str, Any]) -> bool:
@@ -48,7 +46,7 @@ def involves_complex(op: Any, args: dict[str, Any]) -> bool:
     return name in TRANSFORMS or name in _MAKERS or any(map(_is_complex, tree_leaves(args)))
 
 
-def _part(item: Any, name: str) -> Any:
+def _part(item: Any, name: str = "real") -> Any:
     if isinstance(item, torch.dtype):
         return item.to_real()
     return getattr(item, name) if _is_complex(item) else item
@@ -71,7 +69,7 @@ class ComplexCalls:
         if name in TRANSFORMS:
             return self._transform(name, first, args)
         if name in _QUERIES:
-            return self.calls.call(op, tree_map(lambda item: _part(item, "real"), args))
+            return self.calls.call(op, tree_map(_part, args))
         if name in _PRODUCTS:
             return self._product(op, args)
         keeps_complex = args.get("dtype") is None or _is_complex(args["dtype"])
@@ -84,10 +82,8 @@ class ComplexCalls:
         )
 
     def _transform(self, name: str, signal: Any, args: dict[str, Any]) -> Any:
-        parts = (
-            (signal.real.value, signal.imag.value) if _is_complex(signal) else (signal.value, None)
-        )
-        real, imag = TRANSFORMS[name](self.g, parts, values_of(args))
+        parts = [signal.real, signal.imag] if _is_complex(signal) else [signal, None]
+        real, imag = TRANSFORMS[name](self.g, tuple(values_of(parts)), values_of(args))
         if imag is None:
             return self.calls.tensor(real)
         result = Complex(self.calls.tensor(real), self.calls.tensor(imag))
@@ -99,9 +95,9 @@ class ComplexCalls:
                 return self.real_call(aten.zeros_like.default, item)
             return item.imag  # Python's numbers have one too.
 
-        real = self.calls.call(op, tree_map(lambda item: _part(item, "real"), args))
+        real = self.calls.call(op, tree_map(_part, args))
         others = {name: tree_map(imaginary, args[name]) for name in _SUMMANDS if name in args}
-        imag = self.calls.call(op, tree_map(lambda item: _part(item, "real"), args) | others)
+        imag = self.calls.call(op, tree_map(_part, args) | others)
         return tree_map(Complex, real, imag)
 
     def _product(self, op: Any, args: dict[str, Any]) -> Complex:
@@ -123,9 +119,7 @@ class ComplexCalls:
 
     def interleave(self, z: Complex) -> Tensor:
         pairs = self.real_call(aten.stack.default, [z.real, z.imag], -1)
-        for part in (z.real, z.imag):  # Torch gives a view.
-            pairs.place.root.entangle(part.place.storage)
-        return pairs
+        return pairs.aliasing(part.place.storage for part in (z.real, z.imag))  # It is a view.
 
     def squared(self, z: Any) -> Any:
         real, imag = values_of([z.real, z.imag])

@@ -11,7 +11,7 @@ from modelpress.aten import rules, schemas
 from modelpress.aten.emitting.emitter import Emitter, has_scalar
 from modelpress.aten.errors import Inexpressible, NoRule
 from modelpress.aten.fx import run_program
-from modelpress.aten.mutation.memory import Tensor
+from modelpress.aten.mutation.memory import Tensor, values_of
 from modelpress.ir.graph import Block, Value, map_values, values_in
 from modelpress.ops.tensors import torch_dtype
 from modelpress.ops.type_probing import size_keys, symbolic_sizes
@@ -47,8 +47,7 @@ def decompose(
 
     with g.inside(Block(g.graph)) as trial:
         try:
-            result = run_program(program, list(map(tensor_of, operands)), call, constant)
-            result = _values(result)
+            result = values_of(run_program(program, list(map(tensor_of, operands)), call, constant))
             if len(trial.nodes) > _MOST_NODES or any("::" in node.op for node in trial.nodes):
                 raise NoRule("its decomposition is no simpler")
         except (NoRule, Inexpressible, ValueError) as error:
@@ -58,12 +57,6 @@ def decompose(
     g.splice(trial)
     is_list = [str(item.type) for item in torch_internals.schema_of(op).returns] == ["List[Tensor]"]
     return tuple(result) if isinstance(result, list) and not is_list else result
-
-
-def _values(result: Any) -> Any:
-    if isinstance(result, list | tuple):
-        return [_values(part) for part in result]
-    return result.value if isinstance(result, Tensor) else result
 
 
 @functools.cache

@@ -4,42 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from modelpress.aten import schemas
+from modelpress.aten import rules, schemas
 from modelpress.aten.calls.decomposition import decompose
-from modelpress.aten.calls.lowering import lower
+from modelpress.aten.calls.lowering import keep, plain
 from modelpress.aten.dynamic_splits import Pieces
 from modelpress.aten.emitting.emitter import Emitter
-from modelpress.aten.errors import Inexpressible, random_op
-from modelpress.aten.mutation.memory import Box, Journal, Storage, Tensor, View
+from modelpress.aten.errors import Inexpressible, NoRule, random_op
+from modelpress.aten.mutation.memory import Journal, Storage, Tensor, View, values_of
 from modelpress.aten.mutation.strides import Layouts
 from modelpress.aten.rules.shape import squeezed_axes
 from modelpress.ir.graph import Value
 from modelpress.torch_internals import schema_of
 
 aten = torch.ops.aten
-
-
-def values_of(item: Any) -> Any:
-    if isinstance(item, list | tuple):
-        return [values_of(part) for part in item]
-    if isinstance(item, dict):
-        return {name: values_of(part) for name, part in item.items()}
-    return item.value if isinstance(item, Tensor) else item
-
-
-def unboxed(item: Any) -> Any:
-    """The present content of every list and dictionary in `item`."""
-    if isinstance(item, Box):
-        return unboxed(item.content)
-    if isinstance(item, list | tuple):
-        return (tuple if isinstance(item, tuple) else list)(map(unboxed, item))
-    if isinstance(item, dict):
-        return {key: unboxed(part) for key, part in item.items()}
-    return item
 
 
 class Dispatcher:
@@ -71,20 +53,28 @@ class Dispatcher:
             result = self._tensors(result)
         self.layouts.log(op, args, result)
         if schemas.base_name(op) in schemas.VIEWS_OF_A_LIST:
-            self._entangle(args["tensors"], result if isinstance(result, list) else [result])
+            self._note_aliases(args["tensors"], result if isinstance(result, list) else [result])
         return result
 
-    def _entangle(self, sources: list[Any], results: list[Tensor]) -> None:
+    def _note_aliases(self, sources: list[Any], results: list[Tensor]) -> None:
         """Too rare to follow as views: after a write to one, reading the other is an error."""
         for source, result in zip(sources, results, strict=False):
             is_paired = isinstance(source, Tensor) and len(sources) == len(results)
             if is_paired and self.layouts.share_memory(source, result):
-                result.place.root.entangle(source.place.storage)
+                result.aliasing([source.place.storage])
 
     def _lower(self, op: Any, args: dict[str, Any]) -> Any:
-        types = functools.partial(self.layouts.result_types, op, args)
-        decomposed = functools.partial(decompose, self.g, self.call, self.tensor)
-        return lower(self.g, op, values_of(args), decomposed, types)
+        """Emit a pure call: by its rule, else by torch's decomposition, else as it is."""
+        g, declared = self.g, schemas.parameters(op)
+        given = {name: plain(g, declared[name], item) for name, item in values_of(args).items()}
+        with suppress(NoRule):
+            return rules.apply(g, op, given)
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            raise random_op("it")
+        given = {name: rules.as_declared(g, declared[name], item) for name, item in given.items()}
+        with suppress(NoRule):
+            return decompose(g, self.call, self.tensor, op, given)
+        return keep(g, op, given, lambda: self.layouts.result_types(op, args))
 
     def _tensors(self, result: Any) -> Any:
         if isinstance(result, list | tuple):
@@ -162,8 +152,7 @@ class Dispatcher:
         pure = schemas.functional_form(op)
         if pure is None:
             raise Inexpressible("it changes a tensor's layout in place. Make a new tensor instead")
-        moved = self.call(pure, args | {"self": before})
-        self._rebind(target, moved)
+        self._rebind(target, self.call(pure, args | {"self": before}))
         return target
 
     def _rebind(self, target: Tensor, source: Tensor) -> None:

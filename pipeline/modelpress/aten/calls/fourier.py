@@ -1,5 +1,6 @@
 """Fourier transforms as products with the DFT matrix, which every runtime can compute."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -32,16 +33,13 @@ def _along(g: Emitter, signal: Parts, dim: int, n: Any, norm: Any, kind: str) ->
         )
     taken = n // 2 + 1 if kind == "irfft" else n
     taken = size if taken is size else compute("minimum", size, taken)
-    rows, columns = (
-        g.unsqueeze(g.arange(0, taken), 1),
-        g.arange(0, n // 2 + 1 if kind == "rfft" else n),
-    )
+    rows = g.unsqueeze(g.arange(0, taken), 1)
+    columns = g.arange(0, n // 2 + 1 if kind == "rfft" else n)
     # Whole turns are dropped while the product is exact, so that float32 angles stay accurate.
     turns = g.cast(g.binary("remainder", g.mul(rows, columns), n), real.dtype)
     angles = g.mul(turns, (2 if inverse else -2) * math.pi / n)
-    scale: Any = {"ortho": 1 / compute("sqrt", n), "backward" if inverse else "forward": 1 / n}.get(
-        norm or "backward", 1
-    )
+    scales = {"ortho": 1 / compute("sqrt", n), "backward" if inverse else "forward": 1 / n}
+    scale = scales.get(norm or "backward", 1)
     if kind == "irfft":  # Each frequency stands for its mirror image too, unless it is its own.
         own = g.binary("eq", g.binary("remainder", g.mul(rows, 2), n), 0)
         scale = g.mul(g.where(own, g.tensor(1, real.dtype), 2), scale)
@@ -57,24 +55,18 @@ def _along(g: Emitter, signal: Parts, dim: int, n: Any, norm: Any, kind: str) ->
     return first, None if kind == "irfft" else g.add(times(real, sin), times(signal[1], cos))
 
 
-def _transform(kind: str) -> Callable[..., Parts]:
-    def lower(g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
-        rank, sizes, dims = signal[0].rank, args.get("s"), args["dim"]
-        if isinstance(dims, int):
-            sizes, dims = [args["n"]], [dims]
-        dims = [axis(dim, rank) for dim in dims or range(-len(sizes or range(rank)), 0)]
-        steps = [
-            (d, n, kind.replace("r", ""))
-            for d, n in zip(dims, sizes or [None] * rank, strict=False)
-        ]
-        # The last axis is the one that is halved, and so the one that is real.
-        steps[-1] = (*steps[-1][:2], kind)
-        signal = (g.real(signal[0]), signal[1])
-        for dim, n, step in reversed(steps) if kind == "rfft" else steps:
-            signal = _along(g, signal, dim, n, args["norm"], step)
-        return signal
-
-    return lower
+def _transform(kind: str, g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
+    rank, sizes, dims = signal[0].rank, args.get("s"), args["dim"]
+    if isinstance(dims, int):
+        sizes, dims = [args["n"]], [dims]
+    dims = [axis(dim, rank) for dim in dims or range(-len(sizes or range(rank)), 0)]
+    *others, last = zip(dims, sizes or [None] * rank, strict=False)
+    # The last axis is the one that is halved, and so the one that is real.
+    steps = [(dim, n, kind.replace("r", "")) for dim, n in others] + [(*last, kind)]
+    signal = (g.real(signal[0]), signal[1])
+    for dim, n, step in reversed(steps) if kind == "rfft" else steps:
+        signal = _along(g, signal, dim, n, args["norm"], step)
+    return signal
 
 
 def _stft(g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
@@ -86,17 +78,14 @@ def _stft(g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
     window = pad(g, window, [(n - length) // 2, (n - length + 1) // 2])
     frames = g.mul(unfold(g, samples, -1, n, args["hop_length"] or n // 4), window)
     kind = "fft" if args["onesided"] is False else "rfft"
-    real, imaginary = _along(
-        g, (frames, None), -1, n, "ortho" if args["normalized"] else None, kind
-    )
+    norm = "ortho" if args["normalized"] else None
+    real, imaginary = _along(g, (frames, None), -1, n, norm, kind)
     return transpose(g, real, -1, -2), imaginary and transpose(g, imaginary, -1, -2)
 
 
 TRANSFORMS: dict[str, Callable[..., Parts]] = {
-    **{
-        f"fft_{kind}{axes}": _transform(kind)
-        for kind in ("fft", "ifft", "rfft", "irfft")
-        for axes in ("", "2", "n")
-    },
-    "stft": _stft,
+    f"fft_{kind}{axes}": functools.partial(_transform, kind)
+    for kind in ("fft", "ifft", "rfft", "irfft")
+    for axes in ("", "2", "n")
 }
+TRANSFORMS["stft"] = _stft

@@ -1,17 +1,15 @@
-"""One call without side effects: by its rule, else by torch's decomposition, else as it is."""
-
-from __future__ import annotations
+"""A call's arguments as rules and nodes take them, and the node for a call that has no rule."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from modelpress.aten import rules
 from modelpress.aten.emitting.emitter import Emitter, unwrapped
 from modelpress.aten.emitting.scalars import Scalar
-from modelpress.aten.errors import Inexpressible, NoRule, random_op
-from modelpress.aten.schemas import full_name, kind_of, parameters
+from modelpress.aten.errors import Inexpressible
+from modelpress.aten.nests import map_instances
+from modelpress.aten.schemas import full_name, kind_of
 from modelpress.ir.graph import Value
 from modelpress.ir.types import DTYPES, TensorType
 from modelpress.ops.tensors import dtype_name
@@ -19,28 +17,6 @@ from modelpress.torch_internals import schema_of
 
 _NUMBER_KINDS = {"IntType", "SymIntType", "FloatType", "BoolType", "NumberType"}
 _PLACEMENT_KINDS = {"DeviceObjType", "LayoutType", "MemoryFormatType"}
-
-
-def lower(
-    g: Emitter,
-    op: Any,
-    args: dict[str, Any],
-    decompose: Callable[..., Any],
-    example_types: Callable[[], list[TensorType]],
-) -> Any:
-    """Tensors are values here, in `args` and in the result."""
-    args = {name: _plain(g, item, kind_of(parameters(op)[name])) for name, item in args.items()}
-    try:
-        return rules.apply(g, op, args)
-    except NoRule:
-        pass
-    if torch.Tag.nondeterministic_seeded in op.tags:
-        raise random_op("it")
-    args = {name: rules.as_declared(g, parameters(op)[name], args[name]) for name in args}
-    try:
-        return decompose(op, args)
-    except NoRule:
-        return _keep(g, op, args, example_types)
 
 
 def check_dtype(dtype: str) -> str:
@@ -52,19 +28,20 @@ def check_dtype(dtype: str) -> str:
     return dtype
 
 
-def _plain(g: Emitter, item: Any, kind: str) -> Any:
-    if isinstance(item, list | tuple):
-        return [_plain(g, part, kind) for part in item]
-    if isinstance(item, torch.dtype):
-        return check_dtype(dtype_name(item))
+def plain(g: Emitter, parameter: Any, item: Any) -> Any:
+    """Dtypes as names, devices and layouts as None, and numbers where the schema wants numbers."""
+    kind = kind_of(parameter)
     if kind in _PLACEMENT_KINDS:
         return None
-    return g.item(item) if isinstance(item, Value) and kind in _NUMBER_KINDS else item
+    if kind in _NUMBER_KINDS:
+        item = map_instances(Value, g.item, item)
+    return map_instances(torch.dtype, lambda dtype: check_dtype(dtype_name(dtype)), item)
 
 
-def _keep(
+def keep(
     g: Emitter, op: Any, args: dict[str, Any], example_types: Callable[[], list[TensorType]]
 ) -> Any:
+    """Emit the call under its torch name."""
     returns = schema_of(op).returns
     if not returns:
         return None  # A check or a message: nothing can read it.

@@ -91,9 +91,7 @@ def _loosen(nest: Any) -> Any:
 
 
 def _join_leaves(first: Leaf, second: Leaf) -> Leaf:
-    if first.origin is not None and first.origin is second.origin:
-        return first
-    if first.origin is not None and first == second:
+    if first.origin is not None and (first.origin is second.origin or first == second):
         return first
     kind = first.kind if second.kind == "number" else second.kind
     storages = tuple(dict.fromkeys(first.storages + second.storages))
@@ -128,15 +126,24 @@ def _mismatch(first: str, second: str) -> Inexpressible:
     )
 
 
-def flatten(g: Emitter, template: Any, nest: Any) -> Iterator[Value]:
-    """The values that one path gives for the template's varying leaves."""
+def _varying(template: Any, nest: Any) -> Iterator[tuple[TensorType, Any]]:
+    """The type of each varying leaf of the template, and what one path has in its place."""
     if isinstance(template, Leaf) and template.origin is None:
-        yield _value(g, template.type, nest)
+        yield template.type, nest
     elif isinstance(template, Boxed) and template.origin is None:
-        yield from flatten(g, template.content, nest if nest is UNSET else nest.content)
+        yield from _varying(template.content, nest if nest is UNSET else nest.content)
     elif isinstance(template, list | tuple | dict):
         for key in template if isinstance(template, dict) else range(len(template)):
-            yield from flatten(g, template[key], nest if nest is UNSET else nest[key])
+            yield from _varying(template[key], nest if nest is UNSET else nest[key])
+
+
+def types_of(template: Any) -> list[TensorType]:
+    return [type for type, _ in _varying(template, UNSET)]
+
+
+def flatten(g: Emitter, template: Any, nest: Any) -> list[Value]:
+    """The values that one path gives for the template's varying leaves."""
+    return [_value(g, type, part) for type, part in _varying(template, nest)]
 
 
 def _value(g: Emitter, type: TensorType, nest: Any) -> Value:
@@ -147,16 +154,6 @@ def _value(g: Emitter, type: TensorType, nest: Any) -> Value:
         return g.op("sequence", tensors=tensors, dtype=type.dtype, rank=len(type.shape))
     sizes = [g.named_size(dim) if isinstance(dim, str) else dim or 0 for dim in type.shape]
     return g.full(sizes, 0, type.dtype)
-
-
-def types_of(template: Any) -> Iterator[TensorType]:
-    if isinstance(template, Leaf) and template.origin is None:
-        yield template.type
-    elif isinstance(template, Boxed) and template.origin is None:
-        yield from types_of(template.content)
-    elif isinstance(template, list | tuple | dict):
-        for part in template.values() if isinstance(template, dict) else template:
-            yield from types_of(part)
 
 
 def rebuild(calls: Dispatcher, template: Any, values: Iterator[Value]) -> Any:
@@ -171,7 +168,4 @@ def rebuild(calls: Dispatcher, template: Any, values: Iterator[Value]) -> Any:
         return template
     if template.kind != "tensor":
         return next(values) if template.kind == "value" else Scalar(calls.g, next(values))
-    tensor = calls.tensor(next(values))
-    for storage in template.storages:
-        tensor.place.root.entangle(storage)
-    return tensor
+    return calls.tensor(next(values)).aliasing(template.storages)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from modelpress.aten.calls.dispatch import Dispatcher, values_of
+from modelpress.aten.calls.dispatch import Dispatcher
 from modelpress.aten.control_flow.block_outputs import flatten, join, rebuild, snapshot, types_of
 from modelpress.aten.emitting.scalars import Scalar, convert
 from modelpress.aten.errors import Raised
-from modelpress.aten.mutation.memory import Cell
+from modelpress.aten.mutation.memory import Cell, values_of
 from modelpress.ir.graph import Block, Node
 from modelpress.ir.types import TensorType
 
@@ -66,8 +66,8 @@ def branch(calls: Dispatcher, condition: Any, then: Callable[[], Any], otherwise
     template = join(*states)
     for block, state in zip(blocks, states, strict=True):
         with g.inside(block):
-            block.outputs = list(flatten(g, template, state))
-    node = g.builder.node("if", {"condition": condition.value}, list(types_of(template)), blocks)
+            block.outputs = flatten(g, template, state)
+    node = g.builder.node("if", {"condition": condition.value}, types_of(template), blocks)
     return _restore(calls, template, cells, node.outputs)
 
 
@@ -117,11 +117,7 @@ def _carry(calls: Dispatcher, count: Any, condition: Any, carried: list[Any], bo
         _discard(block)
     with g.inside(block):
         block.outputs = [again, *flatten(g, template, final)]
-    args = {"count": g.tensor(count), "condition": g.tensor(condition)}
-    node = g.builder.node(
-        "loop",
-        {**args, "carried": list(flatten(g, template, initial))},
-        list(types_of(template)),
-        [block],
-    )
+    args: dict[str, Any] = {"count": g.tensor(count), "condition": g.tensor(condition)}
+    args["carried"] = flatten(g, template, initial)
+    node = g.builder.node("loop", args, types_of(template), [block])
     return _restore(calls, template, cells, node.outputs)

@@ -34,10 +34,7 @@ def _static(item: Any) -> Any:
 
 def _linked(calls: Dispatcher, value: Any, *sources: Tensor) -> Tensor:
     """A list holds the very tensors that were put in it, and gives those back."""
-    tensor = calls.tensor(value)
-    for source in sources:
-        tensor.place.root.entangle(source.place.storage)
-    return tensor
+    return calls.tensor(value).aliasing(source.place.storage for source in sources)
 
 
 def materialize(calls: Dispatcher, content: Any) -> Any:
@@ -112,14 +109,6 @@ def append(calls: Dispatcher, box: Box, item: Any) -> Box:
     return box
 
 
-def _equal(first: Any, second: Any) -> Any:
-    first, second = _static(first), _static(second)
-    if len(first) != len(second):
-        return False
-    pairs = [compute("eq", *pair) for pair in zip(first, second, strict=True)]
-    return _every(pairs)
-
-
 def _every(conditions: list[Any]) -> Any:
     open_ones = [condition for condition in conditions if condition is not True]
     if any(condition is False for condition in open_ones):
@@ -127,9 +116,15 @@ def _every(conditions: list[Any]) -> Any:
     return functools.reduce(functools.partial(compute, "logical_and"), open_ones or [True])
 
 
-def _contains(container: Any, item: Any) -> Any:
-    misses = [compute("ne", part, item) for part in _static(container)]
-    return compute("logical_not", _every(misses))
+def _not_every(conditions: list[Any]) -> Any:
+    return compute("logical_not", _every(conditions))
+
+
+def _matches(first: list[Any], second: Any) -> list[Any]:
+    """What must hold for two lists to be equal."""
+    if len(first) != len(second := _static(second)):
+        return [False]
+    return [compute("eq", *pair) for pair in zip(first, second, strict=True)]
 
 
 def _reader(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -164,14 +159,12 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": _reader(lambda first, second: first + _static(second)),
     "mul": _reader(operator.mul),
     "slice": _reader(lambda items, start, end, step: items[start:end:step]),
-    "eq": lambda calls, first, second: _equal(first, second),
-    "ne": lambda calls, first, second: compute("logical_not", _equal(first, second)),
-    "__contains__": lambda calls, container, item: _contains(container, item),
+    "eq": _reader(lambda first, second: _every(_matches(first, second))),
+    "ne": _reader(lambda first, second: _not_every(_matches(first, second))),
+    "__contains__": _reader(lambda items, x: _not_every([compute("ne", i, x) for i in items])),
     "Bool": lambda calls, item: compute("gt", length(calls, item), 0),
     "all": _reader(_every),
-    "any": _reader(
-        lambda items: compute("logical_not", _every([compute("logical_not", i) for i in items]))
-    ),
+    "any": _reader(lambda items: _not_every([compute("logical_not", i) for i in items])),
     "sum": _reader(sum),
     "max": _fold("maximum"),
     "min": _fold("minimum"),

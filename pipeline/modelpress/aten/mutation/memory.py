@@ -6,13 +6,14 @@ be taken again when the parent has changed, and a write to it can be carried up 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from modelpress.aten.emitting.emitter import Emitter
 from modelpress.aten.errors import Inexpressible
 from modelpress.aten.mutation.write_back import write_back
+from modelpress.aten.nests import map_instances
 from modelpress.ir.graph import Value
 
 
@@ -68,7 +69,7 @@ class Storage(Cell):
 
     def __init__(self, journal: Journal, content: Value) -> None:
         super().__init__(journal, content)
-        self.rivals: list[Storage] = []
+        self.aliases: list[Storage] = []
         """Storages that are this same memory on some paths through the program only."""
 
     @property
@@ -77,11 +78,12 @@ class Storage(Cell):
 
     root = storage
 
-    def entangle(self, other: Storage) -> None:
-        for rival in [other, *other.rivals]:
-            if rival is not self and rival not in self.rivals:
-                self.rivals.append(rival)
-                rival.rivals.append(self)
+    def may_alias(self, other: Storage) -> None:
+        """After a write to either, reading the other is an error."""
+        for alias in [other, *other.aliases]:
+            if alias is not self and alias not in self.aliases:
+                self.aliases.append(alias)
+                alias.aliases.append(self)
 
     def read(self) -> Value:
         if self.content is None:
@@ -93,8 +95,8 @@ class Storage(Cell):
 
     def write(self, value: Value) -> None:
         self.set(value)
-        for rival in self.rivals:
-            rival.set(None)
+        for alias in self.aliases:
+            alias.set(None)
 
 
 class View:
@@ -151,3 +153,25 @@ class Tensor:
     @property
     def value(self) -> Value:
         return self.place.read()
+
+    def aliasing(self, storages: Iterable[Storage]) -> Tensor:
+        """This tensor, noted as perhaps being the memory of any of these."""
+        for storage in storages:
+            self.place.root.may_alias(storage)
+        return self
+
+
+def values_of(item: Any) -> Any:
+    """The present value of every tensor in `item`."""
+    return map_instances(Tensor, lambda tensor: tensor.value, item)
+
+
+def unboxed(item: Any) -> Any:
+    """The present content of every list and dictionary in `item`."""
+    if isinstance(item, Box):
+        return unboxed(item.content)
+    if isinstance(item, list | tuple):
+        return (tuple if isinstance(item, tuple) else list)(map(unboxed, item))
+    if isinstance(item, dict):
+        return {key: unboxed(part) for key, part in item.items()}
+    return item
