@@ -72,9 +72,7 @@ class Interpreter:
 
     def _with_functions_inlined(self, graph: Any) -> Any:
         """Python cannot reach a called function's graph. Module calls hide from the inliner."""
-        if not graph.findAllNodes("prim::CallFunction") and not graph.findAllNodes(
-            "prim::CreateObject"
-        ):
+        if not any(map(graph.findAllNodes, ("prim::CallFunction", "prim::CreateObject"))):
             return graph
         graph = graph.copy()
         for node in graph.findAllNodes("prim::CallMethod"):
@@ -90,9 +88,8 @@ class Interpreter:
     def _block(self, block: Any, args: Sequence[Any], env: dict[int, Any]) -> list[Any]:
         env.update(zip((value.unique() for value in block.inputs()), args, strict=True))
         for node in block.nodes():
-            outputs = list(node.outputs())
             results = self._node(node, [env[value.unique()] for value in node.inputs()], env)
-            env.update(zip((value.unique() for value in outputs), results, strict=True))
+            env.update(zip((value.unique() for value in node.outputs()), results, strict=True))
         return [env[value.unique()] for value in block.outputs()]
 
     def _node(self, node: Any, args: list[Any], env: dict[int, Any]) -> Sequence[Any]:
@@ -138,10 +135,8 @@ class Interpreter:
         return item
 
     def _constant(self, node: Any) -> Any:
-        kind = node.output().type().kind()
-        if kind == "FunctionType":
-            return None
-        return self._lift(node.output().toIValue())
+        is_function = node.output().type().kind() == "FunctionType"
+        return None if is_function else self._lift(node.output().toIValue())
 
     def _get_attribute(self, node: Any, owner: Any) -> Any:
         name = node.s("name")
@@ -185,6 +180,13 @@ class Interpreter:
     def _raise(self, node: Any, args: list[Any], env: Any) -> Any:
         raise self.capture.fail(str(args[0]))
 
+    def _unpack(self, node: Any, args: list[Any], env: Any) -> Any:
+        return self.capture.unpack(args[0], node.outputsSize())
+
+    def _chunk(self, node: Any, args: list[Any], env: Any) -> Any:
+        chunks = self.capture.call(aten.chunk.default, [args[0], node.i("chunks"), node.i("dim")])
+        return self.capture.unpack(chunks, node.outputsSize())
+
     def _python_op(self, node: Any, args: list[Any], env: Any) -> Any:
         """The tracer keeps what an autograd function's forward did."""
         if not node.hasAttribute("Subgraph"):
@@ -220,13 +222,8 @@ _STRUCTURES: dict[str, Callable[..., Sequence[Any]]] = {
     "prim::RaiseException": Interpreter._raise,
     "prim::PythonOp": Interpreter._python_op,
     "prim::TupleUnpack": lambda self, node, args, env: args[0],
-    "prim::ListUnpack": lambda self, node, args, env: self.capture.unpack(
-        args[0], node.outputsSize()
-    ),
-    "prim::ConstantChunk": lambda self, node, args, env: self.capture.unpack(
-        self.capture.call(aten.chunk.default, [args[0], node.i("chunks"), node.i("dim")]),
-        node.outputsSize(),
-    ),
+    "prim::ListUnpack": Interpreter._unpack,
+    "prim::ConstantChunk": Interpreter._chunk,
 }
 """Nodes with any number of outputs."""
 

@@ -17,7 +17,7 @@ from modelpress.api import (
 )
 from modelpress_plugins.importers.torchscript import TorchScriptOptions
 from modelpress_plugins.importers.torchscript.interpreter import Interpreter
-from modelpress_plugins.importers.torchscript.tracing import Traced
+from modelpress_plugins.importers.torchscript.tracing import trace
 
 
 def run(source: AbstractModel, options: TorchScriptOptions, context: Context) -> Graph:
@@ -58,20 +58,20 @@ def _from_script(model: Model, module: Any) -> Graph:
 
 
 def _from_trace(model: Model, context: Context) -> Graph:
-    traced, capture = Traced(model), Capture(model)
+    traced, names, sites = trace(model)
+    capture = Capture(model)
     borders: list[tuple[str, int]] = []
     frozen: dict[str | None, dict[str, None]] = {"data": {}, "sizes": {}, None: {}}
 
     def program() -> Any:
-        results = Interpreter(capture, root=traced.ROOT).run(traced.module, capture.inputs)
-        outputs, probes = results[: len(traced.names)], results[len(traced.names) :]
-        for site, probe in zip(traced.sites, probes, strict=True):
+        results = Interpreter(capture, root="model").run(traced, capture.inputs)
+        for site, probe in zip(sites, results[len(names) :], strict=True):
             dependence = capture.dependence(probe)
             frozen[dependence][site] = None
             borders.extend(capture.borders(probe) if dependence == "sizes" else ())
-        return outputs
+        return results[: len(names)]
 
-    graph = capture.finish(program, traced.names)
+    graph = capture.finish(program, names)
     for site in frozen["data"]:
         context.warn(
             f"tracing froze a branch or number that depends on the data, in {site}. Builds "

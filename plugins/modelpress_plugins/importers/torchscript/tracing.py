@@ -34,29 +34,26 @@ _CHECKS = {"_assert", "get_expected_hidden_size", "get_expected_cell_size", "che
 _TORCH = str(Path(torch.__file__).parent) + "/"
 
 
-class Traced:
-    """A trace that returns the model's outputs, flat, and then the probes."""
-
-    ROOT = "model"
-
-    def __init__(self, model: Model) -> None:
-        wrapper = _Probed(model.module)
-        example = tuple(map(torch.tensor, model.random_inputs()))
-        checks = torch_internals.checks_on_tensors()
-        try:
-            with torch.no_grad(), checks, Capture.capturable(model.module):
-                self.module = torch.jit.trace(wrapper, example, check_trace=False, strict=False)
-        except InputError:
-            raise
-        except Exception as error:  # The user's forward() may raise anything.
-            raise StageError(
-                f"the model cannot be traced: {describe(error)}\n"
-                "Use `mode: script` or the torch-export stage."
-            ) from error
-        self.names, self.sites = wrapper.names, wrapper.sites
+def trace(model: Model) -> tuple[Any, list[str], list[str]]:
+    """The trace of a `_Probed` model, its outputs' names, and the line of code of each probe."""
+    wrapper = _Probed(model.module)
+    example = tuple(map(torch.tensor, model.random_inputs()))
+    try:
+        with torch.no_grad(), torch_internals.checks_on_tensors(), Capture.capturable(model.module):
+            traced = torch.jit.trace(wrapper, example, check_trace=False, strict=False)
+    except InputError:
+        raise
+    except Exception as error:  # The user's forward() may raise anything.
+        raise StageError(
+            f"the model cannot be traced: {describe(error)}\n"
+            "Use `mode: script` or the torch-export stage."
+        ) from error
+    return traced, wrapper.names, wrapper.sites
 
 
 class _Probed(nn.Module):
+    """Holds the model as `model`, and returns its outputs, flat, and then the probes."""
+
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
@@ -128,7 +125,7 @@ def _rebuild(made: torch.Tensor, data: Any, copy: bool) -> torch.Tensor:
     """The tracer records `torch.tensor` as one constant: frozen, and shared by all calls."""
     if isinstance(data, torch.Tensor):
         return data.detach().to(made.dtype, copy=True) if copy else made
-    if not _holds_tensor(data):
+    if not any(map(torch.is_tensor, torch_internals.tree_leaves(data))):
         return made.clone()
 
     def stacked(item: Any) -> torch.Tensor:
@@ -139,9 +136,3 @@ def _rebuild(made: torch.Tensor, data: Any, copy: bool) -> torch.Tensor:
         return torch.tensor(item, dtype=made.dtype)
 
     return stacked(data)
-
-
-def _holds_tensor(data: Any) -> bool:
-    return (
-        any(map(_holds_tensor, data)) if isinstance(data, list | tuple) else torch.is_tensor(data)
-    )
