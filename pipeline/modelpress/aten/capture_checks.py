@@ -48,13 +48,12 @@ def _difference(actual: Sequence[Array], expected: Sequence[Array]) -> str | Non
         got, want = got.squeeze(), want.squeeze()
         if got.shape != want.shape:
             return f"an output has the shape {list(got.shape)} instead of {list(want.shape)}"
-        if want.dtype.kind != "f":
-            # One rounding can tip an argmax or a threshold.
-            if np.count_nonzero(got != want) > want.size * _ROUNDING:
-                return "an output has other values"
-            continue
-        largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
-        if not np.allclose(got, want, rtol=0, atol=_ROUNDING * largest + 1e-7, equal_nan=True):
+        if want.dtype.kind == "f":
+            largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+            same = np.allclose(got, want, rtol=0, atol=_ROUNDING * largest + 1e-7, equal_nan=True)
+        else:  # One rounding can tip an argmax or a threshold.
+            same = bool(np.count_nonzero(got != want) <= want.size * _ROUNDING)
+        if not same:
             return "an output has other values"
     return None
 

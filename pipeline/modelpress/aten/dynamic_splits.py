@@ -14,3 +14,8 @@ class Pieces:
     """One element, by a non-negative index that may be known only at run time."""
     unpack: Callable[[int], list[Any]]
     """All elements from one `split` node, when the program names as many as it expects."""
+
+
+def pieces(count: Any, piece: Callable[[Any], Any], unpack: Callable[[int], list[Any]]) -> Any:
+    """A plain list if the count is known, and otherwise `Pieces`."""
+    return unpack(count) if isinstance(count, int) else Pieces(count, piece, unpack)

@@ -16,11 +16,9 @@ from torch import nn
 @contextmanager
 def zeros_at_padding(model: nn.Module) -> Iterator[None]:
     with ExitStack() as hooks:
-        for encoder in model.modules():
-            plain = (
-                inspect.getattr_static(type(encoder), "forward") is nn.TransformerEncoder.forward
-            )
-            if plain and encoder.use_nested_tensor and torch.backends.mha.get_fastpath_enabled():
+        for encoder in model.modules() if torch.backends.mha.get_fastpath_enabled() else ():
+            forward = inspect.getattr_static(type(encoder), "forward")
+            if forward is nn.TransformerEncoder.forward and encoder.use_nested_tensor:
                 _watch(encoder, hooks)
         yield
 

@@ -119,7 +119,7 @@ class ComplexCalls:
 
     def interleave(self, z: Complex) -> Tensor:
         pairs = self.real_call(aten.stack.default, [z.real, z.imag], -1)
-        return pairs.aliasing(part.place.storage for part in (z.real, z.imag))  # It is a view.
+        return pairs.aliasing(z.real.place.storage, z.imag.place.storage)  # Torch gives a view.
 
     def squared(self, z: Any) -> Any:
         real, imag = values_of([z.real, z.imag])
@@ -140,17 +140,17 @@ class ComplexCalls:
             w = abs(w) ** 2 if isinstance(w, complex) else self.calls.tensor(self.squared(w))
         return Complex(*(self.real_call(aten.div.Tensor, part, w) for part in (z.real, z.imag)))
 
+    def from_parts(self, *parts: Tensor) -> Complex:
+        return Complex(*self.real_call(aten.broadcast_tensors.default, list(parts)))
 
-def _from_parts(calls: ComplexCalls, *parts: Tensor) -> Complex:
-    return Complex(*calls.real_call(aten.broadcast_tensors.default, list(parts)))
+    def deinterleave(self, pairs: Tensor) -> Complex:
+        return Complex(*(self.real_call(aten.select.int, pairs, -1, part) for part in (0, 1)))
 
 
 _MAKERS: dict[str, Callable[..., Any]] = {
-    "complex": _from_parts,
+    "complex": ComplexCalls.from_parts,
     "polar": ComplexCalls.polar,
-    "view_as_complex": lambda calls, pairs: Complex(
-        *(calls.real_call(aten.select.int, pairs, -1, part) for part in (0, 1))
-    ),
+    "view_as_complex": ComplexCalls.deinterleave,
 }
 _READERS: dict[str, Callable[..., Any]] = {
     "real": lambda calls, z: z.real,

@@ -19,7 +19,7 @@ from modelpress.aten.mutation.memory import Journal, Storage, Tensor, View, valu
 from modelpress.aten.mutation.strides import Layouts
 from modelpress.aten.rules.shape import squeezed_axes
 from modelpress.ir.graph import Value
-from modelpress.torch_internals import schema_of
+from modelpress.torch_internals import schema_of, tree_map
 
 aten = torch.ops.aten
 
@@ -61,7 +61,7 @@ class Dispatcher:
         for source, result in zip(sources, results, strict=False):
             is_paired = isinstance(source, Tensor) and len(sources) == len(results)
             if is_paired and self.layouts.share_memory(source, result):
-                result.aliasing([source.place.storage])
+                result.aliasing(source.place.storage)
 
     def _lower(self, op: Any, args: dict[str, Any]) -> Any:
         """Emit a pure call: by its rule, else by torch's decomposition, else as it is."""
@@ -77,9 +77,7 @@ class Dispatcher:
         return keep(g, op, given, lambda: self.layouts.result_types(op, args))
 
     def _tensors(self, result: Any) -> Any:
-        if isinstance(result, list | tuple):
-            return type(result)(map(self._tensors, result))
-        return self.tensor(result) if isinstance(result, Value) else result
+        return tree_map(lambda item: self.tensor(item) if isinstance(item, Value) else item, result)
 
     def _views(self, op: Any, args: dict[str, Any], name: str, result: Any) -> Any:
         parent: Tensor = args[name]
@@ -148,7 +146,8 @@ class Dispatcher:
         """`unsqueeze_` and its like change which view a tensor is, and no memory."""
         target: Tensor = args["self"]
         before = Tensor(target.place)
-        self.layouts.hand_over(target, before)
+        self.layouts.declare(before, target.value.type)
+        self.layouts.log(aten.alias.default, {"self": target}, before)
         pure = schemas.functional_form(op)
         if pure is None:
             raise Inexpressible("it changes a tensor's layout in place. Make a new tensor instead")

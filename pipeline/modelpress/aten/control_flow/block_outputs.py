@@ -152,7 +152,7 @@ def _value(g: Emitter, type: TensorType, nest: Any) -> Value:
     if type.sequence:
         tensors = [] if nest is UNSET else [leaf.operand for leaf in nest]
         return g.op("sequence", tensors=tensors, dtype=type.dtype, rank=len(type.shape))
-    sizes = [g.named_size(dim) if isinstance(dim, str) else dim or 0 for dim in type.shape]
+    sizes = [g.named_sizes[dim] if isinstance(dim, str) else dim or 0 for dim in type.shape]
     return g.full(sizes, 0, type.dtype)
 
 
@@ -168,4 +168,4 @@ def rebuild(calls: Dispatcher, template: Any, values: Iterator[Value]) -> Any:
         return template
     if template.kind != "tensor":
         return next(values) if template.kind == "value" else Scalar(calls.g, next(values))
-    return calls.tensor(next(values)).aliasing(template.storages)
+    return calls.tensor(next(values)).aliasing(*template.storages)

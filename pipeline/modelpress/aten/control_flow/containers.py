@@ -32,11 +32,6 @@ def _static(item: Any) -> Any:
     return list(content) if isinstance(content, tuple) else content
 
 
-def _linked(calls: Dispatcher, value: Any, *sources: Tensor) -> Tensor:
-    """A list holds the very tensors that were put in it, and gives those back."""
-    return calls.tensor(value).aliasing(source.place.storage for source in sources)
-
-
 def materialize(calls: Dispatcher, content: Any) -> Any:
     """Turn `Pieces` into a sequence, by a loop."""
     if not isinstance(content, Pieces):
@@ -64,7 +59,9 @@ def element(calls: Dispatcher, item: Any, index: Any) -> Any:
         is_plain = isinstance(index, int) and index >= 0
         return content.piece(index if is_plain else index % content.count)
     if isinstance(content, Tensor):
-        return _linked(calls, g.op("sequence_get", input=content.value, index=index), content)
+        # A list gives back the very tensors that were put in it.
+        found = g.op("sequence_get", input=content.value, index=index)
+        return calls.tensor(found).aliasing(content.place.storage)
     if not isinstance(index, Scalar):
         try:
             return content[index]
@@ -103,7 +100,7 @@ def append(calls: Dispatcher, box: Box, item: Any) -> Box:
     content = materialize(calls, box.content)
     if isinstance(content, Tensor):
         longer = calls.g.op("sequence_append", input=content.value, tensor=item.value)
-        box.set(_linked(calls, longer, content, item))
+        box.set(calls.tensor(longer).aliasing(content.place.storage, item.place.storage))
     else:
         box.set([*content, item])
     return box

@@ -68,11 +68,11 @@ class Emitter:
         """The constants whose content went into a literal, and so left no trace in the graph."""
         self._fixed: dict[Value, int] = {}
         """The values computed from constants alone, in order."""
-        self._sizes: dict[str, Scalar] = {}
+        self.named_sizes: dict[str, Scalar] = {}
         for value in graph.inputs:
             for dim, name in enumerate(value.shape):
-                if isinstance(name, str) and name not in self._sizes:
-                    self._sizes[name] = Scalar(self, self.op("size", input=value, dim=dim))
+                if isinstance(name, str) and name not in self.named_sizes:
+                    self.named_sizes[name] = Scalar(self, self.op("size", input=value, dim=dim))
 
     @property
     def builder(self) -> Builder:
@@ -173,12 +173,9 @@ class Emitter:
 
     def where(self, condition: Value, input: Operand, other: Operand) -> Value:
         dtype = promoted(input, other)
-        return self.op(
-            "where",
-            condition=self.cast(condition, "bool"),
-            input=self.tensor(input, dtype),
-            other=self.tensor(other, dtype),
-        )
+        condition = self.cast(condition, "bool")
+        input, other = self.tensor(input, dtype), self.tensor(other, dtype)
+        return self.op("where", condition=condition, input=input, other=other)
 
     def size(self, value: Value, dim: int) -> Any:
         """A fixed size as an integer. A named one is always read from the same graph input."""
@@ -186,10 +183,7 @@ class Emitter:
         size = value.shape[dim]
         if size is None:
             return Scalar(self, self.op("size", input=value, dim=dim))
-        return self._sizes[size] if isinstance(size, str) else size
-
-    def named_size(self, name: str) -> Scalar:
-        return self._sizes[name]
+        return self.named_sizes[size] if isinstance(size, str) else size
 
     def sizes(self, value: Value) -> list[Any]:
         return [self.size(value, dim) for dim in range(value.rank)]

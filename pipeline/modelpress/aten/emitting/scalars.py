@@ -45,11 +45,9 @@ class ValueWriter(Protocol):
     def tensor(self, operand: Value | Number, dtype: str | None = None) -> Value: ...
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[[Scalar, Any], Any]:
-    def method(self: Scalar, other: Any) -> Any:
-        return compute(op, other, self) if reflected else compute(op, self, other)
-
-    return method
+def _methods(op: str) -> tuple[Callable[[Scalar, Any], Any], Callable[[Scalar, Any], Any]]:
+    """An operator's method, and its reflected one."""
+    return lambda a, b: compute(op, a, b), lambda b, a: compute(op, a, b)
 
 
 class Scalar:
@@ -58,12 +56,12 @@ class Scalar:
     def __init__(self, writer: ValueWriter, value: Value) -> None:
         self.writer, self.value = writer, value
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __add__, __radd__ = _methods("add")
+    __sub__, __rsub__ = _methods("sub")
+    __mul__, __rmul__ = _methods("mul")
+    __truediv__, __rtruediv__ = _methods("div")
+    __floordiv__, __rfloordiv__ = _methods("floor_divide")
+    __mod__, __rmod__ = _methods("remainder")
 
     def __neg__(self) -> Any:
         return compute("neg", self)

@@ -6,7 +6,7 @@ be taken again when the parent has changed, and a write to it can be carried up 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -78,13 +78,6 @@ class Storage(Cell):
 
     root = storage
 
-    def may_alias(self, other: Storage) -> None:
-        """After a write to either, reading the other is an error."""
-        for alias in [other, *other.aliases]:
-            if alias is not self and alias not in self.aliases:
-                self.aliases.append(alias)
-                alias.aliases.append(self)
-
     def read(self) -> Value:
         if self.content is None:
             raise Inexpressible(
@@ -154,10 +147,13 @@ class Tensor:
     def value(self) -> Value:
         return self.place.read()
 
-    def aliasing(self, storages: Iterable[Storage]) -> Tensor:
-        """This tensor, noted as perhaps being the memory of any of these."""
-        for storage in storages:
-            self.place.root.may_alias(storage)
+    def aliasing(self, *storages: Storage) -> Tensor:
+        """This tensor, which may be any of these: after a write to one, the other is unknowable."""
+        root = self.place.root
+        for alias in [alias for storage in storages for alias in (storage, *storage.aliases)]:
+            if alias is not root and alias not in root.aliases:
+                root.aliases.append(alias)
+                alias.aliases.append(root)
         return self
 
 
@@ -168,10 +164,4 @@ def values_of(item: Any) -> Any:
 
 def unboxed(item: Any) -> Any:
     """The present content of every list and dictionary in `item`."""
-    if isinstance(item, Box):
-        return unboxed(item.content)
-    if isinstance(item, list | tuple):
-        return (tuple if isinstance(item, tuple) else list)(map(unboxed, item))
-    if isinstance(item, dict):
-        return {key: unboxed(part) for key, part in item.items()}
-    return item
+    return map_instances(Box, lambda box: unboxed(box.content), item)

@@ -11,11 +11,12 @@ import torch
 
 from modelpress.aten.emitting.scalars import KINDS, OPERATORS, Scalar
 from modelpress.aten.mutation.memory import Tensor
+from modelpress.aten.nests import map_instances
 from modelpress.ir.graph import Value
 from modelpress.ir.types import TensorType
 from modelpress.ops.dims import dim_of
 from modelpress.ops.tensors import dtype_name, torch_dtype
-from modelpress.torch_internals import FakeTensorMode, quiet, tree_leaves, tree_map
+from modelpress.torch_internals import FakeTensorMode, quiet, tree_leaves
 
 _ANY_SIZE = 2
 
@@ -25,19 +26,13 @@ class Layouts:
         self._dims = dims
         self._log: list[tuple[Any, dict[str, Any], Any]] = []
         self._replayed = 0
-        self._types: dict[Tensor, TensorType] = {}
-        self._strides: dict[Tensor, tuple[int, ...]] = {}
+        self._declared: dict[Tensor, tuple[TensorType, tuple[int, ...] | None]] = {}
+        """Each tensor's type, and its strides if they are a weight's own."""
         self._examples: dict[Any, Any] = {}
         self._mode: FakeTensorMode | None = None
 
     def declare(self, tensor: Tensor, type: TensorType, like: torch.Tensor | None = None) -> None:
-        self._types[tensor] = type
-        if like is not None:
-            self._strides[tensor] = like.stride()
-
-    def hand_over(self, old: Tensor, new: Tensor) -> None:
-        self._types[new] = old.value.type
-        self.log(torch.ops.aten.alias.default, {"self": old}, new)
+        self._declared[tensor] = type, None if like is None else like.stride()
 
     def log(self, op: Any, args: dict[str, Any], result: Any) -> None:
         self._log.append((op, args, result))
@@ -57,19 +52,18 @@ class Layouts:
     def result_types(self, op: Any, args: dict[str, Any]) -> list[TensorType]:
         """The dtypes and ranks that the op gives for zeros of the captured run's sizes."""
 
-        def zeros(item: Any) -> Any:
-            if not isinstance(item, Tensor | Scalar):
-                return item
+        def zeros(item: Tensor | Scalar) -> Any:
             example = self.example(item)
             is_number = isinstance(item, Scalar)
             return example if is_number else torch.zeros(example.shape, dtype=example.dtype)
 
-        results = map(torch.as_tensor, tree_leaves(op(**tree_map(zeros, args))))
+        outputs = op(**map_instances(Tensor | Scalar, zeros, args))
+        results = map(torch.as_tensor, tree_leaves(outputs))
         return [TensorType(dtype_name(item.dtype), (None,) * item.ndim) for item in results]
 
     def _replay(self, op: Any, args: dict[str, Any], result: Any) -> None:
         try:
-            examples = op(**tree_map(self._example, args))
+            examples = op(**map_instances(Tensor | Scalar, self._example, args))
         except Exception:  # noqa: BLE001 - a size depends on data: such results are contiguous
             return
         for item, example in zip(tree_leaves(result), tree_leaves(examples), strict=False):
@@ -90,19 +84,17 @@ class Layouts:
             return kind(OPERATORS[node.op](*map(self._number, node.inputs)))
         return self._examples.get(value, kind(_ANY_SIZE))
 
-    def _example(self, item: Any) -> Any:
+    def _example(self, item: Tensor | Scalar) -> Any:
         if isinstance(item, Scalar):
             return self._number(item.value)
-        if not isinstance(item, Tensor):
-            return item
         if item not in self._examples:
-            type = self._types[item]
+            type, strides = self._declared[item]
             shape = [
                 dim if isinstance(dim, int) else self._dims.get(dim or "", _ANY_SIZE)
                 for dim in type.shape
             ]
             example = torch.empty(shape, dtype=torch_dtype(type.dtype))
-            if item in self._strides:
-                example = torch.empty_strided(shape, self._strides[item], dtype=example.dtype)
+            if strides is not None:
+                example = torch.empty_strided(shape, strides, dtype=example.dtype)
             self._examples[item] = example
         return self._examples[item]

@@ -18,7 +18,6 @@ def activation(g: Emitter, input: Value, op: str) -> Value:
 
 rule("relu6")(lambda g, input: clamp(g, input, 0, 6))
 rule("hardtanh")(lambda g, input, min_val, max_val: clamp(g, input, min_val, max_val))
-rule("gelu")(lambda g, input, approximate: g.op("gelu", input=input, approximate=approximate))
 
 
 @rule("leaky_relu")

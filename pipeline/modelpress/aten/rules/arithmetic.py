@@ -12,14 +12,11 @@ from modelpress.ir.graph import Value
 _ALIASES = {
     "mul": ("multiply",),
     "floor_divide": ("floordiv",),
-    "eq": (),
     "ne": ("not_equal",),
     "lt": ("less",),
     "le": ("less_equal",),
     "gt": ("greater",),
     "ge": ("greater_equal",),
-    "remainder": (),
-    "fmod": (),
     "maximum": ("max.other", "max.int", "max.float", "max.int_float", "max.float_int"),
     "minimum": ("min.other", "min.int", "min.float", "min.int_float", "min.float_int"),
 }
@@ -32,7 +29,10 @@ def _are_numbers(*operands: Operand) -> bool:
     return not any(isinstance(operand, Value) for operand in operands)
 
 
+@rule("eq", "remainder", "fmod", takes_numbers=True)
 def binary(g: Emitter, input: Any, other: Any, /, op: str) -> Any:
+    if isinstance(other, list):
+        raise NoRule("it repeats a list")
     if _are_numbers(input, other) and op in OPERATORS:
         return compute(op, input, other)
     if op == "div":

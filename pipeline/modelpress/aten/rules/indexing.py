@@ -80,11 +80,6 @@ def gather(g: Emitter, input: Value, dim: int, index: Value) -> Value:
     return g.op("gather", input=input, dim=axis(dim, input.rank), index=g.cast(index, "int64"))
 
 
-@rule("embedding")
-def embedding(g: Emitter, weight: Value, indices: Value) -> Value:
-    return g.op("embedding", weight=weight, indices=indices)
-
-
 @rule("one_hot")
 def one_hot(g: Emitter, input: Value, num_classes: Any) -> Value:
     if num_classes == -1:

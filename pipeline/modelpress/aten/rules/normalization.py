@@ -57,14 +57,8 @@ def instance_norm(
         return batch_norm(g, input, eps, **state)
     if not isinstance(input.shape[1], int):
         return _by_own_statistics(g, input, list(range(2, input.rank)), eps, state)
-    return group_norm(g, input, input.shape[1], state["weight"], state["bias"], eps)
-
-
-@rule("group_norm")
-def group_norm(
-    g: Emitter, input: Value, num_groups: int, weight: Value | None, bias: Value | None, eps: float
-) -> Value:
-    return g.op("group_norm", input=input, num_groups=num_groups, weight=weight, bias=bias, eps=eps)
+    affine = {"weight": state["weight"], "bias": state["bias"]}
+    return g.op("group_norm", input=input, num_groups=input.shape[1], **affine, eps=eps)
 
 
 @rule("native_group_norm")
@@ -72,7 +66,7 @@ def native_group_norm(
     g: Emitter, input: Value, N: Any, C: Any, HxW: Any, group: int, eps: float, **affine: Any
 ) -> tuple[Value, ...]:
     _, mean, inverse = _standardize(g, g.reshape(input, [N, group, -1]), [2], eps)
-    result = group_norm(g, input, group, **affine, eps=eps)
+    result = g.op("group_norm", input=input, num_groups=group, **affine, eps=eps)
     return result, g.squeeze(mean, 2), g.squeeze(inverse, 2)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelpress.aten.dynamic_splits import Pieces
+from modelpress.aten.dynamic_splits import pieces
 from modelpress.aten.emitting.emitter import Emitter, axis
 from modelpress.aten.emitting.scalars import compute
 from modelpress.aten.errors import NoRule
@@ -30,9 +30,7 @@ def split(g: Emitter, input: Value, step: Any, /, dim: int) -> Any:
         return split_with_sizes(g, input, [step] * (count - 1) + [last], dim)
 
     count = 1 if size == 0 else compute("maximum", (size + step - 1) // step, 1)
-    if isinstance(count, int):
-        return unpack(count)
-    return Pieces(count, lambda i: g.slice(input, dim, i * step, (i + 1) * step), unpack)
+    return pieces(count, lambda i: g.slice(input, dim, i * step, (i + 1) * step), unpack)
 
 
 @rule("chunk", "unsafe_chunk")
@@ -48,9 +46,7 @@ def unbind(g: Emitter, input: Value, dim: int) -> Any:
         return [g.squeeze(part, dim) for part in parts]
 
     count = g.size(input, dim)
-    if isinstance(count, int):
-        return unpack(count)
-    return Pieces(count, lambda index: g.select(input, dim, index), unpack)
+    return pieces(count, lambda index: g.select(input, dim, index), unpack)
 
 
 @rule("tensor_split")

@@ -1,9 +1,8 @@
 """The table of rules. A rule takes the emitter, then the schema's arguments that it names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from inspect import Parameter, signature
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from modelpress.aten.emitting.emitter import Emitter
 from modelpress.aten.emitting.scalars import Number, Scalar
@@ -24,8 +23,7 @@ _WITHOUT_EFFECT = {
 """Arguments that never change what inference computes, so that a rule need not name them."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     function: Callable[..., Any]
     kinds: dict[str, Any]
     """The `inspect.Parameter.kind` of each parameter after the emitter."""
@@ -54,6 +52,12 @@ def rule(*ops: str, takes_numbers: bool = False, **fixed: Any) -> Callable[[F], 
         return function
 
     return register
+
+
+@rule("embedding", "gelu", "group_norm")
+def same_op(g: Emitter, op: str, **args: Any) -> Value:
+    """For a canonical op that has ATen's own name and arguments."""
+    return g.op(op, **args)
 
 
 def find(op: Any) -> Rule | None:
