@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_unflatten  # noqa: F
 NO_MODULE = "_empty_nn_module_stack"
 """How the path starts that export gives to a node outside any module."""
 SET_ITEM = torch.ops.aten._set_item.t
+"""TorchScript's `container[key] = item`."""
 
 
 @contextmanager
@@ -37,6 +38,7 @@ def quiet() -> Iterator[None]:
 
 
 def cpu_has_bf16() -> bool:
+    """Whether this CPU and oneDNN compute in bfloat16 natively."""
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
@@ -67,12 +69,14 @@ def has_composite_kernel(op: Any) -> bool:
 
 
 def core_decompositions() -> dict[Any, Any]:
+    """Torch's decomposition of each op into Core ATen ops."""
     from torch._decomp import _core_aten_decompositions_post_autograd
 
     return _core_aten_decompositions_post_autograd()
 
 
 def make_fx(function: Callable[..., Any], decompositions: Mapping[Any, Any]) -> Any:
+    """A function that traces `function` on its arguments into an FX graph of ATen calls."""
     from torch.fx.experimental import proxy_tensor
 
     return proxy_tensor.make_fx(function, decomposition_table=decompositions)
@@ -107,14 +111,17 @@ def compiled_module(module: torch.jit.ScriptModule) -> Any:
 
 
 def class_name(compiled: Any) -> str:
+    """The qualified name of a compiled module's class."""
     return compiled._type().qualified_name()
 
 
 def method_of(compiled: Any, name: str) -> Any:
+    """A compiled module's method, or None if it has none of that name."""
     return compiled._get_method(name) if compiled._has_method(name) else None
 
 
 def inline_calls(graph: Any) -> None:
+    """Replace each call in a TorchScript graph by the callee's body, in place."""
     torch._C._jit_pass_inline(graph)
 
 
