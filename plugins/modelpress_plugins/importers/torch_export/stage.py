@@ -36,7 +36,8 @@ def run(source: AbstractModel, options: Options, context: Context) -> Graph:
             if name in program.state_dict or name in program.graph_signature.buffers
         }
         capture = Capture(model, weights.items())
-        inputs = _inputs(capture, model, program, stored)
+        borders = list(_borders(model, program))
+        inputs = _inputs(capture, program, stored)
 
         def step_through() -> Any:
             results = Interpreter(capture, root).run(program.graph_module, inputs)
@@ -44,15 +45,13 @@ def run(source: AbstractModel, options: Options, context: Context) -> Graph:
 
         graph = capture.finish(step_through, names)
         capture.check_repeatable(model)
-        capture.check_dynamic_sizes(model, graph, _borders(model, program))
+        capture.check_dynamic_sizes(model, graph, borders)
     return graph
 
 
-def _inputs(
-    capture: Capture, model: Model, program: ExportedProgram, stored: dict[str, Any]
-) -> list[Any]:
+def _inputs(capture: Capture, program: ExportedProgram, stored: dict[str, Any]) -> list[Any]:
     """The program takes its weights as inputs too."""
-    inputs, given = [], zip(capture.inputs, model.inputs, strict=True)
+    inputs, given = [], iter(capture.inputs)
     placeholders = program.graph.find_nodes(op="placeholder")
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
         if spec.kind != InputKind.USER_INPUT:
@@ -60,27 +59,28 @@ def _inputs(
             if not isinstance(tensor, torch.Tensor):
                 raise StageError(f"the program takes '{spec.arg.name}', which is no tensor.")
             inputs.append(capture.constant(tensor))
-        elif not isinstance(example := node.meta.get("val"), torch.Tensor):
-            inputs.append(getattr(spec.arg, "value", None))
+        elif torch.is_tensor(node.meta.get("val")):
+            inputs.append(next(given))
         else:
-            tensor, described = next(given)
-            for dim, size in zip(described.shape, example.shape, strict=True):
-                if isinstance(dim, str) and isinstance(size, int):
-                    raise InputError(
-                        f"the dimension '{dim}' of the input '{described.name}' was exported with "
-                        f"the fixed size {size}. Export it as dynamic, or fix it in model.inputs."
-                    )
-            inputs.append(tensor)
+            inputs.append(getattr(spec.arg, "value", None))
     return inputs
 
 
 def _borders(model: Model, program: ExportedProgram) -> Iterator[tuple[str, int]]:
-    """Export narrows a dimension's range to where Python takes the path that it took."""
+    """Export narrows a dimension's range to where Python takes the path that it took.
+
+    A dynamic dimension that it narrowed to one size is refused.
+    """
     user_inputs = program.graph_signature.user_inputs
     examples: list[Any] = [n.meta.get("val") for n in program.graph.nodes if n.name in user_inputs]
     examples = [example for example in examples if torch.is_tensor(example)]
     for spec, example in zip(model.inputs, examples, strict=True):
         for dim, size in zip(spec.shape, example.shape, strict=True):
+            if isinstance(dim, str) and isinstance(size, int):
+                raise InputError(
+                    f"the dimension '{dim}' of the input '{spec.name}' was exported with the "
+                    f"fixed size {size}. Export it as dynamic, or fix it in model.inputs."
+                )
             if isinstance(dim, str) and (span := program.range_constraints.get(size.node.expr)):
                 yield dim, int(span.lower) - 1
                 if span.upper.is_Integer:

@@ -23,11 +23,10 @@ _WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 def load_exported(options: FileOptions) -> Model:
     program = _read(options.path)
     check_program(program, str(options.path))
-    examples = _placeholders(program, options.path)
     names: dict[str, str] = {}
     dims: dict[str, int] = {}
     inputs = []
-    for name, example in examples.items():
+    for name, example in _placeholders(program, options.path):
         shape: list[int | str] = []
         for axis, size in enumerate(example.shape):
             if isinstance(size, int) or size.node.expr.is_number:
@@ -44,7 +43,7 @@ def load_exported(options: FileOptions) -> Model:
 
 def _read(path: Path) -> ExportedProgram:
     try:
-        with path.open("rb") as file, _without_unpickling():
+        with path.open("rb") as file, _without_unpickling(), torch_internals.quiet():
             program = torch.export.load(file)
         weights = [*program.state_dict.values(), *program.constants.values()]
         if any(torch.is_tensor(weight) and not weight.is_cpu for weight in weights):
@@ -60,12 +59,11 @@ def _read(path: Path) -> ExportedProgram:
 
 @contextmanager
 def _without_unpickling() -> Iterator[None]:
-    """torch.export.load has no `weights_only`; it retries without, and logs tracebacks."""
+    """torch.export.load has no `weights_only`; it retries without."""
     before = os.environ.get(_WEIGHTS_ONLY)
     os.environ[_WEIGHTS_ONLY] = "1"
     try:
-        with torch_internals.quiet():
-            yield
+        yield
     finally:
         if before is None:
             del os.environ[_WEIGHTS_ONLY]
@@ -73,9 +71,8 @@ def _without_unpickling() -> Iterator[None]:
             os.environ[_WEIGHTS_ONLY] = before
 
 
-def _placeholders(program: ExportedProgram, path: Path) -> dict[str, torch.Tensor]:
+def _placeholders(program: ExportedProgram, path: Path) -> Iterator[tuple[str, torch.Tensor]]:
     nodes = program.graph.find_nodes(op="placeholder")
-    examples = {}
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             if not torch.is_tensor(example := node.meta.get("val")):
@@ -83,8 +80,7 @@ def _placeholders(program: ExportedProgram, path: Path) -> dict[str, torch.Tenso
                     f"the input '{node.name}' of {path} is not a tensor. Export a wrapper whose "
                     "forward() takes only tensors."
                 )
-            examples[node.name] = example
-    return examples
+            yield node.name, example
 
 
 def _exported_size(size: torch.SymInt, program: ExportedProgram) -> int:

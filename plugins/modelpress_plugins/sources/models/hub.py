@@ -8,19 +8,17 @@ from huggingface_hub import errors
 
 from modelpress.api import InputError, describe
 
-_NOT_THERE = "Check the name. For a private or gated model, run `hf auth login` or set HF_TOKEN."
-_NO_NETWORK = (
-    "It is not in the cache and Hugging Face cannot be reached. Check the network and "
-    "HF_HUB_OFFLINE, or set model.name to a folder that holds a copy."
-)
-_WAYS_OUT: list[tuple[type[BaseException], str]] = [
-    (errors.RepositoryNotFoundError, _NOT_THERE),
-    (errors.HFValidationError, _NOT_THERE),
-    (errors.RevisionNotFoundError, "The repository has no such revision."),
-    (errors.HfHubHTTPError, _NOT_THERE),
-    (errors.LocalEntryNotFoundError, _NO_NETWORK),
-    (errors.OfflineModeIsEnabled, _NO_NETWORK),
-]
+_WAYS_OUT: dict[tuple[type[BaseException], ...], str] = {
+    (errors.RevisionNotFoundError,): "The repository has no such revision.",
+    (errors.HfHubHTTPError, errors.HFValidationError): (
+        "Check the name. For a private or gated model, run `hf auth login` or set HF_TOKEN."
+    ),
+    (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled): (
+        "It is not in the cache and Hugging Face cannot be reached. Check the network and "
+        "HF_HUB_OFFLINE, or set model.name to a folder that holds a copy."
+    ),
+}
+"""The first that fits is given: a missing revision is an HTTP error too."""
 
 
 @contextmanager
@@ -32,7 +30,7 @@ def fetching(name: Path | str) -> Iterator[None]:
         raise
     except Exception as error:  # The libraries raise a dozen unrelated types here.
         causes = list(_causes(error))
-        known = (way for kind, way in _WAYS_OUT if any(isinstance(c, kind) for c in causes))
+        known = (way for kind, way in _WAYS_OUT.items() if any(isinstance(c, kind) for c in causes))
         way_out = next(known, "Check the model's options, and that its files are complete.")
         cause = describe(error).splitlines()[0]
         raise InputError(f"cannot load the model '{name}'. {way_out}\n{cause}") from error

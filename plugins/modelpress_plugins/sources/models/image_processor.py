@@ -29,10 +29,8 @@ def channels_of(processor: Any) -> int | None:
 def size_of(processor: Any, channels: int) -> Size:
     """The height and width that a square image is given."""
     if _wraps_timm(processor):
-        height, width = processor.data_config["input_size"][1:]
-    else:
-        height, width = _process(processor, _plain("black", channels)).shape[1:]
-    return height, width
+        return tuple(processor.data_config["input_size"][1:])
+    return _process(processor, _plain("black", channels)).shape[1:]
 
 
 def preprocess_of(processor: Any, channels: int, size: Size) -> Derived:

@@ -18,8 +18,9 @@ from modelpress_plugins.sources.models.timm_transform import preprocess_of_confi
 def load(options: TimmOptions) -> Model:
     name = _qualified(options.name)
     module = _create(name, options)
-    size = image_size(options, _usual_size(module, options))
-    if module.pretrained_cfg.get("fixed_input_size") and size != _usual_size(module, options):
+    sides = options.args.get("img_size") or module.pretrained_cfg["input_size"][1:]
+    size = image_size(options, usual := timm.layers.to_2tuple(sides))
+    if module.pretrained_cfg.get("fixed_input_size") and size != usual:
         module = _create(name, options, img_size=size)
     if options.weights is not None:
         load_weights(module, options.weights, options.weights_key)
@@ -47,9 +48,9 @@ def _qualified(name: Path | str) -> str:
         return name
     if "/" in name:
         return f"hf-hub:{name}"
-    tagged = timm.list_pretrained()
     if not timm.is_model(name) or ("." in name and not _has_tag(name)):
-        close = difflib.get_close_matches(name, tagged if "." in name else timm.list_models(), n=1)
+        known = timm.list_pretrained() if "." in name else timm.list_models()
+        close = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean '{close[0]}'?" if close else "timm.list_pretrained() lists them."
         raise InputError(f"timm has no model '{name}'. {hint}")
     return name
@@ -72,11 +73,6 @@ def _create(name: str, options: TimmOptions, **arguments: Any) -> Any:
     arguments = {"num_classes": options.num_classes, **options.args, **arguments}
     with fetching(options.name):
         return timm.create_model(name, pretrained=pretrained, **arguments)
-
-
-def _usual_size(module: Any, options: TimmOptions) -> tuple[int, int]:
-    size = options.args.get("img_size") or module.pretrained_cfg["input_size"][1:]
-    return timm.layers.to_2tuple(size)
 
 
 def _check_head_is_trained(module: Any, options: TimmOptions) -> None:

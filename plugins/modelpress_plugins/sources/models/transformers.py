@@ -84,12 +84,11 @@ def _image_model(module: Any, options: TransformersOptions) -> Model:
         size = image_size(options, usual)
         derived = preprocess_of(processor, channels, size) if processor else Derived()
     shape = (1, channels, *size)
-    inputs = _inputs(module, options, [TensorSpec(name="pixel_values", shape=shape)])
     dynamic = any(isinstance(dim, str) for spec in options.inputs or () for dim in spec.shape[2:])
     fixed = {}
     if (size != configured or dynamic) and "interpolate_pos_encoding" in _parameters(module):
         fixed["interpolate_pos_encoding"] = True
-    _take_by_position(module, inputs, fixed)
+    inputs = _bind_inputs(module, options, [TensorSpec(name="pixel_values", shape=shape)], **fixed)
     dims = sizes_of_dynamic_dims(options, [shape])
     return Model(module, inputs, dims, derived.preprocess, notes=derived.notes(options))
 
@@ -104,7 +103,7 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
         for name in _TEXT_INPUTS
         if name in offered and name in _parameters(module)
     ]
-    inputs = _inputs(module, options, usual)
+    inputs = _bind_inputs(module, options, usual)
     config = module.config.get_text_config()
     longest = _longest_text(module, tokenizer)
     dims = {"batch": 2, "length": min(32, longest)}
@@ -121,7 +120,6 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = tokenizer.pad_token_id
         tokenize = Tokenize(tokenizer, inputs, longest)
-    _take_by_position(module, inputs, {})
     return Model(module, inputs, dims, tokenize=tokenize, integer_limits=limits)
 
 
@@ -132,9 +130,7 @@ def _other_model(module: Any, options: TransformersOptions) -> Model:
             "Give the name and shape of each input in model.inputs."
         )
     first = TensorSpec(name=module.main_input_name, shape=options.inputs[0].shape)
-    inputs = _inputs(module, options, [first])
-    _take_by_position(module, inputs, {})
-    return Model(module, inputs)
+    return Model(module, _bind_inputs(module, options, [first]))
 
 
 def _optional(cls: Any, options: TransformersOptions) -> Any:
@@ -145,10 +141,13 @@ def _optional(cls: Any, options: TransformersOptions) -> Any:
         return None
 
 
-def _inputs(
-    module: Any, options: TransformersOptions, usual: Sequence[TensorSpec]
+def _bind_inputs(
+    module: Any, options: TransformersOptions, usual: Sequence[TensorSpec], **fixed: Any
 ) -> list[TensorSpec]:
-    """The recipe's inputs, completed from the usual one of that name or else that position."""
+    """The recipe's inputs, completed from the usual one of that name or else that position.
+
+    From then on the module's forward() takes them by position, and passes `fixed` on with them.
+    """
     inputs = []
     for position, spec in enumerate(options.inputs or usual):
         name = spec.name or (usual[position].name if position < len(usual) else "")
@@ -160,6 +159,7 @@ def _inputs(
         dtype = "int64" if name.endswith(("_ids", "_mask")) else "float32"
         given = spec.model_dump(exclude_unset=True)
         inputs.append(TensorSpec.model_validate({"dtype": dtype, **given, "name": name}))
+    _take_by_position(module, inputs, fixed)
     return inputs
 
 
