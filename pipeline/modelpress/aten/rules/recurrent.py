@@ -48,7 +48,7 @@ def gru_cell(
 @rule("rnn_tanh_cell", op="tanh")
 @rule("rnn_relu_cell", op="relu")
 def rnn_cell(
-    g: Emitter, input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any, op: str
+    g: Emitter, input: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any, b_hh: Any, *, op: str
 ) -> Value:
     return g.op(op, input=g.add(linear(g, hx, w_hh, b_hh), linear(g, input, w_ih, b_ih)))
 
@@ -64,7 +64,7 @@ def _step(
     if kind == "gru":
         return [gru_cell(g, x, states[0], *weights)]
     if kind != "lstm":
-        return [rnn_cell(g, x, states[0], *weights, kind.removeprefix("rnn_"))]
+        return [rnn_cell(g, x, states[0], *weights, op=kind.removeprefix("rnn_"))]
     hidden, memory = lstm_cell(g, x, states, *weights[:4])
     return [linear(g, hidden, weights[4], None) if weights[4:] else hidden, memory]
 
