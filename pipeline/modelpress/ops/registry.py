@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import inspect
+import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,25 +11,9 @@ from typing import Any
 from modelpress.errors import StageError
 from modelpress.host.registry import registry, suggest
 from modelpress.ir.types import TensorType
+from modelpress.ops import families
 from modelpress.ops.arguments import KINDS, arguments_of
 from modelpress.ops.trait import TAGS, Trait
-
-FAMILIES = (
-    "activations",
-    "convolution",
-    "creation",
-    "elementwise",
-    "indexing",
-    "normalization",
-    "pooling",
-    "products",
-    "recurrent",
-    "reduction",
-    "resizing",
-    "sequences",
-    "shape",
-    "simulation",
-)
 
 
 def _by_name(offered: Iterable[Trait]) -> dict[str, Trait]:
@@ -60,16 +46,21 @@ def _fault_in(offer: Trait) -> str | None:
     return None
 
 
+def _with_arguments(offer: Trait) -> Trait:
+    """Read the arguments from the type rule or, if that ends in `**`, from the reference."""
+    annotated: Any = offer.reference if inspect.getfullargspec(offer.infer).varkw else offer.infer
+    return replace(offer, arguments=offer.arguments or arguments_of(annotated))
+
+
 @functools.cache
 def traits() -> Mapping[str, Trait]:
     """The built-in traits and those of plugins."""
-    modules = [importlib.import_module(f"modelpress.ops.families.{name}") for name in FAMILIES]
-    # A plugin's arguments are not derived, since its annotations need not be exact.
-    built_in = [
-        replace(offer, arguments=offer.arguments or arguments_of(offer.infer or offer.kernel))
-        for module in modules
-        for offer in module.TRAITS
+    modules = [
+        importlib.import_module(f"{families.__name__}.{module.name}")
+        for module in pkgutil.iter_modules(families.__path__)
     ]
+    # A plugin's arguments are not derived, since its annotations need not be exact.
+    built_in = [_with_arguments(op) for module in modules for op in getattr(module, "TRAITS", ())]
     groups = [built_in, *registry().call("op_traits")]
     return _by_name(offer for group in groups for offer in group)
 

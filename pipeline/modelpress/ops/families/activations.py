@@ -25,6 +25,10 @@ def activation(
     return Trait(name, kernel, in_float(formula), float_type, arguments=arguments, tags=ACTIVATION)
 
 
+def relu(input: Array) -> Array:
+    return np.maximum(input, 0)
+
+
 def sigmoid(x: Array) -> Array:
     return scipy.special.expit(x)
 
@@ -37,6 +41,14 @@ def gelu(x: Array, approximate: str) -> Array:
     if approximate == "tanh":
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return x * scipy.special.ndtr(x)
+
+
+def leaky_relu(x: Array, negative_slope: float) -> Array:
+    return np.where(x > 0, x, x * negative_slope)
+
+
+def elu(x: Array, alpha: float) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(x))
 
 
 def softplus(x: Array, beta: float, threshold: float) -> Array:
@@ -55,10 +67,6 @@ def clamp_reference(input: Array, min: float | None, max: float | None) -> Array
 
 def clamp_kernel(input: torch.Tensor, min: float | None, max: float | None) -> torch.Tensor:
     return input if min is None and max is None else torch.clamp(input, min, max)
-
-
-def infer_prelu(input: Value, weight: Value) -> TensorType:
-    return input.type
 
 
 def prelu_reference(input: Array, weight: Array) -> Array:
@@ -87,7 +95,7 @@ def log_softmax(x: Array, dim: int) -> Array:
 
 
 TRAITS = (
-    Trait("relu", torch.relu, lambda input: np.maximum(input, 0), same_type, tags=ACTIVATION),
+    Trait("relu", torch.relu, relu, same_type, tags=ACTIVATION),
     activation("sigmoid", torch.sigmoid, sigmoid),
     activation("tanh", torch.tanh, np.tanh),
     activation("silu", functional.silu, lambda x: x * sigmoid(x)),
@@ -95,18 +103,11 @@ TRAITS = (
     activation("hardswish", functional.hardswish, lambda x: x * hardsigmoid(x)),
     activation("hardsigmoid", functional.hardsigmoid, hardsigmoid),
     activation("gelu", functional.gelu, gelu, "approximate"),
-    activation(
-        "leaky_relu",
-        functional.leaky_relu,
-        lambda x, negative_slope: np.where(x > 0, x, x * negative_slope),
-        "negative_slope",
-    ),
-    activation(
-        "elu", functional.elu, lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)), "alpha"
-    ),
+    activation("leaky_relu", functional.leaky_relu, leaky_relu, "negative_slope"),
+    activation("elu", functional.elu, elu, "alpha"),
     activation("softplus", functional.softplus, softplus, "beta", "threshold"),
     Trait("clamp", clamp_kernel, clamp_reference, infer_clamp, tags=ACTIVATION),
-    Trait("prelu", torch.prelu, prelu_reference, infer_prelu, tags=["activation"]),
+    Trait("prelu", torch.prelu, prelu_reference, same_type, tags=["activation"]),
     Trait("softmax", torch.softmax, in_float(softmax), infer_softmax),
     Trait("log_softmax", torch.log_softmax, in_float(log_softmax), infer_softmax),
 )

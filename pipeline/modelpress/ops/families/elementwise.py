@@ -18,36 +18,34 @@ Formula = Callable[..., Any]
 elementwise = partial(Trait, tags=["elementwise"])
 
 
+def unary(name: str, reference: Formula, infer: Callable[..., TensorType]) -> Trait:
+    return elementwise(name, getattr(torch, name), reference, infer, arguments={"input": "tensor"})
+
+
 def real(name: str, formula: Formula) -> Trait:
-    return elementwise(name, getattr(torch, name), in_float(formula), float_type)
+    return unary(name, in_float(formula), float_type)
 
 
 def exact(name: str, formula: Formula) -> Trait:
-    return elementwise(name, getattr(torch, name), lambda input: formula(input), same_type)
+    return unary(name, lambda input: formula(input), same_type)
 
 
 def predicate(name: str, formula: Formula) -> Trait:
-    def infer(input: Value) -> TensorType:
-        return TensorType("bool", input.shape)
-
-    return elementwise(name, getattr(torch, name), lambda input: formula(input), infer)
+    return unary(name, lambda input: formula(input), lambda input: TensorType("bool", input.shape))
 
 
 def binary(name: str, formula: Formula, gives: str | None = None, kinds: str = "biuf") -> Trait:
     """An op of two operands whose dtype is of one of NumPy's `kinds`."""
-    kernel = getattr(torch, name)
+
+    def kernel(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+        return getattr(torch, name)(input, other)
 
     def infer(input: Value, other: Value) -> TensorType:
         dtype = shared_dtype(input, other)
         require(np.dtype(dtype).kind in kinds, f"it does not take {dtype}")
         return TensorType(gives or dtype, broadcast(input.shape, other.shape))
 
-    return elementwise(
-        name,
-        lambda input, other: kernel(input, other),
-        lambda input, other: formula(input, other),
-        infer,
-    )
+    return elementwise(name, kernel, lambda input, other: formula(input, other), infer)
 
 
 def power(base: Array, exponent: Array) -> Array:

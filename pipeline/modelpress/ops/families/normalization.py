@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
-from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import dim_at, require, unify
 from modelpress.ops.families.precision import in_float
 from modelpress.ops.trait import Trait
@@ -47,9 +46,8 @@ def batch_norm_reference(
 ) -> Array:
     shape = _channel_shape(input)
     deviation = np.sqrt(running_var.astype(input.dtype) + eps)
-    return _affine(
-        (input - running_mean.reshape(shape)) / deviation.reshape(shape), weight, bias, shape
-    )
+    normalized = (input - running_mean.reshape(shape)) / deviation.reshape(shape)
+    return _affine(normalized, weight, bias, shape)
 
 
 def batch_norm_kernel(
@@ -95,25 +93,7 @@ def group_norm_reference(
 
 
 TRAITS = (
-    Trait(
-        "batch_norm",
-        batch_norm_kernel,
-        batch_norm_reference,
-        infer_batch_norm,
-        arguments=arguments_of(batch_norm_reference),
-    ),
-    Trait(
-        "layer_norm",
-        functional.layer_norm,
-        layer_norm_reference,
-        infer_layer_norm,
-        arguments=arguments_of(layer_norm_reference),
-    ),
-    Trait(
-        "group_norm",
-        torch.group_norm,
-        group_norm_reference,
-        infer_group_norm,
-        arguments=arguments_of(group_norm_reference),
-    ),
+    Trait("batch_norm", batch_norm_kernel, batch_norm_reference, infer_batch_norm),
+    Trait("layer_norm", functional.layer_norm, layer_norm_reference, infer_layer_norm),
+    Trait("group_norm", torch.group_norm, group_norm_reference, infer_group_norm),
 )

@@ -10,11 +10,12 @@ from torch.nn import functional
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
-from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import Shape, require, window_count
 from modelpress.ops.families.precision import in_float
 from modelpress.ops.trait import Trait
 from modelpress.ops.windows import Ints, taps
+
+pooling = functools.partial(Trait, tags=["pooling"])
 
 
 def _counts(
@@ -82,19 +83,16 @@ def avg_pool_reference(
         return functools.reduce(np.add, windows)
 
     counted = np.ones((1, 1, *input.shape[2:]), input.dtype)
-    return window_sums(input, 0) / (
-        divisor_override or window_sums(counted, int(count_include_pad))
-    )
+    divisor = divisor_override or window_sums(counted, int(count_include_pad))
+    return window_sums(input, 0) / divisor
 
 
 def avg_pool_kernel(
     input: torch.Tensor, kernel_size: Ints, stride: Ints, padding: Ints, **options: Any
 ) -> torch.Tensor:
     if input.ndim == 3:  # avg_pool1d has no divisor_override.
-        row = input.unsqueeze(2)
-        return avg_pool_kernel(row, [1, *kernel_size], [1, *stride], [0, *padding], **options)[
-            :, :, 0
-        ]
+        window = [1, *kernel_size], [1, *stride], [0, *padding]
+        return avg_pool_kernel(input.unsqueeze(2), *window, **options)[:, :, 0]
     pool = _by_rank("avg_pool")
     return pool(input, kernel_size=kernel_size, stride=stride, padding=padding, **options)
 
@@ -104,7 +102,7 @@ def infer_adaptive_pool(input: Value, output_size: Ints) -> TensorType:
     return TensorType(input.dtype, (*input.shape[:2], *output_size))
 
 
-def adaptive(reduce: Callable[..., Array]) -> Callable[..., Array]:
+def adaptive(name: str, reduce: Callable[..., Array]) -> Trait:
     """Bins are boxes, so both the mean and the maximum can be taken an axis at a time."""
 
     def pool(x: Array, output_size: Ints) -> Array:
@@ -114,30 +112,12 @@ def adaptive(reduce: Callable[..., Array]) -> Callable[..., Array]:
             x = np.stack([reduce(x.take(span, axis), axis=axis) for span in spans], axis)
         return x
 
-    return in_float(pool)
+    return pooling(name, _by_rank(name), in_float(pool), infer_adaptive_pool)
 
-
-pooling = functools.partial(Trait, tags=["pooling"])
 
 TRAITS = (
-    pooling(
-        "max_pool",
-        _by_rank("max_pool"),
-        max_pool_reference,
-        infer_pool,
-        arguments=arguments_of(max_pool_reference),
-    ),
-    pooling(
-        "avg_pool",
-        avg_pool_kernel,
-        avg_pool_reference,
-        infer_pool,
-        arguments=arguments_of(avg_pool_reference),
-    ),
-    pooling(
-        "adaptive_avg_pool", _by_rank("adaptive_avg_pool"), adaptive(np.mean), infer_adaptive_pool
-    ),
-    pooling(
-        "adaptive_max_pool", _by_rank("adaptive_max_pool"), adaptive(np.max), infer_adaptive_pool
-    ),
+    pooling("max_pool", _by_rank("max_pool"), max_pool_reference, infer_pool),
+    pooling("avg_pool", avg_pool_kernel, avg_pool_reference, infer_pool),
+    adaptive("adaptive_avg_pool", np.mean),
+    adaptive("adaptive_max_pool", np.max),
 )

@@ -20,7 +20,7 @@ Cell = Callable[..., list[Array]]
 """From the input's and the hidden state's share of the gates, and the states, to new states."""
 
 
-def _types(input: Value, h0: Value, weight_ih: Value, weight_hh: Value) -> list[TensorType]:
+def infer_gru(input: Value, h0: Value, weight_ih: Value, weight_hh: Value, **_: Any) -> Any:
     require(input.rank == h0.rank == weight_ih.rank == weight_hh.rank == 3, "ranks must be 3")
     unify([input.shape[2], weight_ih.shape[2]])
     directions = unify([h0.shape[0], weight_hh.shape[0]])
@@ -79,8 +79,8 @@ def _layer_arguments(
     }
 
 
-def infer_lstm(input: Value, h0: Value, weight_ih: Value, weight_hh: Value, **_: Any) -> Any:
-    output, state = _types(input, h0, weight_ih, weight_hh)
+def infer_lstm(**args: Any) -> list[TensorType]:
+    output, state = infer_gru(**args)
     return [output, state, state]
 
 
@@ -95,10 +95,6 @@ def lstm_reference(input: Array, h0: Array, c0: Array, **weights: Any) -> list[A
 
 def lstm_kernel(input: torch.Tensor, h0: torch.Tensor, c0: torch.Tensor, **weights: Any) -> Any:
     return torch.lstm(input, (h0, c0), **_layer_arguments(**weights))
-
-
-def infer_gru(input: Value, h0: Value, weight_ih: Value, weight_hh: Value, **_: Any) -> Any:
-    return _types(input, h0, weight_ih, weight_hh)
 
 
 def gru_reference(input: Array, h0: Array, **weights: Any) -> list[Array]:
@@ -121,12 +117,11 @@ def recurrent_macs(
     return output[0] * output[1] * (math.prod(weight_ih) + math.prod(weight_hh))
 
 
-_ARGUMENTS = arguments_of(infer_gru) | {"bias_ih": "tensor?", "bias_hh": "tensor?"}
+_GRU = arguments_of(infer_gru) | {"bias_ih": "tensor?", "bias_hh": "tensor?"}
+_LSTM = _GRU | {"c0": "tensor"}
 recurrent = partial(Trait, macs=recurrent_macs, tags=["recurrent"])
 
 TRAITS = (
-    recurrent(
-        "lstm", lstm_kernel, lstm_reference, infer_lstm, arguments=_ARGUMENTS | {"c0": "tensor"}
-    ),
-    recurrent("gru", gru_kernel, gru_reference, infer_gru, arguments=_ARGUMENTS),
+    recurrent("lstm", lstm_kernel, lstm_reference, infer_lstm, arguments=_LSTM),
+    recurrent("gru", gru_kernel, gru_reference, infer_gru, arguments=_GRU),
 )

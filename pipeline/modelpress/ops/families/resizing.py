@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
-from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import Size, dim_of, ints, require, total
 from modelpress.ops.families.precision import widened
 from modelpress.ops.trait import Trait
@@ -26,19 +25,19 @@ CUBIC_A = -0.75
 SMALL_IMAGE = 128
 """Up to this output height plus width, 2-D nearest ignores a scale that keeps or doubles a size."""
 
+Scales = Sequence[float] | None
 
-def infer_interpolate(input: Value, size: Sequence[Size], mode: str, **_: Any) -> TensorType:
+
+def infer_interpolate(
+    input: Value, size: Sequence[Size], scales: Scales, mode: str, align_corners: bool
+) -> TensorType:
     require(len(size) in UPSAMPLERS.get(mode, ()), f"there is no {len(size)}-D mode '{mode}'")
     require(input.rank == len(size) + 2, f"{input.type} must have {len(size)} spatial axes")
     return TensorType(input.dtype, (*input.shape[:2], *map(dim_of, size)))
 
 
 def interpolate_reference(
-    input: Array,
-    size: Sequence[int],
-    scales: Sequence[float] | None,
-    mode: str,
-    align_corners: bool,
+    input: Array, size: Sequence[int], scales: Scales, mode: str, align_corners: bool
 ) -> Array:
     x = input if mode.startswith("nearest") else widened(input)
     # ATen finds coordinates in float32, which decides the pixel when one falls on a boundary.
@@ -82,11 +81,7 @@ def _cubic_weight(t: Array) -> Array:
 
 
 def interpolate_kernel(
-    input: torch.Tensor,
-    size: Sequence[int],
-    scales: Sequence[float] | None,
-    mode: str,
-    align_corners: bool,
+    input: torch.Tensor, size: Sequence[int], scales: Scales, mode: str, align_corners: bool
 ) -> torch.Tensor:
     upsample = getattr(torch.ops.aten, UPSAMPLERS[mode][len(size)]).default
     corners = [] if mode.startswith("nearest") else [bool(align_corners)]
@@ -132,12 +127,6 @@ def pad_kernel(
 
 
 TRAITS = (
-    Trait(
-        "interpolate",
-        interpolate_kernel,
-        interpolate_reference,
-        infer_interpolate,
-        arguments=arguments_of(interpolate_reference, infer_interpolate),
-    ),
+    Trait("interpolate", interpolate_kernel, interpolate_reference, infer_interpolate),
     Trait("pad", pad_kernel, pad_reference, infer_pad),
 )

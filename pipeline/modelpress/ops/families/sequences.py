@@ -45,6 +45,14 @@ def get(input: Sequence[Any], index: int) -> Any:
     return input[int(index)]
 
 
+def infer_length(input: Value) -> TensorType:
+    return TensorType("int64", ())
+
+
+def length(input: Sequence[Array]) -> Array:
+    return np.array(len(input), np.int64)
+
+
 def infer_cat(input: Value, dim: int, stack: bool) -> TensorType:
     if not stack:
         return with_dim(input, dim, None)
@@ -64,12 +72,6 @@ TRAITS = (
     Trait("sequence", sequence, sequence, infer_sequence),
     Trait("sequence_append", append, append, infer_append),
     Trait("sequence_get", get, get, infer_get),
-    Trait(
-        "sequence_length",
-        lambda input: torch.tensor(len(input)),
-        lambda input: np.array(len(input), np.int64),
-        lambda input: TensorType("int64", ()),
-        arguments={"input": "tensor"},
-    ),
+    Trait("sequence_length", lambda input: torch.tensor(len(input)), length, infer_length),
     Trait("sequence_cat", cat_kernel, cat_reference, infer_cat),
 )
