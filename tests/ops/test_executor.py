@@ -140,13 +140,13 @@ def convolve(build, x, weight, bias):
 @pytest.fixture
 def conv_biases(monkeypatch):
     """The nonlinearity of each ConvBias that runs, and whether it has a fourth input."""
-    calls, reference = [], ConvBias.reference
+    calls, run = [], ConvBias.run
 
     def recording(self, data, filter, bias=None, z=None):
         calls.append((self.nonlinear_mode, z is not None))
-        return reference(self, data, filter, bias, z)
+        return run(self, data, filter, bias, z)
 
-    monkeypatch.setattr(ConvBias, "reference", recording)
+    monkeypatch.setattr(ConvBias, "run", recording)
     return calls
 
 

@@ -270,7 +270,7 @@ def test_float32_compute_mode_holds_a_sum_that_float16_cannot(backend):
 def test_float32_compute_mode_keeps_bfloat16():
     data = torch.tensor([256, 1], dtype=torch.bfloat16).view(1, 2, 1, 1)
     bias = torch.full((1, 1, 1, 1), -256, dtype=torch.bfloat16)
-    result = ConvBias(compute_mode="FLOAT32").kernel(data, torch.ones_like(data), bias)
+    result = ConvBias(compute_mode="FLOAT32").run(data, torch.ones_like(data), bias)
     assert (result.dtype, result.item()) == (torch.bfloat16, 1)
 
 
@@ -279,7 +279,7 @@ def test_the_gradient_of_backward_data_with_one_channel_last():
     operator, shape = ConvolutionBackwardData(**parameters), [2, 4, 4, 1]
     filter, weights = torch.arange(9.0).view(1, 3, 3, 1), torch.arange(32.0).view(shape)
     data = torch.ones(2, 2, 1, 1, requires_grad=True)
-    operator.kernel(filter, data, shape).backward(weights)
+    operator.run(filter, data, shape).backward(weights)
     expected = functional.conv2d(weights.view(2, 1, 4, 4), filter.view(1, 1, 3, 3), stride=[1, 2])
     assert torch.equal(data.grad.flatten(), expected.flatten())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from typing import Any
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Dim, TensorType
@@ -32,6 +33,11 @@ def dim_at(input: Value, dim: int) -> Dim:
     return input.shape[dim]
 
 
+def size_keys(value: Value) -> list[Any]:
+    """Each axis's size or name or, as two unknown sizes need not be equal, its place."""
+    return [(value, axis) if dim is None else dim for axis, dim in enumerate(value.shape)]
+
+
 def with_dim(input: Value, dim: int, *sizes: Dim) -> TensorType:
     """The input's type with any number of sizes in place of one dimension."""
     dim_at(input, dim)
@@ -44,6 +50,14 @@ def unify(dims: Iterable[Dim]) -> Dim:
     sizes = {dim for dim in known if isinstance(dim, int)}
     require(len(sizes) < 2, f"the sizes {sorted(sizes)} must be equal")
     return next(iter(sizes or known), None)
+
+
+def may_equal(first: Sequence[Dim], second: Sequence[Dim]) -> bool:
+    """Whether two shapes can turn out the same: only their ranks or two fixed sizes conflict."""
+    return len(first) == len(second) and all(
+        a == b or not (isinstance(a, int) and isinstance(b, int))
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -11,13 +11,7 @@ from modelpress.ops.tensors import torch_dtype
 from modelpress.ops.trait import Trait
 from modelpress.torch_internals import schema_of
 
-_NUMBERS = {
-    "IntType": int,
-    "SymIntType": int,
-    "FloatType": float,
-    "BoolType": bool,
-    "SymBoolType": bool,
-}
+_NUMBERS = {"IntType": int, "FloatType": float, "BoolType": bool}
 _NUMBER_DTYPES = (
     ((bool, torch.SymBool), torch.bool),
     ((int, torch.SymInt), torch.int64),
@@ -60,7 +54,7 @@ def _argument(item: Any, parameter: Any) -> Any:
 
 
 def _convert(item: Any, type: Any) -> Any:
-    kind = type.kind()
+    kind = type.kind().removeprefix("Sym")
     if item is None:
         return None
     if kind == "OptionalType":

@@ -9,7 +9,7 @@ import torch
 from modelpress.errors import describe
 from modelpress.ir.graph import Value, map_values, values_in
 from modelpress.ir.types import Dim, TensorType
-from modelpress.ops.dims import dim_of, require
+from modelpress.ops.dims import dim_of, require, size_keys
 from modelpress.ops.tensors import dtype_name, to_torch, torch_dtype
 from modelpress.torch_internals import SymbolicSizes, quiet
 
@@ -24,11 +24,6 @@ def probe_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list[Ten
             return _symbolic_types(kernel, args)
         except Exception:  # noqa: BLE001 - no meta kernel, or one that branches on a dynamic size
             return _stand_in_types(kernel, args)
-
-
-def size_keys(value: Value) -> list[Any]:
-    """Each axis's size or name or, as two unknown sizes need not be equal, its place."""
-    return [(value, axis) if dim is None else dim for axis, dim in enumerate(value.shape)]
 
 
 def symbolic_sizes(values: Iterable[Value]) -> SymbolicSizes:
@@ -114,9 +109,8 @@ def _stand_in_types(kernel: Callable[..., Any], args: Mapping[str, Any]) -> list
             except Exception as error:  # noqa: BLE001 - another stand-in may suit the kernel
                 failure = failure or error
             else:
-                answers.add(
-                    tuple(TensorType(dtype_name(t.dtype), (None,) * t.ndim) for t in outputs)
-                )
+                types = (TensorType(dtype_name(t.dtype), (None,) * t.ndim) for t in outputs)
+                answers.add(tuple(types))
                 break
     if not answers:
         assert failure is not None

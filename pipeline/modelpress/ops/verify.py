@@ -7,7 +7,7 @@ from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ir.types import TensorType
 from modelpress.ir.verify import InvalidGraph, verify_structure
 from modelpress.ops.arguments import check_arguments
-from modelpress.ops.dims import require
+from modelpress.ops.dims import may_equal, require
 from modelpress.ops.registry import traits
 
 _CONTROL_ARGUMENTS = {
@@ -72,18 +72,12 @@ def _check_control_flow(node: Node) -> None:
 
 def _check_outputs(node: Node, types: Sequence[TensorType], source: str) -> None:
     stated = [value.type for value in node.outputs]
-    if len(stated) != len(types) or not all(map(_may_equal, stated, types)):
+    if len(stated) != len(types) or not all(map(_agree, stated, types)):
         found, wanted = (", ".join(map(str, side)) or "nothing" for side in (stated, types))
         raise ValueError(f"its outputs are typed {found}, and {source} {wanted}")
 
 
-def _may_equal(first: TensorType, second: TensorType) -> bool:
-    """Only two fixed sizes can conflict: a pass may know more of a size than a type rule does."""
-    if (first.dtype, len(first.shape), first.sequence) != (
-        second.dtype,
-        len(second.shape),
-        second.sequence,
-    ):
-        return False
-    sizes = zip(first.shape, second.shape, strict=True)
-    return all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
+def _agree(first: TensorType, second: TensorType) -> bool:
+    """They need not be equal: a pass may know more of a size than a type rule does."""
+    same_kind = (first.dtype, first.sequence) == (second.dtype, second.sequence)
+    return same_kind and may_equal(first.shape, second.shape)

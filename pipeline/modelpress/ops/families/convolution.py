@@ -14,6 +14,8 @@ from modelpress.ops.megengine.forward import ConvBias, Convolution, Convolution3
 from modelpress.ops.trait import Trait
 from modelpress.ops.windows import Ints
 
+_ONE_ROW = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
+
 
 def infer_convolution(
     input: Value,
@@ -43,48 +45,39 @@ def infer_convolution(
 
 
 def convolution_reference(
+    input: Array, weight: Array, bias: Array | None, z: Array | None = None, **args: Any
+) -> Array:
+    """Run on MegEngine's operators. The executor passes `z` and the mode for a fused chain."""
+    if input.ndim > 3:
+        return _convolve(input, weight, bias, z, **args)
+    # They have no form for one spatial axis, so that becomes an image of one row.
+    args |= {name: (setting, *args[name]) for name, setting in _ONE_ROW.items()}
+    z = None if z is None else z[:, :, None]
+    return _convolve(input[:, :, None], weight[:, :, None], bias, z, **args)[:, :, 0]
+
+
+def _convolve(
     input: Array,
     weight: Array,
     bias: Array | None,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    transposed: bool,
-    output_padding: Ints,
+    z: Array | None,
     groups: int,
-    z: Array | None = None,
     nonlinear_mode: str = "IDENTITY",
+    **args: Any,
 ) -> Array:
-    """Run on MegEngine's operators. The executor passes `z` and the mode for a fused chain."""
-    if input.ndim == 3:
-        rows = convolution_reference(
-            input[:, :, None],
-            weight[:, :, None],
-            bias,
-            (1, *stride),
-            (0, *padding),
-            (1, *dilation),
-            transposed,
-            (0, *output_padding),
-            groups,
-            None if z is None else z[:, :, None],
-            nonlinear_mode,
-        )
-        return rows[:, :, 0]
-    parameters: dict[str, Any] = {"stride": stride, "pad": padding, "dilate": dilation}
+    parameters = {"stride": args["stride"], "pad": args["padding"], "dilate": args["dilation"]}
     if groups > 1:
         parameters["sparse"] = "GROUP"
     filter = weight.reshape(groups, -1, *weight.shape[1:]) if groups > 1 else weight
-    bias = None if bias is None else bias.reshape(1, -1, *[1] * len(stride))
-    if transposed:
-        result = _transposed(input, filter, output_padding, parameters)
+    bias = None if bias is None else bias.reshape(1, -1, *[1] * (input.ndim - 2))
+    if args["transposed"]:
+        result = _transposed(input, filter, args["output_padding"], parameters)
     elif input.ndim == 5:
-        result = Convolution3D(**parameters).reference(input, filter)
+        result = Convolution3D(**parameters).run(input, filter)
     elif bias is None and z is None and nonlinear_mode == "IDENTITY":
-        result = Convolution(**parameters).reference(input, filter)
+        result = Convolution(**parameters).run(input, filter)
     else:
-        fused = ConvBias(**parameters, nonlinear_mode=nonlinear_mode)
-        return fused.reference(input, filter, bias, z)
+        return ConvBias(**parameters, nonlinear_mode=nonlinear_mode).run(input, filter, bias, z)
     return result if bias is None else result + bias
 
 
@@ -97,10 +90,8 @@ def _transposed(
     axes = zip(operator.geometry(input.shape[2:], meta.kernel), output_padding, strict=True)
     shape = operator.pack(len(input), meta.ins, [transposed_size(*a, extra) for a, extra in axes])
     # With dilation, ATen allows more output padding than a stride: room for positions of zeros.
-    zeros = [
-        (0, extra // step) for extra, step in zip(output_padding, operator.stride, strict=True)
-    ]
-    return operator.reference(filter, np.pad(input, [(0, 0), (0, 0), *zeros]), shape)
+    zeros = [(0, pad // step) for pad, step in zip(output_padding, operator.stride, strict=True)]
+    return operator.run(filter, np.pad(input, [(0, 0), (0, 0), *zeros]), shape)
 
 
 def convolution_macs(output: Ints, input: Ints, weight: Ints, transposed: bool, **_: Any) -> int:

@@ -18,6 +18,7 @@ from modelpress.ops.dims import (
     ints,
     require,
     shared_dtype,
+    size_keys,
     total,
     unify,
     with_dim,
@@ -30,19 +31,18 @@ Factor = int | str | Value | tuple[Value, int]
 """A size, a dynamic dimension's name, an opaque integer, or an unknown axis of a given value."""
 
 
-def _axis_factor(value: Value, axis: int) -> Factor:
-    dim = value.shape[axis]
-    return (value, axis) if dim is None else dim
-
-
 def _factors(size: Size) -> list[Factor]:
     if isinstance(size, Value) and (node := size.producer):
         if node.op == "mul":
             return _factors(node["input"]) + _factors(node["other"])
         if node.op == "size":
-            return [_axis_factor(node["input"], node["dim"])]
+            return [size_keys(node["input"])[node["dim"]]]
     dim = dim_of(size)
     return [size if dim is None else dim]
+
+
+def _fixed_product(factors: Sequence[Factor | None]) -> int:
+    return math.prod(factor for factor in factors if isinstance(factor, int))
 
 
 def _quotient(dividend: Sequence[Factor], divisor: Sequence[Factor]) -> Dim:
@@ -50,17 +50,14 @@ def _quotient(dividend: Sequence[Factor], divisor: Sequence[Factor]) -> Dim:
     symbols = Counter(factor for factor in dividend if not isinstance(factor, int))
     symbols.subtract(factor for factor in divisor if not isinstance(factor, int))
     left = [(symbol, power) for symbol, power in symbols.items() if power]
-    above, below = (
-        math.prod(f for f in side if isinstance(f, int)) for side in (dividend, divisor)
-    )
+    above, below = _fixed_product(dividend), _fixed_product(divisor)
     require(below != 0, "-1 is ambiguous beside a size of 0")
     if not left:
         require(above % below == 0, f"{above} elements do not divide by {below}")
         return above // below
     symbol, power = left[0]
-    return (
-        symbol if len(left) == power == 1 and above == below and isinstance(symbol, str) else None
-    )
+    is_one_name = len(left) == power == 1 and above == below
+    return symbol if is_one_name and isinstance(symbol, str) else None
 
 
 def infer_reshape(input: Value, shape: Sequence[Size]) -> TensorType:
@@ -72,14 +69,14 @@ def infer_reshape(input: Value, shape: Sequence[Size]) -> TensorType:
         source, dims[free] = input, None
         # An earlier reshape may have merged symbols that its input still shows apart.
         while True:
-            dims[free] = _quotient([_axis_factor(source, i) for i in range(source.rank)], given)
+            dims[free] = _quotient(size_keys(source), given)
             if dims[free] is not None or not source.producer or source.producer.op != "reshape":
                 break
             source = source.producer["input"]
     result = TensorType(input.dtype, tuple(dims))
     if result.is_static and input.type.is_static:
-        counts = {math.prod(d for d in side if isinstance(d, int)) for side in (dims, input.shape)}
-        require(len(counts) == 1, f"{input.type} cannot become {result}")
+        same_count = _fixed_product(dims) == _fixed_product(input.shape)
+        require(same_count, f"{input.type} cannot become {result}")
     return result
 
 

@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import functional
 
 from modelpress.ir.graph import Value
-from modelpress.ir.types import Array, TensorType
+from modelpress.ir.types import TensorType
 from modelpress.ops.dims import Size, dim_of, ints, require, transposed_size, unify, window_count
-from modelpress.ops.megengine.dtypes import Spelling, scaled
+from modelpress.ops.megengine.dtypes import Spelling
 from modelpress.ops.megengine.parameters import Operator, Volumetric
-from modelpress.ops.windows import correlate_backward
+from modelpress.ops.windows import Ints, correlate_backward
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,41 +38,33 @@ class ConvolutionBackwardData(Operator):
             forward = window_count(*axis)
             known = isinstance(forward, int) and isinstance(count, int)
             require(not known or forward == count, f"{shape} does not convolve to {data.shape}")
-        return self.pack(
-            unify([batch, named_batch]), unify([meta.ins, named_channels]), named_sizes
-        )
+        batch, channels = unify([batch, named_batch]), unify([meta.ins, named_channels])
+        return self.pack(batch, channels, named_sizes)
 
     def infer(self, filter: Value, data: Value, shape: Sequence[Size] | None = None) -> TensorType:
         _, output = self.dtypes(data, filter, self.dtype)
         dims = None if shape is None else [dim_of(size) for size in shape]
         return TensorType(output.storage, self.output_shape(filter, data, dims))
 
-    def reference(self, filter: Array, data: Array, shape: Sequence[int] | None = None) -> Array:
+    def run(self, filter: Any, data: Any, shape: Sequence[int] | None = None) -> Any:
         summed, output = self.dtypes(data, filter, self.dtype)
         _, _, sizes = self.unpack(self.output_shape(filter, data, shape and ints(shape)))
-        operands = self.arrays(data, filter, self.compute_dtype(summed, native_halves=False))
-        sums = correlate_backward(*operands, sizes, self.stride, self.pad, self.dilate)
-        sums = np.moveaxis(sums, 1, -1) if self.channels_last else sums
-        return output.store_array(scaled(sums, summed.scale))
+        data, filter = self.operands(data, filter, summed)
+        if isinstance(data, torch.Tensor):
+            sums = self._in_torch(data, filter, sizes)
+        else:
+            sums = correlate_backward(data, filter, sizes, self.stride, self.pad, self.dilate)
+        return output.store(self.in_format(sums, summed))
 
-    def kernel(
-        self, filter: torch.Tensor, data: torch.Tensor, shape: Sequence[int] | None = None
-    ) -> torch.Tensor:
-        summed, output = self.dtypes(data, filter, self.dtype)
-        _, _, sizes = self.unpack(self.output_shape(filter, data, shape and ints(shape)))
-        compute = self.compute_dtype(summed, native_halves=True)
-        input, weight, groups = self.tensors(data, filter, compute)
+    def _in_torch(self, data: torch.Tensor, filter: torch.Tensor, sizes: Ints) -> Any:
         spread = getattr(functional, f"conv_transpose{self.axes}d")
+        groups, weight = len(filter), filter.flatten(0, 1)
         # Cropping afterwards also covers a padding that leaves no least shape.
-        whole = spread(input, weight, None, self.stride, 0, 0, groups, self.dilate)
+        whole = spread(data, weight, None, self.stride, 0, 0, groups, self.dilate)
         axes = reversed(list(zip(self.pad, sizes, whole.shape[2:], strict=True)))
-        sums = functional.pad(whole, [n for p, size, full in axes for n in (-p, p + size - full)])
-        sums = sums.movedim(1, -1) if self.channels_last else sums
-        return output.store_tensor(scaled(sums, summed.scale))
+        return functional.pad(whole, [n for p, size, full in axes for n in (-p, p + size - full)])
 
-    def macs(
-        self, output: Sequence[int], filter: Sequence[int], data: Sequence[int], **_: Any
-    ) -> int:
+    def macs(self, output: Ints, filter: Ints, data: Ints, **_: Any) -> int:
         return self.products(data, filter)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from modelpress.ir.types import Array
 from modelpress.ops.dims import require
 from modelpress.ops.tensors import dtype_name, torch_dtype
 
@@ -73,28 +72,30 @@ class DType:
 
     def centred(self, item: Any, compute: str) -> Any:
         """An array or tensor in the dtype `compute`, without its zero point."""
-        if isinstance(item, torch.Tensor):
-            item = item.to(torch_dtype(compute))
-        else:
-            item = item.astype(compute, copy=False)
+        item = _cast(item, compute)
         return item - self.zero_point if self.zero_point else item
 
     def real(self, item: Any, compute: str) -> Any:
         return scaled(self.centred(item, compute), self.scale)
 
-    def store_array(self, real: Array) -> Array:
-        """Round halves away from zero, and saturate."""
+    def store(self, real: Any) -> Any:
+        """An array or tensor in this dtype: round halves away from zero, and saturate."""
         if not self.is_float:
-            steps = real / self.scale
-            rounded = np.copysign(np.floor(np.abs(steps) + 0.5), steps)
-            real = np.clip(rounded + self.zero_point, *self.limits)
-        return real.astype(self.storage, copy=False)
+            steps, library = real / self.scale, library_of(real)
+            rounded = library.trunc(steps + library.sign(steps) / 2)
+            real = (rounded + self.zero_point).clip(*self.limits)
+        return _cast(real, self.storage)
 
-    def store_tensor(self, real: torch.Tensor) -> torch.Tensor:
-        if not self.is_float:
-            steps = real / self.scale
-            real = ((steps + steps.sign() / 2).trunc() + self.zero_point).clamp(*self.limits)
-        return real.to(torch_dtype(self.storage))
+
+def library_of(item: Any) -> Any:
+    """torch for a tensor and NumPy for an array, to call a function that both have."""
+    return torch if isinstance(item, torch.Tensor) else np
+
+
+def _cast(item: Any, dtype: str) -> Any:
+    if isinstance(item, torch.Tensor):
+        return item.to(torch_dtype(dtype))
+    return item.astype(dtype, copy=False)
 
 
 def scaled(item: Any, scale: float) -> Any:

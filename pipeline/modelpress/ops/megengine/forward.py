@@ -11,9 +11,9 @@ import torch
 from torch.nn import functional
 
 from modelpress.ir.graph import Value
-from modelpress.ir.types import Array, TensorType
-from modelpress.ops.dims import require, unify, window_count
-from modelpress.ops.megengine.dtypes import DType, Spelling, scaled
+from modelpress.ir.types import TensorType
+from modelpress.ops.dims import may_equal, require, unify, window_count
+from modelpress.ops.megengine.dtypes import DType, Spelling
 from modelpress.ops.megengine.parameters import Operator, Volumetric
 from modelpress.ops.windows import correlate
 
@@ -35,18 +35,16 @@ class Forward(Operator):
         counts = [window_count(*axis) for axis in self.geometry(sizes, meta.kernel)]
         return self.pack(batch, meta.outs, counts)
 
-    def sum_arrays(self, data: Array, filter: Array, summed: DType) -> Array:
+    def sums(self, data: Any, filter: Any, summed: DType) -> Any:
         _, _, sizes = self.unpack(self.output_shape(data, filter))
-        operands = self.arrays(data, filter, self.compute_dtype(summed, native_halves=False))
-        sums = correlate(*operands, sizes, self.stride, self.pad, self.dilate)
-        return scaled(np.moveaxis(sums, 1, -1) if self.channels_last else sums, summed.scale)
-
-    def sum_tensors(self, data: torch.Tensor, filter: torch.Tensor, summed: DType) -> torch.Tensor:
-        compute = self.compute_dtype(summed, native_halves=True)
-        input, weight, groups = self.tensors(data, filter, compute)
-        convolve = getattr(functional, f"conv{self.axes}d")
-        sums = convolve(input, weight, None, self.stride, self.pad, self.dilate, groups)
-        return scaled(sums.movedim(1, -1) if self.channels_last else sums, summed.scale)
+        data, filter = self.operands(data, filter, summed)
+        steps = self.stride, self.pad, self.dilate
+        if isinstance(data, torch.Tensor):
+            convolve = getattr(functional, f"conv{self.axes}d")
+            sums = convolve(data, filter.flatten(0, 1), None, *steps, len(filter))
+        else:
+            sums = correlate(data, filter, sizes, *steps)
+        return self.in_format(sums, summed)
 
     def macs(self, output: Sequence[int], filter: Sequence[int], **_: Any) -> int:
         return self.products(output, filter)
@@ -59,13 +57,9 @@ class Convolution(Forward):
         summed, _ = self.dtypes(data, filter)
         return TensorType(summed.storage, self.output_shape(data, filter))
 
-    def reference(self, data: Array, filter: Array) -> Array:
+    def run(self, data: Any, filter: Any) -> Any:
         summed, _ = self.dtypes(data, filter)
-        return summed.store_array(self.sum_arrays(data, filter, summed))
-
-    def kernel(self, data: torch.Tensor, filter: torch.Tensor) -> torch.Tensor:
-        summed, _ = self.dtypes(data, filter)
-        return summed.store_tensor(self.sum_tensors(data, filter, summed))
+        return summed.store(self.sums(data, filter, summed))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,27 +82,13 @@ class ConvBias(Forward):
         _, output, _ = self.check(data, filter, bias, z)
         return TensorType(output.storage, self.output_shape(data, filter))
 
-    def reference(
-        self, data: Array, filter: Array, bias: Array | None = None, z: Array | None = None
-    ) -> Array:
+    def run(self, data: Any, filter: Any, bias: Any = None, z: Any = None) -> Any:
         summed, output, addends = self.check(data, filter, bias, z)
-        result = self.sum_arrays(data, filter, summed)
+        result = self.sums(data, filter, summed)
         for addend, dtype in addends:
-            result += dtype.real(addend, self.compute_dtype(summed, native_halves=False))
-        return output.store_array(NONLINEAR_MODES[self.nonlinear_mode][0](result))
-
-    def kernel(
-        self,
-        data: torch.Tensor,
-        filter: torch.Tensor,
-        bias: torch.Tensor | None = None,
-        z: torch.Tensor | None = None,
-    ) -> torch.Tensor:
-        summed, output, addends = self.check(data, filter, bias, z)
-        result = self.sum_tensors(data, filter, summed)
-        for addend, dtype in addends:
-            result = result + dtype.real(addend, self.compute_dtype(summed, native_halves=True))
-        return output.store_tensor(NONLINEAR_MODES[self.nonlinear_mode][1](result))
+            result = result + dtype.real(addend, self.compute_dtype(summed, data))
+        in_numpy, in_torch = NONLINEAR_MODES[self.nonlinear_mode]
+        return output.store((in_torch if isinstance(data, torch.Tensor) else in_numpy)(result))
 
     def check(
         self, data: Any, filter: Any, bias: Any, z: Any
@@ -123,13 +103,13 @@ class ConvBias(Forward):
             dtype = DType.of(bias, self.bias_dtype)
             _check_bias_dtype(dtype, summed)
             per_channel = self.pack(1, self.unpack(shape)[1], [1] * self.axes)
-            fits = _may_equal(bias.shape, per_channel) or _may_equal(bias.shape, shape)
+            fits = may_equal(bias.shape, per_channel) or may_equal(bias.shape, shape)
             require(fits, f"the bias must have the shape {per_channel} or {shape}")
             addends.append((bias, dtype))
         if z is not None:
             dtype = DType.of(z, self.z_dtype)
             require(dtype.name == output.name, f"z is {dtype.name}, the output {output.name}")
-            require(_may_equal(z.shape, shape), f"z must have the output's shape {shape}")
+            require(may_equal(z.shape, shape), f"z must have the output's shape {shape}")
             addends.append((z, dtype))
         return summed, output, addends
 
@@ -142,9 +122,3 @@ def _check_bias_dtype(bias: DType, summed: DType) -> None:
         math.isclose(bias.scale, summed.scale, rel_tol=0, abs_tol=1e-6),
         f"the bias's scale {bias.scale} must be the data's times the filter's, {summed.scale}",
     )
-
-
-def _may_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    pairs = zip(first, second, strict=False)
-    sizes = (pair for pair in pairs if all(isinstance(dim, int) for dim in pair))
-    return len(first) == len(second) and all(a == b for a, b in sizes)

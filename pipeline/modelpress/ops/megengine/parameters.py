@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from modelpress.ir.types import Array, Dim
+from modelpress.ir.types import Dim
 from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import Shape, require
-from modelpress.ops.megengine.dtypes import DType, Spelling, accumulator
+from modelpress.ops.megengine.dtypes import DType, Spelling, accumulator, library_of, scaled
 from modelpress.ops.trait import Trait
 
 CHOICES = {
@@ -37,7 +37,8 @@ class FilterMeta(NamedTuple):
 class Operator:
     """An immutable set of parameters. `stride`, `pad` and `dilate` have an entry per axis.
 
-    A subclass gives `infer`, `reference`, `kernel` and `macs`, which take its inputs alone.
+    A subclass gives `infer`, `run` and `macs`, which take its inputs alone. `run` computes in NumPy
+    for arrays and in torch for tensors, so it is both the reference and the kernel.
     """
 
     axes: ClassVar[int] = 2
@@ -74,9 +75,9 @@ class Operator:
 
             return call
 
-        functions = {name: method(name) for name in ("kernel", "reference", "infer", "macs")}
+        run, infer, macs = method("run"), method("infer"), method("macs")
         arguments = arguments_of(cls.infer, cls)  # type: ignore[attr-defined]
-        return Trait(cls.__name__, **functions, arguments=arguments, tags=["product"])
+        return Trait(cls.__name__, run, run, infer, macs, arguments, tags=["product"])
 
     @property
     def channels_last(self) -> bool:
@@ -116,47 +117,34 @@ class Operator:
         output = DType.parse(named) if named else summed
         require(summed.is_float or self.compute_mode == "DEFAULT", "FLOAT32 needs float data")
         integers_alike = not summed.is_float and output.is_quantized == summed.is_quantized
-        require(
-            output.is_float or integers_alike, f"a sum in {summed.name} cannot give {output.name}"
-        )
+        possible = output.is_float or integers_alike
+        require(possible, f"a sum in {summed.name} cannot give {output.name}")
         return summed, output
 
-    def compute_dtype(self, summed: DType, native_halves: bool) -> str:
+    def compute_dtype(self, summed: DType, data: Any) -> str:
         """Integers are summed in float64, which holds them exactly and has fast products."""
         if not summed.is_float or summed.name == "float64":
             return "float64"
-        return summed.name if native_halves and self.compute_mode == "DEFAULT" else "float32"
+        native_halves = isinstance(data, torch.Tensor) and self.compute_mode == "DEFAULT"
+        return summed.name if native_halves else "float32"
 
-    def arrays(self, data: Array, filter: Array, compute: str) -> tuple[Array, Array]:
+    def operands(self, data: Any, filter: Any, summed: DType) -> tuple[Any, Any]:
         """Channels-first data, and a (groups, oc, ic, kernel...) filter to correlate it with."""
+        library, compute = library_of(data), self.compute_dtype(summed, data)
         data_dtype, filter_dtype = self.operand_dtypes(data, filter)
         data, filter = data_dtype.centred(data, compute), filter_dtype.centred(filter, compute)
         if self.sparse == "DENSE":
-            filter = filter[np.newaxis]
+            filter = filter[None]
         if self.channels_last:
-            data, filter = np.moveaxis(data, -1, 1), np.moveaxis(filter, -1, 2)
+            data, filter = _move_channels(data, 1), _move_channels(filter, 2)
         if self.mode == "CONVOLUTION":
-            filter = np.flip(filter, tuple(range(3, filter.ndim)))
+            filter = library.flip(filter, tuple(range(3, filter.ndim)))
         return data, filter
 
-    def tensors(
-        self, data: torch.Tensor, filter: torch.Tensor, compute: str
-    ) -> tuple[torch.Tensor, torch.Tensor, int]:
-        """Data, weight and groups as torch takes them."""
-        data_dtype, filter_dtype = self.operand_dtypes(data, filter)
-        data, weight = data_dtype.centred(data, compute), filter_dtype.centred(filter, compute)
-        groups = 1
-        if self.sparse == "GROUP":
-            groups, weight = len(weight), weight.flatten(0, 1)
-        if self.channels_last:
-            # Torch's gradient can be wrong for one channel whose strides look channels-last.
-            data, weight = (
-                tensor.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
-                for tensor in (data, weight)
-            )
-        if self.mode == "CONVOLUTION":
-            weight = weight.flip(tuple(range(2, weight.ndim)))
-        return data, weight, groups
+    def in_format(self, sums: Any, summed: DType) -> Any:
+        """Channels-first sums as real numbers in the operator's format."""
+        sums = library_of(sums).moveaxis(sums, 1, -1) if self.channels_last else sums
+        return scaled(sums, summed.scale)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +157,13 @@ class Volumetric(Operator):
     pad: Sequence[int] = (0, 0, 0)
     dilate: Sequence[int] = (1, 1, 1)
     format: str = "NCDHW"
+
+
+def _move_channels(item: Any, axis: int) -> Any:
+    if isinstance(item, np.ndarray):
+        return np.moveaxis(item, -1, axis)
+    # Torch's gradient can be wrong for one channel whose strides look channels-last.
+    return item.movedim(-1, axis).clone(memory_format=torch.contiguous_format)
 
 
 def _times(groups: Dim, each: Dim) -> Dim:
