@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -139,6 +140,12 @@ class Node:
         return list(values_in(self._args))
 
     @property
+    def reads(self) -> list[Value]:
+        """Its inputs, and every value that its blocks, at any depth, read or return."""
+        nested = [value for block in self.blocks for node in block.nodes for value in node.reads]
+        return nested + self.inputs + [value for block in self.blocks for value in block.outputs]
+
+    @property
     def output(self) -> Value:
         """The output of a node that has exactly one."""
         (output,) = self.outputs
@@ -214,9 +221,7 @@ class Block:
 
     def constants(self) -> list[Value]:
         """The constants that this block and those in it read, in order of first use."""
-        read: list[Value] = []
-        for node in self.walk():
-            read += node.inputs + [value for block in node.blocks for value in block.outputs]
+        read = [value for node in self.nodes for value in node.reads]
         return [value for value in dict.fromkeys(read + self.outputs) if value.data is not None]
 
     def __str__(self) -> str:
@@ -256,6 +261,10 @@ class Graph(Block):
     def scheme(self, scheme: Scheme | str | None) -> None:
         self._scheme = None if scheme is None else GraphScheme.of(scheme)
 
+    def captured_shape(self, shape: Sequence[Dim]) -> tuple[int, ...]:
+        """The shape with each dynamic dimension at its size in `dims`, and 1 for an unknown one."""
+        return tuple(dim if isinstance(dim, int) else self.dims.get(dim or "", 1) for dim in shape)
+
     def new_value(self, name: str, type: TensorType, data: Array | None = None) -> Value:
         """Make a value whose name, close to `name`, is unique and safe in every file format."""
         stem = name = re.sub(r"[^A-Za-z0-9_.]", "_", name)[-200:] or "value"
@@ -278,14 +287,12 @@ class Graph(Block):
         graph.output_names, graph.dims = list(self.output_names), dict(self.dims)
         graph.scheme, graph.lossy, graph._names = self.scheme, self.lossy, dict(self._names)
         graph.portable = self.portable
-        copies: dict[Value, Value] = {}
 
+        @functools.cache
         def twin(value: Value) -> Value:
-            if value not in copies:
-                copies[value] = new = Value(value.name, value.type, value.data)
-                new.parameter, new.range = value.parameter, value.range
-                new.quantized = value.quantized
-            return copies[value]
+            new = Value(value.name, value.type, value.data)
+            new.parameter, new.range, new.quantized = value.parameter, value.range, value.quantized
+            return new
 
         def fill(new: Block, old: Block) -> Block:
             new.inputs = map_values(old.inputs, twin)

@@ -53,7 +53,7 @@ def execute(
 
 def run_node(node: Node, tensors: Mapping[Value, Any]) -> list[Any]:
     """Run one node, blocks and all, on the torch kernels. Constants need not be in `tensors`."""
-    return _TorchRun(given=tensors).step(ScheduledNode.of(node))
+    return _TorchRun(given=tensors).step(ScheduledNode(node, node.args, node.outputs))
 
 
 class Executor:

@@ -1,7 +1,7 @@
 """Counting multiply-accumulates."""
 
+import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,9 @@ def count_macs(graph: Graph) -> int:
 
 def macs_by_node(graph: Graph) -> dict[Node, int]:
     """Each product's count per sample: of an `if` the dearer branch, of a loop every pass."""
-    first = graph.inputs[0].shape if graph.inputs else ()
-    batch = max(_size(first[0], graph), 1) if len(first) > 1 else 1
+    first = graph.captured_shape(graph.inputs[0].shape) if graph.inputs else ()
+    batch = max(first[0], 1) if len(first) > 1 else 1
     return {node: macs // batch for node, macs in _Counter(graph).block(graph).items()}
-
-
-def _size(dim: Any, graph: Graph) -> int:
-    return dim if isinstance(dim, int) else graph.dims.get(dim, 1)
 
 
 class _Counter:
@@ -33,7 +29,6 @@ class _Counter:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._seen: dict[Value, list[tuple[int, ...]]] | None = None
 
     def block(self, block: Block) -> dict[Node, int]:
         counts: dict[Node, int] = {}
@@ -55,34 +50,29 @@ class _Counter:
         limit = None if loop["count"] is None else dim_of(loop["count"])
         conditions = [c for c in (loop["condition"], body.outputs[0]) if isinstance(c, Value)]
         if limit is not None and all(c.data is not None and c.data for c in conditions):
-            return max(_size(limit, self.graph), 0)
-        made = next(value for node in body.nodes for value in node.outputs if self.watched(value))
+            return max(*self.graph.captured_shape([limit]), 0)
+        made = next(v for node in body.nodes for v in node.outputs if not v.type.sequence)
         entries = len(self.seen.get(loop.outputs[0], [()])) if loop.outputs else 1
         return len(self.seen.get(made, [])) // entries
-
-    @staticmethod
-    def watched(value: Value) -> bool:
-        return not value.type.sequence
 
     def shape(self, value: Value) -> tuple[int, ...]:
         if None in value.shape and value in self.seen:
             return self.seen[value][0]
-        return tuple(_size(dim, self.graph) for dim in value.shape)
+        return self.graph.captured_shape(value.shape)
 
-    @property
+    @functools.cached_property
     def seen(self) -> Mapping[Value, list[tuple[int, ...]]]:
         """Every shape that each value took in a run on stand-in inputs."""
-        if self._seen is None:
-            seen = self._seen = {}
+        seen: dict[Value, list[tuple[int, ...]]] = {}
 
-            def record(value: Value, array: Array) -> None:
-                seen.setdefault(value, []).append(array.shape)
+        def record(value: Value, array: Array) -> None:
+            seen.setdefault(value, []).append(array.shape)
 
-            execute(self.graph, list(map(self.stand_in, self.graph.inputs)), observe=record)
-        return self._seen
+        execute(self.graph, list(map(self.stand_in, self.graph.inputs)), observe=record)
+        return seen
 
     def stand_in(self, value: Value) -> Array:
-        shape = [_size(dim, self.graph) for dim in value.shape]
+        shape = self.graph.captured_shape(value.shape)
         if np.dtype(value.dtype).kind == "f":
             return np.random.default_rng(0).standard_normal(shape).astype(value.dtype)
         return np.ones(shape, value.dtype)

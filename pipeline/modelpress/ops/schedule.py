@@ -1,8 +1,6 @@
 """The steps that run a block: which nodes run as one, and when each value can be freed."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from modelpress.ir.graph import Block, Node, Value, values_in
@@ -17,28 +15,18 @@ class ScheduledNode(NamedTuple):
     args: Mapping[str, Any]
     outputs: Sequence[Value]
 
-    @classmethod
-    def of(cls, node: Node) -> ScheduledNode:
-        return cls(node, node.args, node.outputs)
-
-    def reads(self) -> Iterator[Value]:
-        yield from values_in(self.args)
-        for block in self.node.blocks:
-            yield from block.outputs
-            for node in block.nodes:
-                yield from ScheduledNode.of(node).reads()
-
 
 def schedule(block: Block, fuse: bool) -> list[tuple[ScheduledNode, list[Value]]]:
     """Each step in running order, with the block's own values that nothing reads after it."""
-    steps = {node: ScheduledNode.of(node) for node in block.nodes}
+    steps = {node: ScheduledNode(node, node.args, node.outputs) for node in block.nodes}
     if fuse:
         for node in block.nodes:
             if node.op == "convolution" and not node["transposed"] and node.output.rank <= 4:
                 _fuse_conv_bias(node, steps)
     last_use = dict.fromkeys(block.inputs if steps else (), 0)
     for position, step in enumerate(steps.values()):
-        last_use.update((value, position) for value in step.reads() if value in last_use)
+        reads = [*values_in(step.args), *step.node.reads]
+        last_use.update((value, position) for value in reads if value in last_use)
         last_use.update((value, position) for value in step.outputs)
     finished: list[list[Value]] = [[] for _ in steps]
     returned = set(block.outputs)

@@ -109,11 +109,8 @@ def _before_last(count: Callable[[Node], int]) -> Callable[[Node, int], Sources]
 
 def _reshaped(node: Node, dim: int) -> Sources:
     leading = node.output.shape[: dim + 1]
-    return (
-        {"input": dim}
-        if None not in leading and node["input"].shape[: dim + 1] == leading
-        else None
-    )
+    is_kept = None not in leading and node["input"].shape[: dim + 1] == leading
+    return {"input": dim} if is_kept else None
 
 
 _SOURCES: Rules = {

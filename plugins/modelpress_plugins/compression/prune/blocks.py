@@ -35,7 +35,7 @@ def find_blocks(graph: Graph) -> list[ResidualBlock]:
             if (
                 all(step.op in projecting for step in bypass)
                 and len(_products(bypass)) < min(2, len(_products(branch)))
-                and any(_reads(step, start) for step in branch)
+                and any(start in step.reads for step in branch)
             ):
                 blocks.append(ResidualBlock(_name(branch), key(node), shortcut, tuple(branch)))
     return blocks
@@ -61,13 +61,6 @@ def _only_for(add: Node, operand: Value, graph: Graph) -> list[Node]:
         if users and all(user in found for user in users):
             found[node] = None
     return list(reversed(found))
-
-
-def _reads(node: Node, value: Value | None) -> bool:
-    return value in node.inputs or any(
-        value in block.outputs or any(_reads(inner, value) for inner in block.nodes)
-        for block in node.blocks
-    )
 
 
 def _products(nodes: Collection[Node]) -> list[Node]:

@@ -12,6 +12,8 @@ import numpy as np
 from modelpress.api import Array, Dim, Graph, Node, Value, ops_tagged
 from modelpress_plugins.compression.prune.channel_groups import Trace, Track, key
 
+Rule = Callable[[Node, Trace], bool]
+
 FEWEST_GROUPS_TO_DROP = 4
 """A convolution with fewer groups loses the same positions of each, and not whole groups."""
 
@@ -19,10 +21,9 @@ FEWEST_GROUPS_TO_DROP = 4
 def trace_channels(graph: Graph) -> Trace:
     trace = Trace()
     rules = {op: rule for tag, rule in BY_TAG.items() for op in ops_tagged(tag)} | RULES
-    for node in graph.walk():
-        rule = rules.get(node.op) if node.block is graph else None
-        if rule is None or not rule(node, trace):
-            for value in node.inputs + [v for block in node.blocks for v in block.outputs]:
+    for node in graph.nodes:
+        if node.op not in rules or not rules[node.op](node, trace):
+            for value in node.reads:
                 trace.pin(value)
     for value in graph.outputs:
         trace.pin(value)
@@ -72,22 +73,27 @@ def _data(node: Node) -> Value:
     return node.args.get("input") or node.inputs[0]
 
 
-def along_other_axes(touched: Callable[[Node], Sequence[int]]) -> Callable[[Node, Trace], bool]:
-    """The rule of an op that keeps its axes in place, and treats all but `touched` alike."""
+def moving(new_axis: Callable[[Node, int], int | None]) -> Rule:
+    """The rule of an op that takes its data's channels to a new axis, or mixes them (None)."""
 
     def rule(node: Node, trace: Trace) -> bool:
         others = node.inputs
         others.remove(_data(node))
         track = trace.of(_data(node))
-        if track is None or track.axis in touched(node):
+        if track is None or (axis := new_axis(node, track.axis)) is None:
             return False
         for other in others:
             trace.pin(other)
         for output in node.outputs:
-            trace.give(output, *track)
+            trace.give(output, axis, track.channels)
         return True
 
     return rule
+
+
+def along_other_axes(touched: Callable[[Node], Sequence[int]]) -> Rule:
+    """The rule of an op that keeps its axes in place, and treats all but `touched` alike."""
+    return moving(lambda node, axis: None if axis in touched(node) else axis)
 
 
 pointwise = along_other_axes(lambda node: ())
@@ -154,19 +160,6 @@ def batched_product(node: Node, trace: Trace) -> bool:
     return broadcasting(node, trace, inner_axes=2)
 
 
-def moving(new_axis: Callable[[Node, int], int | None]) -> Callable[[Node, Trace], bool]:
-    """The rule of an op that moves the channels' axis, or consumes it (None)."""
-
-    def rule(node: Node, trace: Trace) -> bool:
-        track = trace.of(node["input"])
-        if track is None or (axis := new_axis(node, track.axis)) is None:
-            return False
-        trace.give(node.output, axis, track.channels)
-        return True
-
-    return rule
-
-
 def _after_dropping(node: Node, axis: int) -> int | None:
     dims = node["dims"] if "dims" in node.args else [node["dim"]]
     if axis in dims or not dims:
@@ -212,12 +205,9 @@ def slice_(node: Node, trace: Trace) -> bool:
     if len(node.inputs) > 1 or node["step"] != 1:
         return False
     start, end, _ = slice(node["start"], node["end"]).indices(len(track.channels))
-    channels = track.channels
-    trace.give(node.output, track.axis, channels[start:end])
-    trace.resizes[key(node)] = lambda kept: {
-        "start": kept(channels[:start]),
-        "end": kept(channels[:end]),
-    }
+    trace.give(node.output, track.axis, track.channels[start:end])
+    to_start, to_end = track.channels[:start], track.channels[:end]
+    trace.resizes[key(node)] = lambda kept: {"start": kept(to_start), "end": kept(to_end)}
     return True
 
 
@@ -272,7 +262,7 @@ def reshape(node: Node, trace: Trace) -> bool:
 
 
 BY_TAG = {"elementwise": elementwise, "pooling": spatial}
-_RULES: dict[Callable[[Node, Trace], bool], str] = {
+_RULES: dict[Rule, str] = {
     convolution: "convolution",
     linear: "linear",
     batched_product: "matmul scaled_dot_product_attention",

@@ -37,11 +37,8 @@ class Channels:
         for node in excluded:
             for value in node.outputs:
                 self.trace.pin(value)
-        nothing = np.zeros(0, np.int64)
-        sides = [
-            np.concatenate(side) for side in zip((nothing, nothing), *self.trace.ties, strict=True)
-        ]
-        links = coo_array((np.ones(len(sides[0])), sides), shape=(self.trace.count,) * 2)
+        sides = np.concatenate([np.zeros((2, 0), np.int64), *self.trace.ties], axis=1)
+        links = coo_array((np.ones(sides.shape[1]), tuple(sides)), shape=(self.trace.count,) * 2)
         self.count, self.unit_of = connected_components(links, directed=False)
         self.groups = self._groups(multiple, share)
         self._macs = [

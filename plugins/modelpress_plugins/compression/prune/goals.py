@@ -5,7 +5,7 @@ import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -33,16 +33,6 @@ def count_macs(graph: Graph) -> int:
     return sum(macs_by_node(graph).values())
 
 
-class Goal(Protocol):
-    wanted: str
-    reached: str
-    """The last graph's cost, in words."""
-    facts: dict[str, Any]
-
-    def macs_to_try(self, graph: Graph) -> float | None:
-        """None if the graph meets the goal, and otherwise the MACs at which it might."""
-
-
 class MacGoal:
     def __init__(self, graph: Graph, macs: float) -> None:
         self._whole = count_macs(graph)
@@ -64,7 +54,9 @@ class LatencyGoal:
 
     def __init__(self, graph: Graph, options: PruneOptions, inputs: Sequence[Array] | None) -> None:
         self._whole, self._options = graph, options
-        self._inputs = _stand_ins(graph) if inputs is None else inputs
+        self._inputs = inputs or [
+            np.ones(graph.captured_shape(value.shape), value.dtype) for value in graph.inputs
+        ]
         self._threads = options.threads or min(usable_cores(), MOST_THREADS_BY_DEFAULT)
         goal = f"a speed-up of {options.speedup}" if options.speedup else f"{options.latency_ms} ms"
         self.wanted, self.reached = f"{goal} in {options.runtime}", ""
@@ -94,9 +86,8 @@ class LatencyGoal:
         return [statistics.median(t for turn in turns for t in turn) for turns in times.values()]
 
 
-def _stand_ins(graph: Graph) -> list[Array]:
-    shapes = [
-        [dim if isinstance(dim, int) else graph.dims[str(dim)] for dim in value.shape]
-        for value in graph.inputs
-    ]
-    return [np.ones(shape, value.dtype) for shape, value in zip(shapes, graph.inputs, strict=True)]
+Goal = MacGoal | LatencyGoal
+"""`macs_to_try` gives None if a graph meets the goal, and otherwise the MACs at which it might.
+
+`wanted` is the goal in words, and `reached` the cost of the last graph tried.
+"""

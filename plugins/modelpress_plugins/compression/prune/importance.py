@@ -18,19 +18,15 @@ def harm_by_weights(channels: Channels) -> Array:
         if key(node) not in channels.trace.made:
             continue
         weight, groups = node["weight"].data, node.args.get("groups", 1)
-        energy = (
-            np.square(weight, dtype=np.float64)
-            .reshape(groups, len(weight) // groups, weight.shape[1], -1)
-            .sum(3)
-        )
+        by_group = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+        energy = np.square(by_group, dtype=np.float64).sum(3)
         outs, ins = energy.sum(2).ravel(), energy.sum(1).ravel()
         if node.args.get("transposed"):
             outs, ins = ins, outs
         if node["bias"] is not None:
             outs = outs + np.square(node["bias"].data, dtype=np.float64)
-        np.add.at(
-            written, channels.unit_of[channels.trace.made[key(node)]], _share(outs) * len(outs)
-        )
+        made = channels.unit_of[channels.trace.made[key(node)]]
+        np.add.at(written, made, _share(outs) * len(outs))
         if track := channels.trace.mixed.get(key(node)):
             np.add.at(read, channels.unit_of[track.channels], _share(ins))
     return written * read

@@ -166,11 +166,7 @@ class _Job:
         if split is None:
             return []
         shapes = [value.shape for node in self.graph.nodes for value in node.outputs]
-        sizes = [
-            [d if isinstance(d, int) else self.graph.dims.get(d or "", 1) for d in s]
-            for s in shapes
-        ]
-        largest = 4 * max(map(math.prod, sizes), default=1)
+        largest = 4 * max(map(math.prod, map(self.graph.captured_shape, shapes)), default=1)
         count = max(2 * JUDGING_SHARE, MOST_BYTES // (4 * largest + 1)) * (split.fixed_batch or 1)
         batches = list(dataclasses.replace(split, indices=split.indices[:count]).batches(1))
         if any(np.isnan(array).any() for batch in batches for array in batch.inputs):
