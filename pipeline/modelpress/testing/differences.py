@@ -1,10 +1,12 @@
 """Saying how a result, or a type, differs from what was expected."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from modelpress.errors import describe
 from modelpress.ir.types import Array, TensorType
 
 
@@ -13,6 +15,15 @@ def require(holds: object, fault: str) -> None:
     __tracebackhide__ = True
     if not holds:
         raise AssertionError(fault)
+
+
+@contextmanager
+def reported_as(fault: str, *errors: type[Exception]) -> Iterator[None]:
+    """Report these exceptions as an `AssertionError`, with their message after `fault`."""
+    try:
+        yield
+    except errors as error:
+        raise AssertionError(f"{fault}: {describe(error)}") from error
 
 
 def difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str | None:

@@ -56,7 +56,5 @@ def vary_normalization(module: nn.Module) -> None:
         if isinstance(layer, nn.BatchNorm2d | nn.LayerNorm):
             for name, tensor in layer.state_dict().items():
                 if tensor.is_floating_point():
-                    tensor.uniform_(*(0.5, 1.5) if name in _FACTORS else (-0.5, 0.5))
-
-
-_FACTORS = ("weight", "running_var")
+                    is_factor = name in ("weight", "running_var")
+                    tensor.uniform_(*(0.5, 1.5) if is_factor else (-0.5, 0.5))

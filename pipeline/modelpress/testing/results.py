@@ -17,7 +17,7 @@ from modelpress.passes.simulation import simulated
 from modelpress.runner.planning.plan import Step
 from modelpress.runner.stages.steps import Notes
 from modelpress.sources.abstract_model import AbstractModel
-from modelpress.testing.differences import describes, difference, require
+from modelpress.testing.differences import describes, difference, reported_as, require
 from modelpress.testing.dry_run import DryRun
 
 EXACT = 1e-3
@@ -37,12 +37,9 @@ def check_graph(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> 
             _is_layered(graph) or not _is_layered(given),
             "no node knows its layer any more. Add nodes with `Builder.at(node)`.",
         )
+    allowed = tolerance if graph.lossy else min(tolerance, EXACT)
     for inputs, sizes, expected in _trials(model):
-        fault = difference(
-            _run(graph, inputs, sizes),
-            expected,
-            tolerance if graph.lossy else min(tolerance, EXACT),
-        )
+        fault = difference(_run(graph, inputs, sizes), expected, allowed)
         hint = "" if graph.lossy else " If that is meant, set `graph.lossy`."
         require(not fault, f"the graph does not match the source: {fault}.{hint}")
         if graph.scheme is not None:
@@ -80,18 +77,14 @@ def _run(graph: Graph, inputs: Sequence[Array], sizes: dict[str, int]) -> list[A
             f"the graph is not valid: {value!r} turns out to be {TensorType.of(array)}.",
         )
 
-    try:
+    with reported_as("the graph is not valid", StageError):
         return execute(graph, inputs, observe=check_type)
-    except StageError as error:
-        raise AssertionError(f"the graph is not valid: {error}") from error
 
 
 def check_build(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> None:
     build = dry_run.bench.build(step.id, dry_run.done)
-    try:
+    with reported_as("nothing runs the build", InputError):
         registry().find(Runtime, build.info.target)
-    except InputError as error:
-        raise AssertionError(f"nothing runs the build: {error}") from error
     files = folder_digests(build.folder)
     found = dry_run.perform(dry_run.steps[-1], "validated").findings.builds[step.id]
     require(not found.error, f"the build does not run in a process of its own: {found.error}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.errors import StageError, describe
+from modelpress.errors import StageError
 from modelpress.ir.graph import Graph
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, TensorType
@@ -18,7 +18,11 @@ from modelpress.ops.executor import execute
 from modelpress.ops.macs import count_macs
 from modelpress.ops.registry import trait
 from modelpress.ops.verify import verify
-from modelpress.testing.differences import describes, difference, require
+from modelpress.testing.differences import describes, difference, reported_as, require
+
+Arguments = Mapping[str, Any]
+Gives = Callable[[Arguments, Array], bool]
+"""Whether the op under test gives this output for these arguments."""
 
 _DIMS: dict[str, Callable[[int], Dim]] = {
     "fixed": lambda size: size,
@@ -38,10 +42,8 @@ def assert_trait_conforms(op: str, args: Mapping[str, Any], *, tolerance: float 
     trait(op)  # An unknown op gets a suggestion, and is no fault of a trait.
     graphs = {kind: _one_node(op, args, kind) for kind in _DIMS}
     graph, inputs = graphs["fixed"]
-    try:
+    with reported_as(f"{op} does not take these arguments", InvalidGraph):
         verify(graph)
-    except InvalidGraph as error:
-        raise AssertionError(f"{op} does not take these arguments: {error}") from error
     expected = _checked_run(graph, inputs, "kernel")
     for typed, _ in graphs.values():
         _check_types(typed, inputs, expected)
@@ -49,18 +51,20 @@ def assert_trait_conforms(op: str, args: Mapping[str, Any], *, tolerance: float 
     if trait(op).reference is not None:
         fault = difference(_flat(_checked_run(graph, inputs, "reference")), outputs, tolerance)
         require(not fault, f"the reference of {op} does not match its kernel: {fault}.")
+
+    def gives(changed: Arguments, output: Array) -> bool:
+        return not difference(_flat(execute(*_one_node(op, changed, "fixed"))), [output], tolerance)
+
     for tag in sorted(_TAG_CHECKS.keys() & trait(op).tags):
-        holds = _TAG_CHECKS[tag](op, args, outputs, tolerance)
+        holds = _TAG_CHECKS[tag](args, outputs, gives)
         require(holds, f"{op} is tagged '{tag}', and its kernel does not behave so.")
     if "::" in op:
         fault = difference(outputs, _from_torch(op, args), tolerance)
         require(not fault, f"the kernel of {op} does not match the torch operator: {fault}.")
     fault = difference(_flat(execute(_stored(graph), inputs)), outputs, 0)
     require(not fault, f"{op} does not survive the cache: {fault}.")
-    try:
+    with reported_as(f"the macs of {op} fails", Exception):
         macs = count_macs(graph)
-    except Exception as error:
-        raise AssertionError(f"the macs of {op} fails: {describe(error)}") from error
     require(macs >= 0, f"the macs of {op} is {macs}.")
 
 
@@ -80,12 +84,8 @@ def _one_node(op: str, args: Mapping[str, Any], kind: str) -> tuple[Graph, list[
         return graph.add_input("input", TensorType(arg.dtype.name, shape))
 
     placed = {name: place(arg) for name, arg in args.items()}
-    try:
+    with reported_as(f"the types of {op} cannot be inferred for {kind} sizes", Exception):
         graph.outputs = Builder(graph).ops(op, **placed)
-    except Exception as error:
-        raise AssertionError(
-            f"the types of {op} cannot be inferred for {kind} sizes: {describe(error)}"
-        ) from error
     graph.output_names = [f"output_{index}" for index in range(len(graph.outputs))]
     return graph, inputs
 
@@ -106,10 +106,8 @@ def _checked_run(graph: Graph, inputs: Sequence[Array], function: str) -> list[A
             return execute(graph, given, backend="numpy")
 
     given = copy.deepcopy(inputs)
-    try:
+    with reported_as(f"{subject} does not run", StageError):
         first, second = run(given), run(copy.deepcopy(inputs))
-    except StageError as error:
-        raise AssertionError(f"{subject} does not run: {error}") from error
     require(not difference(given, inputs, 0), f"{subject} writes to its inputs.")
     require(not difference(_flat(second), _flat(first), 0), f"{subject} is not repeatable.")
     return first
@@ -128,30 +126,20 @@ def _check_types(graph: Graph, inputs: Sequence[Array], results: Sequence[Any]) 
             )
 
 
-def _run(op: str, args: Mapping[str, Any]) -> list[Array]:
-    return _flat(execute(*_one_node(op, args, "fixed")))
-
-
-def _is_elementwise(
-    op: str, args: Mapping[str, Any], outputs: list[Array], tolerance: float
-) -> bool:
+def _is_elementwise(args: Arguments, outputs: list[Array], gives: Gives) -> bool:
     """The last position along each axis comes out the same without the others."""
 
     def last(item: Any, axis: int) -> Any:
         has_axis = isinstance(item, np.ndarray) and item.ndim >= -axis and item.shape[axis] > 0
         return item.take([-1], axis) if has_axis else item
 
-    return len(outputs) == 1 and not any(
-        difference(
-            _run(op, {name: last(item, axis) for name, item in args.items()}),
-            [last(outputs[0], axis)],
-            tolerance,
-        )
+    return len(outputs) == 1 and all(
+        gives({name: last(item, axis) for name, item in args.items()}, last(outputs[0], axis))
         for axis in range(-outputs[0].ndim, 0)
     )
 
 
-def _is_pooling(op: str, args: Mapping[str, Any], outputs: list[Array], tolerance: float) -> bool:
+def _is_pooling(args: Arguments, outputs: list[Array], gives: Gives) -> bool:
     """A positive factor per channel passes through, which smoothing and pruning rely on."""
     name = "input" if "input" in args else "self"
     if name not in args or args[name].ndim < 3 or outputs[0].shape[:2] != args[name].shape[:2]:
@@ -159,14 +147,10 @@ def _is_pooling(op: str, args: Mapping[str, Any], outputs: list[Array], toleranc
     data = args[name]
     factors = (1 + np.arange(data.shape[1]) % 2).reshape(-1, *[1] * (data.ndim - 2))
     factors = factors.astype(data.dtype)
-    return not difference(
-        _run(op, {**args, name: data * factors}), [outputs[0] * factors], tolerance
-    )
+    return gives({**args, name: data * factors}, outputs[0] * factors)
 
 
-def _is_rearrangement(
-    op: str, args: Mapping[str, Any], outputs: list[Array], tolerance: float
-) -> bool:
+def _is_rearrangement(args: Arguments, outputs: list[Array], gives: Gives) -> bool:
     given = [np.ravel(item) for item in _flat(list(args.values())) if isinstance(item, np.ndarray)]
     elements = np.concatenate(given)
     return all((np.isin(output, elements) | np.isnan(output)).all() for output in outputs)
@@ -185,23 +169,18 @@ def _from_torch(op: str, args: Mapping[str, Any]) -> list[Array]:
     from modelpress.ops.tensors import to_numpy, to_torch
 
     tensors = {name: to_torch(copy.deepcopy(arg)) for name, arg in args.items()}
-    try:
+    refusal = (
+        f"the torch operator {op} refuses these arguments, and importers pass a trait those of "
+        "the operator's schema"
+    )
+    with reported_as(refusal, Exception):
         return to_numpy(fallback_trait(op).kernel(**tensors))
-    except Exception as error:
-        raise AssertionError(
-            f"the torch operator {op} refuses these arguments, and importers pass a trait those "
-            f"of the operator's schema: {describe(error)}"
-        ) from error
 
 
 def _stored(graph: Graph) -> Graph:
     with tempfile.TemporaryDirectory() as folder:
-        try:
+        with reported_as(f"{graph.nodes[-1].op} does not survive the cache", StageError, TypeError):
             save_graph(graph, Path(folder))
-        except (StageError, TypeError) as error:
-            raise AssertionError(
-                f"{graph.nodes[-1].op} does not survive the cache: {describe(error)}"
-            ) from error
         return load_graph(Path(folder))
 
 
