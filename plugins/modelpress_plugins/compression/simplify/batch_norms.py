@@ -26,9 +26,8 @@ def fold_frozen_batch_norm(builder: Builder, add: Node, mul: Node, layer: Node) 
         return Declined("an intermediate result has another user")
     per_channel = (layer.output.shape[1], *[1] * (layer.output.rank - 2))
     scale, shift = mul["other"], add["other"]
-    if any(
-        v.data is None or v.shape not in (per_channel, (1, *per_channel)) for v in (scale, shift)
-    ):
+    shapes = per_channel, (1, *per_channel)
+    if any(value.data is None or value.shape not in shapes for value in (scale, shift)):
         return Declined("the factor and the addend are not one constant per channel")
     return _fold(layer, _wide(scale, 1).ravel(), _wide(shift, 0).ravel(), shift)
 
@@ -45,14 +44,10 @@ def _fold(layer: Node, scale: Array, shift: Array, namesake: Value) -> Value | D
         folded = [array.astype(weight.dtype) for array in exact]
     if not all(np.isfinite(array).all() for array in folded):
         return Declined("the folded weights would not be finite")
-    builder = Builder.at(layer)
-    weights = {
-        name: builder.graph.constant(data, like.name, like.parameter)
-        for name, data, like in zip(
-            ("weight", "bias"), folded, (weight, bias or namesake), strict=True
-        )
-    }
-    return builder.op(layer.op, **{**layer.args, **weights})
+    builder, named_after = Builder.at(layer), bias or namesake
+    weight = builder.graph.constant(folded[0], weight.name, weight.parameter)
+    bias = builder.graph.constant(folded[1], named_after.name, named_after.parameter)
+    return builder.op(layer.op, **{**layer.args, "weight": weight, "bias": bias})
 
 
 def _wide(value: Value | None, default: float) -> Array:

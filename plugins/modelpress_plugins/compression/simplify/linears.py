@@ -1,6 +1,6 @@
 """A product with a constant matrix is a linear layer, however the model wrote it."""
 
-from modelpress.api import Builder, Declined, Graph, Node, Op, Value, rewrite
+from modelpress.api import Builder, Declined, Node, Op, Value, rewrite
 
 
 @rewrite(pattern=Op("matmul"))
@@ -10,19 +10,12 @@ def matmul_to_linear(builder: Builder, product: Node) -> Value | Declined:
     if matrix.rank != 2 or not matrix.dtype.startswith("float"):
         return Declined("the right operand is no matrix of floats")
     source = matrix.producer
-    if source and source.op == "permute" and source["dims"] == [1, 0]:
-        weight = source["input"]
-        if weight.data is not None:
-            return builder.op("linear", input=product["input"], weight=weight, bias=None)
-    if matrix.data is None:
+    weight = source["input"] if source and source.op == "permute" else None
+    if matrix.data is not None:
+        weight = builder.graph.constant(matrix.data.T, matrix.name, matrix.parameter)
+    elif not (source and weight and weight.data is not None and source["dims"] == [1, 0]):
         return Declined("the right operand depends on the input")
-    weight = _transposed(builder.graph, matrix)
     return builder.op("linear", input=product["input"], weight=weight, bias=None)
-
-
-def _transposed(graph: Graph, matrix: Value) -> Value:
-    assert matrix.data is not None
-    return graph.constant(matrix.data.T, matrix.name, matrix.parameter)
 
 
 @rewrite(pattern=Op("add", input=Op("linear")))

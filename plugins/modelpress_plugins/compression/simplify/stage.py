@@ -1,51 +1,42 @@
 """The order of the passes."""
 
 from modelpress.api import Context, Graph, Options, remove_dead_code, run_passes
-from modelpress_plugins.compression.simplify.batch_norms import (
-    fold_batch_norm,
-    fold_frozen_batch_norm,
-)
-from modelpress_plugins.compression.simplify.branches import prune_branch_outputs
-from modelpress_plugins.compression.simplify.constants import fold_constants
-from modelpress_plugins.compression.simplify.duplicates import merge_duplicates, merge_weights
-from modelpress_plugins.compression.simplify.linears import absorb_bias, matmul_to_linear
-from modelpress_plugins.compression.simplify.no_ops import remove_no_ops
-from modelpress_plugins.compression.simplify.rearrangements import (
-    merge_permutes,
-    merge_reshapes,
-    write_out_sizes,
-)
-from modelpress_plugins.compression.simplify.round_trips import (
-    overwritten_scatter,
-    slice_of_scatter,
-    split_of_cat,
+from modelpress_plugins.compression.simplify import (
+    batch_norms,
+    branches,
+    constants,
+    duplicates,
+    linears,
+    no_ops,
+    rearrangements,
+    round_trips,
 )
 
 PASSES = (
     # First, so that nothing is computed for an output that is never read.
-    prune_branch_outputs,
+    branches.prune_branch_outputs,
     remove_dead_code,
     # Before folding, which would turn a shared weight's transpose into a second weight.
-    matmul_to_linear,
+    linears.matmul_to_linear,
     # The folds below need weights and statistics that are constants.
-    fold_constants,
-    split_of_cat,
-    slice_of_scatter,
-    overwritten_scatter,
+    constants.fold_constants,
+    round_trips.split_of_cat,
+    round_trips.slice_of_scatter,
+    round_trips.overwritten_scatter,
     # After the round trips, which may lie between two rearrangements.
-    merge_reshapes,
-    merge_permutes,
+    rearrangements.merge_reshapes,
+    rearrangements.merge_permutes,
     # After the merges, whose results may be the identity.
-    remove_no_ops,
+    no_ops.remove_no_ops,
     # Before batch norms, so that one can follow a matmul and its bias.
-    absorb_bias,
+    linears.absorb_bias,
     # Before duplicates are merged, which gives a convolution more users.
-    fold_batch_norm,
-    fold_frozen_batch_norm,
-    write_out_sizes,
+    batch_norms.fold_batch_norm,
+    batch_norms.fold_frozen_batch_norm,
+    rearrangements.write_out_sizes,
     # Last, as the passes above give equal nodes the same spelling.
-    merge_weights,
-    merge_duplicates,
+    duplicates.merge_weights,
+    duplicates.merge_duplicates,
     remove_dead_code,
 )
 
