@@ -54,6 +54,6 @@ def arange_kernel(start: torch.Tensor, end: torch.Tensor, step: torch.Tensor) ->
 
 
 TRAITS = (
-    Trait("full", full_kernel, full_reference, infer_full),
+    Trait("full", full_kernel, full_reference, infer_full, tags=["expansion"]),
     Trait("arange", arange_kernel, arange_reference, infer_arange),
 )

@@ -105,6 +105,10 @@ def infer_repeat(input: Value, repeats: Ints) -> TensorType:
     return TensorType(input.dtype, tuple(map(repeated, input.shape, repeats)))
 
 
+def repeat_reference(input: Array, repeats: Ints) -> Array:
+    return np.tile(input, repeats)
+
+
 def infer_permute(input: Value, dims: Ints) -> TensorType:
     require(sorted(dims) == list(range(input.rank)), f"{dims} is no order for {input.type}")
     return TensorType(input.dtype, tuple(input.shape[dim] for dim in dims))
@@ -166,17 +170,15 @@ def _reshape(input: Any, shape: Ints) -> Any:
 
 
 rearrangement = partial(Trait, tags=["rearrangement"])
+expansion = partial(Trait, tags=["rearrangement", "expansion"])
 
 TRAITS = (
     rearrangement("reshape", _reshape, _reshape, infer_reshape),
-    rearrangement(
+    expansion(
         "expand", lambda input, size: input.expand(ints(size)), expand_reference, infer_expand
     ),
-    rearrangement(
-        "repeat",
-        lambda input, repeats: input.repeat(repeats),
-        lambda input, repeats: np.tile(input, repeats),
-        infer_repeat,
+    expansion(
+        "repeat", lambda input, repeats: input.repeat(repeats), repeat_reference, infer_repeat
     ),
     rearrangement(
         "permute", torch.permute, lambda input, dims: input.transpose(dims), infer_permute

@@ -7,8 +7,6 @@ from itertools import takewhile
 from modelpress.api import Graph, Node, Value, ops_tagged, remove_dead_code
 from modelpress_plugins.compression.prune.channel_groups import key
 
-BESIDE_A_PROJECTION = frozenset({"batch_norm", "avg_pool", "max_pool", "pad"})
-
 
 @dataclass(frozen=True)
 class ResidualBlock:
@@ -22,7 +20,7 @@ class ResidualBlock:
 
 def find_blocks(graph: Graph) -> list[ResidualBlock]:
     """The blocks with an identity shortcut, or one through at most one projection."""
-    blocks, projecting = [], ops_tagged("weighted") | BESIDE_A_PROJECTION
+    blocks, projecting = [], ops_tagged("weighted", "pooling") | {"batch_norm", "pad"}
     for node in graph.nodes:
         if node.op != "add" or node["input"] is node["other"]:
             continue

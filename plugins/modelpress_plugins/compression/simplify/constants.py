@@ -3,12 +3,10 @@
 import numpy as np
 import torch
 
-from modelpress.api import Graph, Node, StageError, Value, run_node
+from modelpress.api import Graph, Node, StageError, Value, ops_tagged, run_node
 
 _LARGEST_GROWTH = 2**20
 """In elements. A larger `expand` or `full` is cheaper to compute than to store and load."""
-_SPREADING = {"expand", "full", "repeat"}
-_COPYING = {"split", "slice", "select", "index_select", "cat", "expand", "repeat"}
 
 
 def fold_constants(graph: Graph) -> bool:
@@ -25,7 +23,7 @@ def fold_constants(graph: Graph) -> bool:
                 continue  # It may lie on a path that no input takes.
         else:
             continue
-        if node.op in _SPREADING and results[0].numel() > _LARGEST_GROWTH:
+        if node.op in ops_tagged("expansion") and results[0].numel() > _LARGEST_GROWTH:
             computed[node.output] = results[0]
             continue
         for value, result in zip(node.outputs, results, strict=True):
@@ -45,12 +43,9 @@ def _is_foldable(node: Node, computed: dict[Value, torch.Tensor]) -> bool:
 
 def _constant(graph: Graph, node: Node, output: Value, result: torch.Tensor) -> Value:
     """A weight that is only cut, joined, rearranged or rescaled keeps its parameter's name."""
-    names = [
-        value.parameter
-        for value in node.inputs
-        if value.parameter
-        and (node.op in _COPYING or np.asarray(value.data).size == result.numel())
-    ]
-    constant = graph.constant(result.numpy(), output.name, next(iter(names), None))
+    copies = node.op == "index_select" or node.op in ops_tagged("rearrangement")
+    sources = [v for v in node.inputs if copies or np.asarray(v.data).size == result.numel()]
+    parameter = next((value.parameter for value in sources if value.parameter), None)
+    constant = graph.constant(result.numpy(), output.name, parameter)
     constant.range = output.range
     return constant
