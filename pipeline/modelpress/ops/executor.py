@@ -17,10 +17,6 @@ Observer = Callable[[Value, Array], Array | None]
 Tensors = dict[Value, Any]
 
 
-class NodeError(StageError):
-    """A node failed to run. The message names its op and layer."""
-
-
 def execute(
     graph: Graph,
     inputs: Sequence[Array],
@@ -42,7 +38,7 @@ def execute(
         raise InputError(f"the numpy backend cannot run on '{device}'. Use the torch backend.")
     arrays = [np.asarray(array) for array in inputs]
     _check_inputs(graph, arrays)
-    run = _TorchRun(device) if backend == "torch" else _NumpyRun()
+    run = _TorchRun(device) if backend == "torch" else _Run()
     run.observe = observe
     with run.mode():
         run.start(graph, arrays)
@@ -122,9 +118,9 @@ def _check_inputs(graph: Graph, inputs: Sequence[Any], first_axis: int = 0) -> N
 
 
 class _Run:
-    """The values of one run, and the control flow that both backends share."""
+    """One run on the NumPy references: its values and its control flow."""
 
-    fuses = False
+    fuses = True
     observe: Observer | None = None
 
     def __init__(self, given: Mapping[Value, Any] | None = None) -> None:
@@ -139,7 +135,7 @@ class _Run:
             self.store(value, self.from_numpy(item))
 
     def mode(self) -> Any:
-        raise NotImplementedError
+        return np.errstate(all="ignore")  # As in torch, infinity and NaN are values like any other.
 
     def from_numpy(self, item: Any) -> Any:
         return item
@@ -151,7 +147,15 @@ class _Run:
         return self.from_numpy(value.data)
 
     def call(self, step: ScheduledNode, args: dict[str, Any]) -> list[Any]:
-        raise NotImplementedError
+        found = trait(step.node.op)
+        if found.reference is None:
+            from modelpress.ops.tensors import to_numpy, to_torch
+
+            result = to_numpy(found.kernel(**{name: to_torch(arg) for name, arg in args.items()}))
+        else:
+            result = found.reference(**args)
+        results = _as_outputs(result, step.outputs)
+        return [item if isinstance(item, list) else np.asarray(item) for item in results]
 
     def read(self, value: Value) -> Any:
         if value in self.edited:
@@ -202,7 +206,7 @@ class _Run:
             if len(results) != len(step.outputs):
                 raise ValueError(f"it gave {len(results)} outputs instead of {len(step.outputs)}")
         except Exception as error:
-            raise NodeError(
+            raise StageError(
                 f"{node.op} (layer '{node.layer}') failed: {describe(error)}"
             ) from error
         return results
@@ -223,6 +227,10 @@ def _as_outputs(result: Any, outputs: Sequence[Value]) -> list[Any]:
 
 
 class _TorchRun(_Run):
+    """The same control flow, on the torch kernels."""
+
+    fuses = False
+
     def __init__(self, device: Any = "cpu", given: Mapping[Value, Any] | None = None) -> None:
         from modelpress.ops import tensors
 
@@ -261,21 +269,3 @@ class _TorchRun(_Run):
             return _as_outputs(found.kernel(**args), step.outputs)
         with self.device:
             return tensors.to_device(_as_outputs(found.kernel(**args), step.outputs), self.device)
-
-
-class _NumpyRun(_Run):
-    fuses = True
-
-    def mode(self) -> Any:
-        return np.errstate(all="ignore")  # As in torch, infinity and NaN are values like any other.
-
-    def call(self, step: ScheduledNode, args: dict[str, Any]) -> list[Any]:
-        found = trait(step.node.op)
-        if found.reference is None:
-            from modelpress.ops.tensors import to_numpy, to_torch
-
-            result = to_numpy(found.kernel(**{name: to_torch(arg) for name, arg in args.items()}))
-        else:
-            result = found.reference(**args)
-        results = _as_outputs(result, step.outputs)
-        return [item if isinstance(item, list) else np.asarray(item) for item in results]

@@ -55,7 +55,7 @@ class Trait:
     - `activation`: a nonlinearity, as between two layers.
     - `pooling`: a maximum or mean over windows in the axes after batch and channels.
     - `rearrangement`: each element of its outputs is a copy of one of the input's.
-    - `expansion`: it repeats a few elements, so a large result is computed and not stored.
+    - `expansion`: its one output repeats a few elements, so a large one is never stored.
     - `product`: a convolution or matrix product.
     - `weighted`: a product with a `weight` whose first axis counts channels.
     - `attention`, `recurrent`: a whole layer of that kind.

@@ -63,8 +63,20 @@ def infer_select(input: Value, dim: int, index: Size) -> TensorType:
     return with_dim(input, dim)
 
 
+def select_reference(input: Array, dim: int, index: int) -> Array:
+    return input.take(int(index), dim)
+
+
+def select_kernel(input: torch.Tensor, dim: int, index: int) -> torch.Tensor:
+    return input.select(dim, int(index))
+
+
 def infer_index_select(input: Value, dim: int, index: Value) -> TensorType:
     return with_dim(input, dim, *index.shape)
+
+
+def index_select_reference(input: Array, dim: int, index: Array) -> Array:
+    return input.take(index, dim)
 
 
 def index_select_kernel(input: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
@@ -84,6 +96,10 @@ def gather_reference(input: Array, dim: int, index: Array) -> Array:
     coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
     coordinates[dim] = index
     return input[tuple(coordinates)]
+
+
+def gather_kernel(input: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+    return input.gather(dim, index.long())
 
 
 def infer_embedding(weight: Value, indices: Value) -> TensorType:
@@ -118,6 +134,10 @@ def topk_reference(input: Array, k: int, dim: int, largest: bool) -> list[Array]
     return [np.take_along_axis(input, indices, dim), indices]
 
 
+def topk_kernel(input: torch.Tensor, k: int, dim: int, largest: bool) -> Any:
+    return input.topk(int(k), dim, largest)
+
+
 rearrangement = partial(Trait, tags=["rearrangement"])
 
 TRAITS = (
@@ -129,30 +149,10 @@ TRAITS = (
         infer_slice_scatter,
         arguments=arguments_of(infer_slice, infer_slice_scatter),
     ),
-    rearrangement(
-        "select",
-        lambda input, dim, index: input.select(dim, int(index)),
-        lambda input, dim, index: input.take(int(index), dim),
-        infer_select,
-    ),
-    Trait(
-        "index_select",
-        index_select_kernel,
-        lambda input, dim, index: input.take(index, dim),
-        infer_index_select,
-    ),
-    Trait(
-        "gather",
-        lambda input, dim, index: input.gather(dim, index.long()),
-        gather_reference,
-        infer_gather,
-    ),
+    rearrangement("select", select_kernel, select_reference, infer_select),
+    Trait("index_select", index_select_kernel, index_select_reference, infer_index_select),
+    Trait("gather", gather_kernel, gather_reference, infer_gather),
     Trait("embedding", torch.embedding, embedding_reference, infer_embedding),
     Trait("nonzero", torch.nonzero, lambda input: np.argwhere(input), infer_nonzero),
-    Trait(
-        "topk",
-        lambda input, k, dim, largest: input.topk(int(k), dim, largest),
-        topk_reference,
-        infer_topk,
-    ),
+    Trait("topk", topk_kernel, topk_reference, infer_topk),
 )

@@ -155,6 +155,10 @@ def split_reference(input: Array, sizes: Ints, dim: int) -> list[Array]:
     return np.split(input, np.cumsum(ints(sizes))[:-1], dim)
 
 
+def split_kernel(input: torch.Tensor, sizes: Ints, dim: int) -> Sequence[torch.Tensor]:
+    return input.split_with_sizes(ints(sizes), dim)
+
+
 def infer_size(input: Value, dim: int) -> TensorType:
     dim_at(input, dim)
     return TensorType("int64", ())
@@ -189,12 +193,7 @@ TRAITS = (
         "unsqueeze", torch.unsqueeze, lambda input, dim: np.expand_dims(input, dim), infer_unsqueeze
     ),
     rearrangement("cat", torch.cat, lambda tensors, dim: np.concatenate(tensors, dim), infer_cat),
-    rearrangement(
-        "split",
-        lambda input, sizes, dim: input.split_with_sizes(ints(sizes), dim),
-        split_reference,
-        infer_split,
-    ),
+    rearrangement("split", split_kernel, split_reference, infer_split),
     Trait(
         "size",
         lambda input, dim: torch.tensor(input.shape[dim]),
