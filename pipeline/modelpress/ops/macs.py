@@ -18,7 +18,7 @@ def count_macs(graph: Graph) -> int:
 
 
 def macs_by_node(graph: Graph) -> dict[Node, int]:
-    """Each product's count per sample: of an `if` the dearer branch, of a loop every pass."""
+    """Each product's count per sample: of an `if` the larger branch, of a loop every pass."""
     first = graph.captured_shape(graph.inputs[0].shape) if graph.inputs else ()
     batch = max(first[0], 1) if len(first) > 1 else 1
     return {node: macs // batch for node, macs in _Counter(graph).block(graph).items()}

@@ -62,7 +62,7 @@ def assert_stage_conforms(
         for position, earlier in enumerate(dry_run.steps[: len(before)]):
             dry_run.perform(earlier, f"before-{position}")
         step = dry_run.steps[len(before)]
-        notes = _leaving_inputs_alone(dry_run, step)
+        notes = _run_checking_side_effects(dry_run, step)
         _check_paths(dry_run.folder / "first", dry_run.bench.cache.root)
         if stage.cacheable:
             _check_repeatable(dry_run, step, notes)
@@ -75,7 +75,7 @@ def _unused_id(name: str, before: Sequence[Entry]) -> str:
     return f"{name}-again" if name in used else name
 
 
-def _leaving_inputs_alone(dry_run: DryRun, step: Step) -> Notes:
+def _run_checking_side_effects(dry_run: DryRun, step: Step) -> Notes:
     earlier = {id: folder_digests(result.folder) for id, result in dry_run.done.items()}
     source, options = _state_of(dry_run.model), copy.deepcopy(step.options)
     notes = dry_run.perform(step, "first")

@@ -34,7 +34,7 @@ def check_graph(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> 
     if isinstance(given := dry_run.bench.taken, Graph):
         require(_names(graph) == _names(given), "it renames the graph's inputs or outputs.")
         require(
-            _is_layered(graph) or not _is_layered(given),
+            _has_scopes(graph) or not _has_scopes(given),
             "no node knows its layer any more. Add nodes with `Builder.at(node)`.",
         )
     allowed = tolerance if graph.lossy else min(tolerance, EXACT)
@@ -51,7 +51,7 @@ def _names(graph: Graph) -> list[str]:
     return [*(value.name for value in graph.inputs), *graph.output_names]
 
 
-def _is_layered(graph: Graph) -> bool:
+def _has_scopes(graph: Graph) -> bool:
     return not graph.nodes or any(node.scope for node in graph.walk())
 
 

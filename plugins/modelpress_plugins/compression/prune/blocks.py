@@ -24,7 +24,7 @@ def find_blocks(graph: Graph) -> list[ResidualBlock]:
     for node in graph.nodes:
         if node.op != "add" or node["input"] is node["other"]:
             continue
-        sides = {name: _only_for(node, node[name], graph) for name in ("input", "other")}
+        sides = {name: _nodes_feeding(node, node[name], graph) for name in ("input", "other")}
         for shortcut, other in (("input", "other"), ("other", "input")):
             branch, bypass = sides[other], sides[shortcut]
             if node[shortcut].type != node.output.type or node[shortcut].data is not None:
@@ -49,7 +49,7 @@ def without_blocks(graph: Graph, blocks: Collection[ResidualBlock]) -> Graph:
     return graph
 
 
-def _only_for(add: Node, operand: Value, graph: Graph) -> list[Node]:
+def _nodes_feeding(add: Node, operand: Value, graph: Graph) -> list[Node]:
     """The nodes that serve nothing but this operand of the sum, in running order."""
     if operand.producer is None or operand.sole_user is not add:
         return []

@@ -1,4 +1,4 @@
-"""How much harm the loss of each unit would do, in terms that compare across layers."""
+"""How much the loss of each unit would change the outputs, in terms that compare across layers."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ from modelpress_plugins.compression.prune.channels import Channels
 from modelpress_plugins.compression.prune.refit import Tensors, can_refit
 
 
-def harm_by_weights(channels: Channels) -> Array:
+def importance_by_weights(channels: Channels) -> Array:
     """Without samples: the relative size of the weights that write a unit times that read it."""
     written, read = np.zeros(channels.count), np.zeros(channels.count)
     for node in channels.graph.nodes:
@@ -36,7 +36,7 @@ def _share(energy: Array) -> Array:
     return energy / (energy.sum() or 1.0)
 
 
-def harm_by_samples(
+def importance_by_samples(
     channels: Channels, kept: Array, graph: Graph, batches: Iterable[Batch], refit: bool
 ) -> Array:
     """The squared change of the outputs when a unit is taken away, to first order.
@@ -70,7 +70,7 @@ def harm_by_samples(
             varying = varying - (total / count).view(shape)
         return {node["input"]: x + gates[units].view(shape).to(x.dtype) * varying}
 
-    harm = np.zeros(channels.count)
+    importance = np.zeros(channels.count)
     for batch in batches:
         with torch.enable_grad():
             outputs = executor([torch.tensor(array) for array in batch.inputs], edit=gate)
@@ -79,13 +79,13 @@ def harm_by_samples(
                 for y in (y[y.isfinite()] for y in outputs if y.requires_grad)
             ]
             if not projections:  # The outputs are indices, say.
-                return harm_by_weights(channels)
+                return importance_by_weights(channels)
             try:
                 (slopes,) = torch.autograd.grad(projections, gates)
             except RuntimeError:  # An op has no derivative.
-                return harm_by_weights(channels)
-        harm += slopes.double().square().nan_to_num(0, 0).numpy()
-    return harm if harm.any() else harm_by_weights(channels)
+                return importance_by_weights(channels)
+        importance += slopes.double().square().nan_to_num(0, 0).numpy()
+    return importance if importance.any() else importance_by_weights(channels)
 
 
 class Reference:

@@ -15,8 +15,8 @@ from modelpress_plugins.compression.prune.channels import Channels
 from modelpress_plugins.compression.prune.goals import Goal, LatencyGoal, MacGoal, count_macs
 from modelpress_plugins.compression.prune.importance import (
     Reference,
-    harm_by_samples,
-    harm_by_weights,
+    importance_by_samples,
+    importance_by_weights,
 )
 from modelpress_plugins.compression.prune.refit import refit
 from modelpress_plugins.compression.prune.selection import select
@@ -24,12 +24,12 @@ from modelpress_plugins.compression.prune.selection import select
 log = logging.getLogger(__name__)
 
 SHARE_PER_ROUND = 0.75
-"""Harm is estimated for small changes, so it is estimated anew after this share of the MACs."""
+"""Importance holds only for small changes, so it is estimated anew at this share of the MACs."""
 
 MOST_BYTES = 2 * 2**30
 """A refit holds a few activations of every sample, and uses no more samples than fit in this."""
 
-JUDGING_SHARE, MOST_JUDGING = 5, 32
+HELD_OUT_SHARE, MOST_HELD_OUT = 5, 32
 
 
 def run(graph: Graph, options: PruneOptions, context: Context) -> Graph:
@@ -70,9 +70,9 @@ class _Job:
                 hint = suggest(pattern, dict.fromkeys(node.layer for node in graph.walk()))
                 raise InputError(f"prune's exclude has '{pattern}', which matches no layer. {hint}")
         batches = self._calibration()
-        judging = min(len(batches) // JUDGING_SHARE, MOST_JUDGING)
-        self.fitting = batches[judging:]
-        self.reference = Reference(graph, batches[:judging] or batches) if batches else None
+        held_out = min(len(batches) // HELD_OUT_SHARE, MOST_HELD_OUT)
+        self.fitting = batches[held_out:]
+        self.reference = Reference(graph, batches[:held_out] or batches) if batches else None
 
     def goal(self) -> Goal | None:
         if self.options.macs:
@@ -112,11 +112,11 @@ class _Job:
                     "prune needs calibration samples to choose blocks. Add `data`, or list the "
                     f"blocks by name: {', '.join(block.name for block in useful)}."
                 )
-            harm = {
+            importance = {
                 block: self.reference.error(trials[block]) / saved[block]
                 for block in self.context.track(useful, "trying blocks", len(useful))
             }
-            removed.append(min(useful, key=harm.__getitem__))
+            removed.append(min(useful, key=importance.__getitem__))
         return removed
 
     def narrowed(self, graph: Graph, goal: Goal | None) -> Graph:
@@ -136,12 +136,13 @@ class _Job:
                 raise _unreachable(goal, limit, way_out)
             if self.fitting:
                 batches = self.context.track(self.fitting, "weighing channels", len(self.fitting))
-                harm = harm_by_samples(channels, kept, pruned, batches, options.refit)
+                importance = importance_by_samples(channels, kept, pruned, batches, options.refit)
             else:
-                harm = harm_by_weights(channels)
+                importance = importance_by_weights(channels)
             # A count per sample is rounded down, so the estimate can be slightly above it.
             now = channels.macs(kept)
-            kept = select(channels, kept, harm, min(max(aim, SHARE_PER_ROUND * now), now - 1e-3))
+            most_macs = min(max(aim, SHARE_PER_ROUND * now), now - 1e-3)
+            kept = select(channels, kept, importance, most_macs)
             pruned = self._refitted(channels, kept)
             aim = goal.macs_to_try(pruned)
         return pruned
@@ -167,7 +168,7 @@ class _Job:
             return []
         shapes = [value.shape for node in self.graph.nodes for value in node.outputs]
         largest = 4 * max(map(math.prod, map(self.graph.captured_shape, shapes)), default=1)
-        count = max(2 * JUDGING_SHARE, MOST_BYTES // (4 * largest + 1)) * (split.fixed_batch or 1)
+        count = max(2 * HELD_OUT_SHARE, MOST_BYTES // (4 * largest + 1)) * (split.fixed_batch or 1)
         batches = list(dataclasses.replace(split, indices=split.indices[:count]).batches(1))
         if any(np.isnan(array).any() for batch in batches for array in batch.inputs):
             raise InputError(

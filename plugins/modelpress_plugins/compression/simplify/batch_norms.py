@@ -14,8 +14,8 @@ def fold_batch_norm(builder: Builder, norm: Node, layer: Node) -> Value | Declin
         return Declined("it normalizes another axis than the linear layer's features")
     if any(value.data is None for value in norm.inputs if value is not layer.output):
         return Declined("the statistics are computed from the input")
-    scale = _wide(norm["weight"], 1) / np.sqrt(_wide(norm["running_var"], 1) + norm["eps"])
-    shift = _wide(norm["bias"], 0) - _wide(norm["running_mean"], 0) * scale
+    scale = _float64(norm["weight"], 1) / np.sqrt(_float64(norm["running_var"], 1) + norm["eps"])
+    shift = _float64(norm["bias"], 0) - _float64(norm["running_mean"], 0) * scale
     return _fold(layer, scale, shift, norm["bias"] or norm["running_mean"])
 
 
@@ -29,10 +29,10 @@ def fold_frozen_batch_norm(builder: Builder, add: Node, mul: Node, layer: Node) 
     shapes = per_channel, (1, *per_channel)
     if any(value.data is None or value.shape not in shapes for value in (scale, shift)):
         return Declined("the factor and the addend are not one constant per channel")
-    return _fold(layer, _wide(scale, 1).ravel(), _wide(shift, 0).ravel(), shift)
+    return _fold(layer, _float64(scale, 1).ravel(), _float64(shift, 0).ravel(), shift)
 
 
-def _fold(layer: Node, scale: Array, shift: Array, namesake: Value) -> Value | Declined:
+def _fold(layer: Node, scale: Array, shift: Array, bias_like: Value) -> Value | Declined:
     """The result has weights of its own, so other users of the old ones are not affected."""
     weight, bias = layer["weight"], layer["bias"]
     if weight.data is None or (bias is not None and bias.data is None):
@@ -40,17 +40,17 @@ def _fold(layer: Node, scale: Array, shift: Array, namesake: Value) -> Value | D
     if weight.quantized is not None:
         return Declined("the layer is quantized already")
     with np.errstate(all="ignore"):
-        exact = _scaled(layer, scale), _wide(bias, 0) * scale + shift
+        exact = _scaled(layer, scale), _float64(bias, 0) * scale + shift
         folded = [array.astype(weight.dtype) for array in exact]
     if not all(np.isfinite(array).all() for array in folded):
         return Declined("the folded weights would not be finite")
-    builder, named_after = Builder.at(layer), bias or namesake
+    builder, named_after = Builder.at(layer), bias or bias_like
     weight = builder.graph.constant(folded[0], weight.name, weight.parameter)
     bias = builder.graph.constant(folded[1], named_after.name, named_after.parameter)
     return builder.op(layer.op, **{**layer.args, "weight": weight, "bias": bias})
 
 
-def _wide(value: Value | None, default: float) -> Array:
+def _float64(value: Value | None, default: float) -> Array:
     return np.asarray(default if value is None else value.data, np.float64)
 
 

@@ -21,10 +21,10 @@ def merge_weights(graph: Graph) -> bool:
     earlier: dict[Hashable, list[Value]] = defaultdict(list)
     for weight in graph.constants():
         if weight.parameter and weight.quantized is None:
-            namesakes = earlier[weight.parameter, weight.type]
-            twin = next((old for old in namesakes if np.all(old.data == weight.data)), None)
+            same_name = earlier[weight.parameter, weight.type]
+            twin = next((old for old in same_name if np.all(old.data == weight.data)), None)
             if twin is None:
-                namesakes.append(weight)
+                same_name.append(weight)
             else:
                 weight.replace_uses(twin)
                 changed = True

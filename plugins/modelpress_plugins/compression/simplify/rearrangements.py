@@ -2,13 +2,15 @@
 
 from modelpress.api import Builder, Declined, Node, Op, TensorType, Value, rewrite
 
-APART = Declined("they lie in different modules, whose inputs and outputs must stay as they are")
+DIFFERENT_MODULES = Declined(
+    "they lie in different modules, whose inputs and outputs must stay as they are"
+)
 
 
 @rewrite(pattern=Op("permute", input=Op("permute")))
 def merge_permutes(builder: Builder, outer: Node, inner: Node) -> Value | Declined:
     if outer.scope != inner.scope:
-        return APART
+        return DIFFERENT_MODULES
     dims = [inner["dims"][dim] for dim in outer["dims"]]
     return builder.op("permute", input=inner["input"], dims=dims)
 
@@ -17,7 +19,7 @@ def merge_permutes(builder: Builder, outer: Node, inner: Node) -> Value | Declin
 def merge_reshapes(builder: Builder, outer: Node, inner: Node) -> Value | Declined:
     """None of them moves an element, so only the last shape counts."""
     if outer.scope != inner.scope:
-        return APART
+        return DIFFERENT_MODULES
     merged = builder.op("reshape", input=inner["input"], shape=outer["shape"])
     sizes = zip(outer.output.shape, merged.shape, strict=True)
     merged.type = TensorType(merged.dtype, tuple(new if old is None else old for old, new in sizes))
