@@ -123,6 +123,7 @@ class Node:
         return MappingProxyType(self._args)
 
     def __getitem__(self, name: str) -> Any:
+        """The argument of that name."""
         return self._args[name]
 
     def update(self, /, **args: Any) -> None:

@@ -17,9 +17,13 @@ class Builder:
         self, block: Block, before: Node | None = None, scope: Sequence[ModuleCall] = ()
     ) -> None:
         self.block = block
+        """The block that gets the nodes."""
         self.graph = block.graph
+        """The graph that holds the block, which makes constants."""
         self.before = before
+        """The node that new ones go before, or None for the block's end."""
         self.scope = tuple(scope)
+        """The module calls that new nodes belong to, outermost first."""
 
     @classmethod
     def at(cls, node: Node) -> Builder:

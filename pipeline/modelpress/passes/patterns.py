@@ -20,7 +20,9 @@ class Op:
 
     def __init__(self, ops: str | Collection[str], /, **arguments: Op) -> None:
         self.ops = {ops} if isinstance(ops, str) else set(ops)
+        """The names of the ops that match."""
         self.arguments = arguments
+        """The pattern for the producer of each named argument."""
 
     def match(self, node: Node) -> list[Node] | None:
         """The matched nodes, in the order in which the pattern is written."""

@@ -20,6 +20,7 @@ _MODELS: dict[str, tuple[str, list[Any], dict[str, Any]]] = {
 }
 
 SMALL_MODELS = tuple(_MODELS)
+"""The names that `small_model` takes."""
 
 
 def small_model(name: str = "convnet") -> Model:
