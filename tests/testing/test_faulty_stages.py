@@ -26,7 +26,7 @@ FAULTS = {
         "returns nothing": "must return a Graph",
         "drops a node": "which nothing makes",
         "mistypes a value": r"not valid: .* turns out to be float32\[3, 3\]",
-        "misnames an argument": "not valid: softmax .* failed",
+        "misnames an argument": "softmax .* is invalid: it has no argument 'x'",
         "fixes the batch": "not valid: reshape .* failed",
         "retypes an input": "inputs, or their captured sizes, are not the source's",
         "renames an output": "renames the graph's inputs or outputs",
