@@ -1,5 +1,6 @@
 """The `mkldnn` stage: the passes, in their order."""
 
+from collections.abc import Callable
 from functools import partial
 
 from modelpress.api import (
@@ -9,7 +10,9 @@ from modelpress.api import (
     Node,
     Written,
     check_integer_weights,
+    dequantize_weights,
     int8_kernel_objection,
+    place_quantizers,
     remove_dead_code,
     run_passes,
     save_graph,
@@ -30,8 +33,6 @@ from modelpress_plugins.targets.mkldnn.passes.prepack import insert_prepacks, na
 from modelpress_plugins.targets.mkldnn.passes.smoothing_factors import absorb_gains
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 
-ROUNDINGS = {"fp32": [], "bf16": [place_roundings], "int8": [int8.place_quantizers]}
-
 
 def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
     precision = options.precision or ("fp32" if graph.scheme is None else "int8")
@@ -47,6 +48,10 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
         context.warn(warning)
     sizes = Sizes(graph)
     given = frozenset(value.name for node in graph.walk() for value in node.outputs)
+    roundings: dict[str, list[Callable[[Graph], bool]]] = {
+        "bf16": [partial(place_roundings, sizes=sizes)],
+        "int8": [average_by_convolution, partial(round_to_uint8, sizes=sizes), dequantize_weights],
+    }
 
     # These keep the graph canonical, so that it simulates the build and shares no fault with it.
     run_passes(
@@ -55,8 +60,7 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
             partial(broadcasts.undo_broadcasts, sizes=sizes),
             remove_dead_code,  # An unread `expand` would count as a reader of its source.
             broadcasts.align_constant_ranks,
-            *([average_by_convolution] if precision == "int8" else []),
-            *(partial(place, sizes=sizes) for place in ROUNDINGS[precision]),
+            *roundings.get(precision, []),
             sizes.extend,
         ],
     )
@@ -80,6 +84,10 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
     )
     save_graph(fused, context.folder)
     return Written("mkldnn", precision, graph, {"format": FORMAT})
+
+
+def round_to_uint8(graph: Graph, sizes: Sizes) -> bool:
+    return place_quantizers(graph, int8.kernels(graph, sizes))
 
 
 def _objection(node: Node) -> str | None:
