@@ -2,34 +2,28 @@
 
 import numpy as np
 
-from modelpress.api import Array, Graph, Node, QuantizedWeight, Value, is_quantized
-from modelpress_plugins.targets.onnx.rules.rounding import reads_integers
+from modelpress.api import Array, Builder, Graph, Node, Op, QuantizedWeight, Value, rewrite
 
 _LARGEST = 2**30
 """Half of what int32 holds: the products need the other half."""
 
 
-def quantize_biases(graph: Graph) -> bool:
-    nodes = [node for node in graph.nodes if _adds_integer_bias(node)]
-    for node in nodes:
-        weight, bias = node["weight"], node["bias"]
-        input_scale = np.float32(node["input"].producer["scale"])
-        least = np.abs(bias.data) / (input_scale * np.float32(_LARGEST))
-        if (weight.quantized.scale < least).any():
-            weight = _with_integers(graph, weight, _coarsened(weight.quantized, least))
-        scale = np.maximum(input_scale * weight.quantized.scale, np.finfo("float32").tiny)
-        integers = np.rint(bias.data / scale).astype(np.int32)
-        node.update(
-            weight=weight, bias=_with_integers(graph, bias, QuantizedWeight(integers, scale))
-        )
-    return bool(nodes)
-
-
-def _adds_integer_bias(node: Node) -> bool:
+@rewrite(pattern=Op(("convolution", "linear"), input=Op("fake_quantize")))
+def quantize_biases(builder: Builder, layer: Node, quantizer: Node) -> Node | None:
+    """Round the bias to the step of the sums, which is the input's step times the weight's."""
+    graph, weight, bias = builder.graph, layer["weight"], layer["bias"]
     # At other ranks a linear layer is a MatMul, and its bias is added in float.
-    fused = node.op == "convolution" or (node.op == "linear" and node["input"].rank == 2)
-    constant = fused and node["bias"] is not None and node["bias"].data is not None
-    return constant and is_quantized(node) and reads_integers(node)
+    fused = layer.block is graph and (layer.op == "convolution" or layer["input"].rank == 2)
+    if not fused or weight.quantized is None or bias is None or bias.data is None:
+        return None
+    input_scale = np.float32(quantizer["scale"])
+    least = np.abs(bias.data) / (input_scale * np.float32(_LARGEST))
+    if (weight.quantized.scale < least).any():
+        weight = _with_integers(graph, weight, _coarsened(weight.quantized, least))
+    scale = np.maximum(input_scale * weight.quantized.scale, np.finfo("float32").tiny)
+    integers = np.rint(bias.data / scale).astype(np.int32)
+    layer.update(weight=weight, bias=_with_integers(graph, bias, QuantizedWeight(integers, scale)))
+    return layer
 
 
 def _coarsened(weight: QuantizedWeight, least: Array) -> QuantizedWeight:
