@@ -1,8 +1,6 @@
 """Simulating a build that OpenVINO runs in bfloat16."""
 
-from modelpress.api import Block, Builder, Graph, Node, Value, is_quantized
-
-_PRODUCTS = ("convolution", "linear", "matmul", "scaled_dot_product_attention", "lstm", "gru")
+from modelpress.api import Block, Builder, Graph, Node, Value, is_quantized, ops_tagged
 
 
 def round_to_bf16(graph: Graph) -> bool:
@@ -16,15 +14,15 @@ def round_to_bf16(graph: Graph) -> bool:
 
 
 def _round_block(block: Block, floats: set[Value]) -> None:
-    nodes = list(block.nodes)
+    nodes, products = list(block.nodes), ops_tagged("product", "attention", "recurrent")
     for node, following in zip(nodes, [*nodes[1:], None], strict=False):
         for nested in node.blocks:
             floats.update(nested.inputs)
             _round_block(nested, floats)
-        if node.op in _PRODUCTS and not is_quantized(node):
+        if node.op in products and not is_quantized(node):
             for value in filter(_is_unrounded, dict.fromkeys(node.inputs)):
                 _round(value, Builder.at(node), [node])
-        if node.op in _PRODUCTS or node.blocks or floats.intersection(node.inputs):
+        if node.op in products or node.blocks or floats.intersection(node.inputs):
             after = Builder(block, following, node.scope)
             for value in filter(_is_unrounded, node.outputs):
                 exact = node.op == "fake_quantize"  # It stands for integers.

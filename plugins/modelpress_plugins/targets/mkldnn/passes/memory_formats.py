@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from modelpress.api import Array, Graph, Node, StageError, Value, execute
+from modelpress.api import Array, Graph, Node, StageError, Value, execute, ops_tagged
 from modelpress_plugins.targets.mkldnn import rules
 from modelpress_plugins.targets.mkldnn.dialect import NARROWING, REORDER, RUN, WIDENING, layer_args
 
@@ -18,8 +18,6 @@ UNSEEN_SIZE = 16
 """Stands for a size in a branch that the stand-in inputs did not take."""
 
 _SAME_SHAPE = {*NARROWING, *WIDENING, REORDER, "fake_quantize", "round_to"}
-_REGROUPING = {"reshape", "linear", "matmul", "scaled_dot_product_attention", "softmax"}
-"""Ops whose result is plain whatever their input is."""
 
 
 def _slice(source: Tensor, node: Node, shape: tuple[int, ...]) -> Tensor:
@@ -47,8 +45,9 @@ class Sizes:
     def __init__(self, graph: Graph) -> None:
         self._dims = graph.dims
         self._seen: dict[str, tuple[int, ...]] = {}
-        layers = (node for node in graph.walk() if node.op in ("convolution", "linear", "matmul"))
-        if any(None in node.output.shape for node in layers):
+        products = ops_tagged("product")
+        results = (value for node in graph.walk() if node.op in products for value in node.outputs)
+        if any(None in value.shape for value in results):
             # A model may refuse made-up inputs; the sizes seen until then still help.
             with contextlib.suppress(StageError):
                 inputs = [np.ones(self(value), value.dtype) for value in graph.inputs]
@@ -78,6 +77,8 @@ class Tensors:
 
     def __init__(self, graph: Graph, sizes: Sizes) -> None:
         self._sizes = sizes
+        self._plain = ops_tagged("product", "attention") | {"reshape", "softmax"}
+        """Ops whose result is plain whatever their input is."""
         self._made: dict[Value, Tensor] = {}
         for node in graph.walk():
             for value in node.outputs:
@@ -101,7 +102,7 @@ class Tensors:
         if node.op in (RUN, "convolution"):
             return self.dense(value, "stride" in layer_args(node))
         operands = [self[operand] for operand in node.inputs if operand.rank == value.rank]
-        follows = node.op not in _REGROUPING and "::" not in node.op.removeprefix("mkldnn::")
+        follows = node.op not in self._plain and "::" not in node.op.removeprefix("mkldnn::")
         return self.dense(value, follows and bool(operands) and _leans_last(operands[0]))
 
 
