@@ -12,7 +12,7 @@ import onnx
 
 from modelpress.api import Array, BuildInfo
 from modelpress_plugins.targets.onnx.names import FILE, is_graph_value, layer_of
-from modelpress_plugins.targets.onnx.runtime import open_session, session_options
+from modelpress_plugins.targets.onnx.runtime import feed, open_session, session_options
 
 _PROFILED_CALLS = 11
 
@@ -39,7 +39,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
         "session.model_external_initializers_file_folder_path", str(folder.resolve())
     )
     session = open_session(model.SerializeToString(), options)
-    arrays = session.run(list(wanted.values()), _feed(info, inputs)) if wanted else []
+    arrays = session.run(list(wanted.values()), feed(info, inputs)) if wanted else []
     return dict(zip(wanted, map(np.asarray, arrays), strict=True))
 
 
@@ -75,7 +75,7 @@ def profile(
         options.profile_file_prefix = str(Path(scratch, "profile"))
         session = open_session(folder / FILE, options)
         for _ in range(_PROFILED_CALLS):
-            session.run(None, _feed(info, inputs))
+            session.run(None, feed(info, inputs))
         events = json.loads(Path(session.end_profiling()).read_bytes())
     graph = onnx.load(folder / FILE, load_external_data=False).graph
     makers = {name: node for node in graph.node for name in node.output}
@@ -100,7 +100,3 @@ def _layer(kernel: str, op_type: str, makers: Mapping[str, onnx.NodeProto]) -> s
     while node is not None and "Conv" in op_type and node.op_type != "Conv":
         node = makers.get(node.input[0])
     return layer_of(node.name if node is not None else kernel)
-
-
-def _feed(info: BuildInfo, inputs: Sequence[Array]) -> dict[str, Array]:
-    return {spec.name: array for spec, array in zip(info.inputs, inputs, strict=True)}

@@ -53,11 +53,11 @@ def _subtract_zero_points(graph: Graph) -> None:
 def _objection(graph: Graph, node: Node) -> str | None:
     """A layer that computes in float widens integers of any form when it is loaded."""
     assert graph.scheme is not None
-    if graph.scheme.static or reads_integers(node):
-        return int8_kernel_objection(node, calibrated=not reads_integers(node), per_tensor=True)
+    rounded = reads_integers(node)
+    if graph.scheme.static or rounded or (node.op == "linear" and graph.scheme.dynamic):
+        calibrated = graph.scheme.static and not rounded
+        return int8_kernel_objection(node, calibrated, per_tensor=True)
     weight = node["weight"].quantized
-    if node.op == "linear" and graph.scheme.dynamic:
-        return int8_kernel_objection(node, calibrated=False, per_tensor=True)
     if node.op == "linear" and weight.bits <= 4 and weight.scale.ndim < 2:
         by_row = weight.axis == 0 and weight.scale.shape == weight.integers.shape[:1]
         return None if by_row else "4 bits need a scale for each row, or each group in a row"

@@ -1,6 +1,6 @@
 """Running a build in ONNX Runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnxruntime
@@ -36,5 +36,8 @@ def try_opening(path: Path) -> str | None:
 
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:
     session = open_session(folder / FILE, session_options(threads))
-    names = [spec.name for spec in info.inputs]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+    return lambda *inputs: session.run(None, feed(info, inputs))
+
+
+def feed(info: BuildInfo, inputs: Sequence[Array]) -> dict[str, Array]:
+    return {spec.name: array for spec, array in zip(info.inputs, inputs, strict=True)}

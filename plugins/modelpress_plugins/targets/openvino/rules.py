@@ -1,14 +1,15 @@
 """Rules that take the place of the onnx target's, where OpenVINO needs another spelling."""
 
+from functools import partial
+
 import numpy as np
 
 from modelpress.api import Node, Value
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
-from modelpress_plugins.targets.onnx.rules import arithmetic
+from modelpress_plugins.targets.onnx.rules import arithmetic, products
 from modelpress_plugins.targets.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
 from modelpress_plugins.targets.onnx.rules.indexing import cut_to_index
 from modelpress_plugins.targets.onnx.rules.pooling import pool_averages, window_means
-from modelpress_plugins.targets.onnx.rules.products import attend_with, convolve
 from modelpress_plugins.targets.onnx.rules.reductions import reduction
 
 DOMAIN = "org.openvinotoolkit"
@@ -23,7 +24,7 @@ def fake_quantize(onnx: Emitter, node: Node) -> Tensor:
 
 def convolution(onnx: Emitter, node: Node) -> Tensor:
     """OpenVINO would shape the bias after the result, and with dynamic sizes then misplace it."""
-    result, bias = convolve(onnx, node, None), node["bias"]
+    result, bias = products.convolve(onnx, node, None), node["bias"]
     if bias is None:
         return result
     return onnx.Add(result, onnx.Reshape(bias, [1, -1, *[1] * len(node["stride"])]))
@@ -51,7 +52,7 @@ def softmax(onnx: Emitter, node: Node) -> Tensor:
 
 def attention(onnx: Emitter, node: Node) -> Tensor:
     safe = _fuses_safely(node, node["query"])
-    return attend_with(onnx, node, lambda scores: _softmax(onnx, scores, 3, safe))
+    return products.attention(onnx, node, partial(_softmax, onnx, fusable=safe))
 
 
 def _fuses_safely(node: Node, rows: Value) -> bool:

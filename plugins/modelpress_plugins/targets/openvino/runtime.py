@@ -91,7 +91,8 @@ def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., li
 
     def run(*inputs: Array) -> list[Array]:
         for index, name in wide:
-            if not fits_int32(inputs[index]):
+            array = inputs[index]
+            if array.min(initial=0) < _INT32.min or array.max(initial=0) > _INT32.max:
                 raise InputError(
                     f"the input '{name}' of {folder} holds integers beyond 32 bits, which OpenVINO "
                     "would cut off. Use the onnx target."
@@ -99,7 +100,3 @@ def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., li
         return session(*inputs)
 
     return run
-
-
-def fits_int32(array: Array) -> bool:
-    return bool(array.min(initial=0) >= _INT32.min and array.max(initial=0) <= _INT32.max)

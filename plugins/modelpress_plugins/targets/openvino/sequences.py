@@ -1,11 +1,12 @@
 """OpenVINO has no lists, so each becomes two tensors: its elements' numbers and their shapes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelpress.api import Block, Builder, Graph, Node, TensorType, Value
+from modelpress.api import Block, Builder, Graph, Node, TensorType, Value, map_values, trait
 
 
 class PackedSequence(NamedTuple):
@@ -25,8 +26,8 @@ def _pack_block(block: Block, packed: dict[Value, PackedSequence]) -> None:
     block.inputs = _declare(block.graph, block.inputs, packed)
     for node in list(block.nodes):
         if node.op in _OPS:
-            args = {**node.args, "input": packed.get(node.args.get("input"))}  # type: ignore[arg-type]
-            result = _OPS[node.op](_Ops(node), node.output, args)
+            args = map_values(node.args, lambda value: packed.get(value, value))
+            result = _OPS[node.op](_Ops(node), node.output, **args)
             if isinstance(result, PackedSequence):
                 packed[node.output] = result
             else:
@@ -48,11 +49,11 @@ def _declare(
 ) -> list[Value]:
     for value in values:
         if value.type.sequence:
+            numbers = TensorType(value.dtype, (None,))
+            shapes = TensorType("int64", (None, value.rank + 1))
             packed[value] = PackedSequence(
-                graph.new_value(f"{value.name}.numbers", TensorType(value.dtype, (None,))),
-                graph.new_value(
-                    f"{value.name}.shapes", TensorType("int64", (None, value.rank + 1))
-                ),
+                graph.new_value(f"{value.name}.numbers", numbers),
+                graph.new_value(f"{value.name}.shapes", shapes),
             )
     return _spread(values, packed)
 
@@ -62,89 +63,72 @@ def _spread(values: Sequence[Value], packed: dict[Value, PackedSequence]) -> lis
 
 
 class _Ops:
-    """`ops.cat(tensors=..., dim=0)` adds a node before the one that is being replaced."""
+    """`ops.cat([a, b], dim=0)` adds a node before the one that is being replaced."""
 
     def __init__(self, node: Node) -> None:
         self._builder = Builder.at(node)
         self.constant = self._builder.graph.constant
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
-        return lambda **args: self._builder.op(op, **args)
+        names = trait(op).arguments or {}
+        return lambda *args, **named: self._builder.op(
+            op, **dict(zip(names, args, strict=False)), **named
+        )
 
     def row(self, shapes: Value, index: int | Value) -> list[Value]:
-        row = self.select(input=shapes, dim=0, index=index)
-        return [self.select(input=row, dim=0, index=i) for i in range(shapes.shape[1])]  # type: ignore[arg-type]
-
-    def column(self, shapes: Value, index: int) -> Value:
-        return self.select(input=shapes, dim=1, index=index)
+        row = self.select(shapes, dim=0, index=index)
+        return [self.select(row, dim=0, index=i) for i in range(shapes.shape[1])]  # type: ignore[arg-type]
 
     def starts(self, lengths: Value) -> Value:
-        return self.sub(input=self.cumsum(input=lengths, dim=0), other=lengths)
+        return self.sub(self.cumsum(lengths, dim=0), lengths)
 
     def product(self, sizes: Sequence[Value]) -> Value:
-        result = self.constant(1)
-        for size in sizes:
-            result = self.mul(input=result, other=size)
-        return result
+        return functools.reduce(self.mul, sizes, self.constant(1))
 
 
-def _new(ops: _Ops, output: Value, args: dict[str, Any]) -> PackedSequence:
+def _new(ops: _Ops, output: Value, tensors: list[Value], **_: Any) -> PackedSequence:
     numbers, shapes = np.zeros(0, output.dtype), np.zeros((0, output.rank + 1), "int64")
     result = PackedSequence(ops.constant(numbers), ops.constant(shapes))
-    for tensor in args["tensors"]:
-        result = _append(ops, output, {"input": result, "tensor": tensor})
+    for tensor in tensors:
+        result = _append(ops, output, result, tensor)
     return result
 
 
-def _append(ops: _Ops, output: Value, args: dict[str, Any]) -> PackedSequence:
-    tensor = args["tensor"]
-    sizes = [ops.size(input=tensor, dim=dim) for dim in range(tensor.rank)]
-    row = [ops.reshape(input=size, shape=[1, 1]) for size in (ops.product(sizes), *sizes)]
-    return PackedSequence(
-        ops.cat(tensors=[args["input"].numbers, ops.reshape(input=tensor, shape=[-1])], dim=0),
-        ops.cat(tensors=[args["input"].shapes, ops.cat(tensors=row, dim=1)], dim=0),
-    )
+def _append(ops: _Ops, output: Value, input: PackedSequence, tensor: Value) -> PackedSequence:
+    sizes = [ops.size(tensor, dim) for dim in range(tensor.rank)]
+    row = [ops.reshape(size, [1, 1]) for size in (ops.product(sizes), *sizes)]
+    numbers = ops.cat([input.numbers, ops.reshape(tensor, [-1])], dim=0)
+    return PackedSequence(numbers, ops.cat([input.shapes, ops.cat(row, dim=1)], dim=0))
 
 
-def _get(ops: _Ops, output: Value, args: dict[str, Any]) -> Value:
-    numbers, shapes = args["input"]
-    count, *shape = ops.row(shapes, args["index"])
-    start = ops.select(input=ops.starts(ops.column(shapes, 0)), dim=0, index=args["index"])
-    end = ops.add(input=start, other=count)
-    element = ops.slice(input=numbers, dim=0, start=start, end=end, step=1)
-    return ops.reshape(input=element, shape=_known(output.shape, shape))
+def _get(ops: _Ops, output: Value, input: PackedSequence, index: int | Value) -> Value:
+    count, *shape = ops.row(input.shapes, index)
+    start = ops.select(ops.starts(ops.select(input.shapes, dim=1, index=0)), dim=0, index=index)
+    element = ops.slice(input.numbers, dim=0, start=start, end=ops.add(start, count), step=1)
+    return ops.reshape(element, _known(output.shape, shape))
 
 
-def _cat(ops: _Ops, output: Value, args: dict[str, Any]) -> Value:
-    (numbers, shapes), dim = args["input"], args["dim"]
-    _, *shape = ops.row(shapes, 0)
-    if args["stack"]:
+def _cat(ops: _Ops, output: Value, input: PackedSequence, dim: int, stack: bool) -> Value:
+    _, *shape = ops.row(input.shapes, 0)
+    if stack:
         shape = _known(output.shape[:dim] + output.shape[dim + 1 :], shape)
-        stacked = ops.reshape(input=numbers, shape=[ops.size(input=shapes, dim=0), *shape])
-        dims = [*range(1, dim + 1), 0, *range(dim + 1, output.rank)]
-        return ops.permute(input=stacked, dims=dims)
+        stacked = ops.reshape(input.numbers, [ops.size(input.shapes, dim=0), *shape])
+        return ops.permute(stacked, [*range(1, dim + 1), 0, *range(dim + 1, output.rank)])
     # See an element as (outer, length, inner). Position p of the result lies in the element whose
     # span holds it, and there in the row outer_count * start + outer * length + p - start.
-    lengths = ops.column(shapes, dim + 1)
-    starts, total = ops.starts(lengths), ops.sum(input=lengths, dims=[0], keepdim=False)
+    lengths = ops.select(input.shapes, dim=1, index=dim + 1)
+    starts, total = ops.starts(lengths), ops.sum(lengths, dims=[0], keepdim=False)
     outer_count, inner_count = ops.product(shape[:dim]), ops.product(shape[dim + 1 :])
-    positions, outer = (
-        ops.arange(start=ops.constant(0), end=end, step=ops.constant(1))
-        for end in (total, outer_count)
-    )
-    passed = ops.ge(input=ops.unsqueeze(input=positions, dim=1), other=starts)
-    element = ops.sub(input=ops.sum(input=passed, dims=[1], keepdim=False), other=ops.constant(1))
-    start, length = (ops.index_select(input=x, dim=0, index=element) for x in (starts, lengths))
-    first = ops.add(
-        input=ops.mul(input=start, other=outer_count), other=ops.sub(input=positions, other=start)
-    )
-    rows = ops.add(
-        input=first, other=ops.mul(input=ops.unsqueeze(input=outer, dim=1), other=length)
-    )
-    table = ops.reshape(input=numbers, shape=[-1, inner_count])
+    positions = ops.arange(ops.constant(0), total, ops.constant(1))
+    outer = ops.arange(ops.constant(0), outer_count, ops.constant(1))
+    passed = ops.ge(ops.unsqueeze(positions, dim=1), starts)
+    element = ops.sub(ops.sum(passed, dims=[1], keepdim=False), ops.constant(1))
+    start, length = (ops.index_select(x, dim=0, index=element) for x in (starts, lengths))
+    first = ops.add(ops.mul(start, outer_count), ops.sub(positions, start))
+    rows = ops.add(first, ops.mul(ops.unsqueeze(outer, dim=1), length))
+    taken = ops.index_select(ops.reshape(input.numbers, [-1, inner_count]), dim=0, index=rows)
     shape[dim] = total
-    taken = ops.index_select(input=table, dim=0, index=rows)
-    return ops.reshape(input=taken, shape=_known(output.shape, shape))
+    return ops.reshape(taken, _known(output.shape, shape))
 
 
 def _known(declared: Sequence[Any], computed: Sequence[Value]) -> list[Any]:
@@ -153,10 +137,10 @@ def _known(declared: Sequence[Any], computed: Sequence[Value]) -> list[Any]:
     ]
 
 
-_OPS: dict[str, Callable[[_Ops, Value, dict[str, Any]], Value | PackedSequence]] = {
+_OPS: dict[str, Callable[..., Value | PackedSequence]] = {
     "sequence": _new,
     "sequence_append": _append,
     "sequence_get": _get,
-    "sequence_length": lambda ops, output, args: ops.size(input=args["input"].shapes, dim=0),
+    "sequence_length": lambda ops, output, input: ops.size(input.shapes, dim=0),
     "sequence_cat": _cat,
 }

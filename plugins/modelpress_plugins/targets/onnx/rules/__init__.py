@@ -1,34 +1,10 @@
-"""How each canonical op is written in ONNX, by family."""
+"""How each canonical op is written in ONNX, by family. A module's `RULES` are found here."""
+
+import importlib
+import pkgutil
 
 from modelpress_plugins.targets.onnx.emitter import Rule
-from modelpress_plugins.targets.onnx.rules import (
-    activations,
-    antialiasing,
-    arithmetic,
-    control,
-    indexing,
-    normalization,
-    pooling,
-    products,
-    recurrent,
-    reductions,
-    resizing,
-    rounding,
-    shapes,
-)
 
-RULES: dict[str, Rule] = {
-    **activations.RULES,
-    **antialiasing.RULES,
-    **arithmetic.RULES,
-    **control.RULES,
-    **indexing.RULES,
-    **normalization.RULES,
-    **pooling.RULES,
-    **products.RULES,
-    **recurrent.RULES,
-    **reductions.RULES,
-    **resizing.RULES,
-    **rounding.RULES,
-    **shapes.RULES,
-}
+RULES: dict[str, Rule] = {}
+for module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    RULES |= getattr(importlib.import_module(module.name), "RULES", {})

@@ -63,11 +63,8 @@ def prelu(onnx: Emitter, node: Node) -> Tensor:
     return onnx.PRelu(x, onnx.Reshape(node["weight"], [-1, *[1] * (x.rank - 2)][: x.rank]))
 
 
-def _along_dim(op_type: str) -> Rule:
-    def rule(onnx: Emitter, node: Node) -> Tensor:
-        return getattr(onnx, op_type)(node["input"], axis=node["dim"])
-
-    return rule
+def leaky_relu(onnx: Emitter, node: Node) -> Tensor:
+    return onnx.LeakyRelu(node["input"], alpha=float(node["negative_slope"]))
 
 
 RULES: dict[str, Rule] = {
@@ -79,13 +76,11 @@ RULES: dict[str, Rule] = {
     "hardswish": hardswish,
     "hardsigmoid": hardsigmoid,
     "gelu": gelu,
-    "leaky_relu": lambda onnx, node: onnx.LeakyRelu(
-        node["input"], alpha=float(node["negative_slope"])
-    ),
+    "leaky_relu": leaky_relu,
     "elu": lambda onnx, node: onnx.Elu(node["input"], alpha=float(node["alpha"])),
     "softplus": softplus,
     "clamp": clamp,
     "prelu": prelu,
-    "softmax": _along_dim("Softmax"),
-    "log_softmax": _along_dim("LogSoftmax"),
+    "softmax": lambda onnx, node: onnx.Softmax(node["input"], axis=node["dim"]),
+    "log_softmax": lambda onnx, node: onnx.LogSoftmax(node["input"], axis=node["dim"]),
 }

@@ -4,25 +4,9 @@ from modelpress.api import Node, Value
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
 from modelpress_plugins.targets.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
 
-_NUMERIC = {
-    "abs": "Abs",
-    "neg": "Neg",
-    "sign": "Sign",
-    "exp": "Exp",
-    "log": "Log",
-    "sqrt": "Sqrt",
-    "reciprocal": "Reciprocal",
-    "erf": "Erf",
-    "sin": "Sin",
-    "cos": "Cos",
-    "add": "Add",
-    "sub": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "pow": "Pow",
-    "maximum": "Max",
-    "minimum": "Min",
-}
+_UNARY = ("abs", "neg", "sign", "exp", "log", "sqrt", "reciprocal", "erf", "sin", "cos")
+_NUMERIC = {op: op.capitalize() for op in (*_UNARY, "add", "sub", "mul", "div", "pow")}
+_NUMERIC |= {"maximum": "Max", "minimum": "Min"}
 _COMPARISONS = {
     "eq": "Equal",
     "lt": "Less",
@@ -67,12 +51,8 @@ def trunc(onnx: Emitter, node: Node) -> Tensor:
     return onnx.Where(onnx.Less(x, onnx.constant(0, x.dtype)), onnx.Ceil(x), onnx.Floor(x))
 
 
-def _test(op_type: str) -> Rule:
-    def rule(onnx: Emitter, node: Node) -> Tensor:
-        x = node["input"]
-        return getattr(onnx, op_type)(x if x.dtype == "float64" else onnx.cast(x, "float32"))
-
-    return rule
+def _as_float(onnx: Emitter, x: Value) -> Tensor:
+    return x if x.dtype == "float64" else onnx.cast(x, "float32")
 
 
 def fmod(onnx: Emitter, node: Node) -> Tensor:
@@ -128,8 +108,8 @@ RULES: dict[str, Rule] = {
     "ne": lambda onnx, node: onnx.Not(onnx.Equal(*_wide_operands(onnx, node))),
     "rsqrt": lambda onnx, node: onnx.Reciprocal(onnx.Sqrt(node["input"])),
     "trunc": trunc,
-    "isnan": _test("IsNaN"),
-    "isinf": _test("IsInf"),
+    "isnan": lambda onnx, node: onnx.IsNaN(_as_float(onnx, node["input"])),
+    "isinf": lambda onnx, node: onnx.IsInf(_as_float(onnx, node["input"])),
     "fmod": fmod,
     "remainder": remainder,
     "floor_divide": floor_divide,

@@ -46,10 +46,6 @@ def max_pool(onnx: Emitter, node: Node) -> Tensor:
     return result if is_float(x) else onnx.cast(result, x.dtype)
 
 
-def avg_pool(onnx: Emitter, node: Node) -> Tensor:
-    return pool_averages(onnx, node, node["input"])
-
-
 def window_means(onnx: Emitter, node: Node, source: Tensor, count_padding: bool) -> Tensor:
     return onnx.AveragePool(
         source,
@@ -120,6 +116,6 @@ _ADAPTIVE = {"adaptive_avg_pool": "Average", "adaptive_max_pool": "Max"}
 
 RULES: dict[str, Rule] = {
     "max_pool": max_pool,
-    "avg_pool": avg_pool,
+    "avg_pool": lambda onnx, node: pool_averages(onnx, node, node["input"]),
     **dict.fromkeys(_ADAPTIVE, adaptive_pool),
 }

@@ -11,10 +11,6 @@ from modelpress_plugins.targets.onnx.rules.dtypes import is_float
 from modelpress_plugins.targets.onnx.rules.rounding import reads_integers, stored
 
 
-def convolution(onnx: Emitter, node: Node) -> Tensor:
-    return convolve(onnx, node, stored(onnx, node, "bias"))
-
-
 def convolve(onnx: Emitter, node: Node, bias: Tensor | None) -> Tensor:
     operands = node["input"], stored(onnx, node, "weight"), bias
     attributes: dict[str, Any] = {
@@ -52,18 +48,14 @@ def linear(onnx: Emitter, node: Node) -> Tensor:
     return product if bias is None else onnx.Add(product, bias)
 
 
-def attention(onnx: Emitter, node: Node) -> Tensor:
-    return attend_with(onnx, node, lambda scores: onnx.Softmax(scores, axis=3))
-
-
-def attend_with(onnx: Emitter, node: Node, softmax: Callable[[Tensor], Tensor]) -> Tensor:
+def attention(onnx: Emitter, node: Node, softmax: Callable[..., Tensor] | None = None) -> Tensor:
     """ONNX Runtime takes the transposition and the scale into the first product."""
     query, value, mask = node["query"], node["value"], node["attn_mask"]
     scores = onnx.MatMul(query, onnx.Transpose(node["key"], perm=[0, 1, 3, 2]))
     scores = onnx.Mul(scores, onnx.constant(node["scale"], query.dtype))
 
     def attend(scores: Tensor) -> Tensor:
-        return onnx.MatMul(softmax(scores), value)
+        return onnx.MatMul((softmax or onnx.Softmax)(scores, axis=3), value)
 
     if mask is None:
         return attend(scores)
@@ -79,7 +71,7 @@ def attend_with(onnx: Emitter, node: Node, softmax: Callable[[Tensor], Tensor]) 
 
 
 RULES: dict[str, Rule] = {
-    "convolution": convolution,
+    "convolution": lambda onnx, node: convolve(onnx, node, stored(onnx, node, "bias")),
     "linear": linear,
     "matmul": lambda onnx, node: onnx.MatMul(node["input"], node["other"]),
     "scaled_dot_product_attention": attention,

@@ -4,13 +4,7 @@ from modelpress.api import Node
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
 from modelpress_plugins.targets.onnx.rules.dtypes import narrowed, wide_dtype, widened
 
-_REDUCTIONS = {
-    "sum": "ReduceSum",
-    "mean": "ReduceMean",
-    "prod": "ReduceProd",
-    "amax": "ReduceMax",
-    "amin": "ReduceMin",
-}
+_REDUCTIONS = {"sum": "Sum", "mean": "Mean", "prod": "Prod", "amax": "Max", "amin": "Min"}
 _POSITIONS = {"argmax": "ArgMax", "argmin": "ArgMin"}
 
 
@@ -22,7 +16,7 @@ def reduction(onnx: Emitter, node: Node) -> Tensor:
         result = onnx.GlobalAveragePool(result)
         return result if node["keepdim"] else onnx.Flatten(result, axis=1)
     if dims and x.rank:
-        result = onnx.reduce(_REDUCTIONS[node.op], result, dims, node["keepdim"])
+        result = onnx.reduce(f"Reduce{_REDUCTIONS[node.op]}", result, dims, node["keepdim"])
     return narrowed(onnx, result, node.output)
 
 

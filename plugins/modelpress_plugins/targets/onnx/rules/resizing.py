@@ -1,7 +1,6 @@
 """Interpolation and padding."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -17,23 +16,18 @@ _EXACT_FACTORS = range(1, 17)
 
 def interpolate(onnx: Emitter, node: Node) -> Tensor:
     x, mode = node["input"], node["mode"]
-    nearest = mode.startswith("nearest")
     factors = [_factor(node, axis) for axis in range(x.rank - 2)]
-    attributes: dict[str, Any]
-    if nearest:
+    if mode.startswith("nearest"):
         native = all(factor in _EXACT_FACTORS for factor in factors)
-        attributes = {
-            "mode": "nearest",
-            "nearest_mode": "floor",
-            "coordinate_transformation_mode": "asymmetric",
-        }
+        attributes, coordinates = {"mode": "nearest", "nearest_mode": "floor"}, "asymmetric"
     else:
         # Resize ties the coordinates to the ratio of the sizes, and torch to the scale as given.
         native = node["align_corners"] or node["scales"] is None or None not in factors
         coordinates = "align_corners" if node["align_corners"] else "half_pixel"
-        attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
+        attributes = {"mode": mode}
     if native:
         sizes = [onnx.size(x, 0), onnx.size(x, 1), *node["size"]]
+        attributes["coordinate_transformation_mode"] = coordinates
         return onnx.Resize(x, None, None, sizes, **attributes)
     result = x
     for axis in range(x.rank - 2):
