@@ -30,7 +30,7 @@ def float_only(site: Site, *_: Any) -> str | None:
     return "the int8 kernels lack it" if site.precision == "int8" else None
 
 
-def not_int8_convolution(site: Site, *_: Any) -> str | None:
+def not_int8_conv(site: Site, *_: Any) -> str | None:
     return None if site.kind == "linear" else float_only(site)
 
 
@@ -38,6 +38,10 @@ def ordered_bounds(site: Site, low: float | None, high: float | None) -> str | N
     if low is not None and high is not None and not low <= high:
         return "oneDNN needs the lower bound first"
     return anywhere(site)
+
+
+def _slope(slope: float) -> list[float]:
+    return [float(slope)]
 
 
 def _bounds(low: float | None, high: float | None) -> list[float]:
@@ -48,25 +52,27 @@ def _bounds(low: float | None, high: float | None) -> list[float]:
 class PostOp:
     attr: str
     """Its name in torch's oneDNN operators."""
+    eltwise: str
+    """Its algorithm in oneDNN's C interface, after `dnnl_eltwise_`."""
     arguments: Sequence[str] = ()
     """The canonical op's arguments, in the order in which the functions below take them."""
     scalars: Callable[..., list[float]] = lambda *_: []
     algorithm: Callable[..., str] = lambda *_: ""
     filter: Filter = anywhere
+    constants: Sequence[float] = ()
+    """The C interface's alpha and beta, where torch's operators fill them in themselves."""
 
 
 POST_OPS = {
-    "relu": PostOp("relu"),
-    "leaky_relu": PostOp(
-        "leaky_relu", ("negative_slope",), lambda slope: [float(slope)], filter=not_int8_convolution
-    ),
-    "clamp": PostOp("hardtanh", ("min", "max"), _bounds, filter=ordered_bounds),
-    "sigmoid": PostOp("sigmoid", filter=float_only),
-    "tanh": PostOp("tanh", filter=not_int8_convolution),
-    "gelu": PostOp("gelu", ("approximate",), algorithm=str, filter=not_int8_convolution),
-    "silu": PostOp("swish"),
-    "hardswish": PostOp("hardswish"),
-    "hardsigmoid": PostOp("hardsigmoid", filter=float_only),
+    "relu": PostOp("relu", "relu"),
+    "leaky_relu": PostOp("leaky_relu", "relu", ["negative_slope"], _slope, filter=not_int8_conv),
+    "clamp": PostOp("hardtanh", "clip", ["min", "max"], _bounds, filter=ordered_bounds),
+    "sigmoid": PostOp("sigmoid", "logistic", filter=float_only),
+    "tanh": PostOp("tanh", "tanh", filter=not_int8_conv),
+    "gelu": PostOp("gelu", "gelu_erf", ["approximate"], algorithm=str, filter=not_int8_conv),
+    "silu": PostOp("swish", "swish", constants=[1.0]),
+    "hardswish": PostOp("hardswish", "hardswish", constants=[1 / 6, 0.5]),
+    "hardsigmoid": PostOp("hardsigmoid", "hardsigmoid", filter=float_only, constants=[1 / 6, 0.5]),
 }
 
 AFTER_BINARY = {"add": ("relu",), "mul": ()}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from modelpress_plugins.targets.mkldnn import rules
 from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
     Dnnl,
     Handle,
@@ -17,26 +18,17 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
     library,
 )
 
-_DATA_TYPES = {
-    torch.float32: Dnnl.f32,
-    torch.bfloat16: Dnnl.bf16,
-    torch.int32: Dnnl.s32,
-    torch.int8: Dnnl.s8,
-    torch.uint8: Dnnl.u8,
-}
 _CPU = torch.device("cpu")
 
 
 def layout(shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | None) -> Handle:
     """A memory descriptor. Without strides, the primitive chooses."""
-    if dtype not in _DATA_TYPES or min(shape, default=0) < 1:
+    data_type = Dnnl.__members__.get(rules.data_type(dtype) or "")
+    if data_type is None or min(shape, default=0) < 1:
         raise Refused(f"oneDNN takes no {dtype} tensor of size {list(shape)}")
-    start = len(shape), dims(shape), _DATA_TYPES[dtype]
-    if strides is None:
-        return library().make(
-            "memory_desc_create_with_tag", "memory_desc", *start, Dnnl.format_tag_any
-        )
-    return library().make("memory_desc_create_with_strides", "memory_desc", *start, dims(strides))
+    form, order = ("tag", Dnnl.format_tag_any) if strides is None else ("strides", dims(strides))
+    args = len(shape), dims(shape), data_type, order
+    return library().make(f"memory_desc_create_with_{form}", "memory_desc", *args)
 
 
 def size_of(layout: Handle) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Attributes,
@@ -18,26 +19,14 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Dnnl, R
 
 BINARY = {"add": Dnnl.binary_add, "mul": Dnnl.binary_mul}
 
-_ELTWISE: dict[tuple[str, str], tuple[Dnnl, tuple[float, ...]]] = {
-    ("relu", ""): (Dnnl.eltwise_relu, ()),
-    ("leaky_relu", ""): (Dnnl.eltwise_relu, ()),
-    ("hardtanh", ""): (Dnnl.eltwise_clip, ()),
-    ("sigmoid", ""): (Dnnl.eltwise_logistic, ()),
-    ("tanh", ""): (Dnnl.eltwise_tanh, ()),
-    ("gelu", "none"): (Dnnl.eltwise_gelu_erf, ()),
-    ("gelu", "tanh"): (Dnnl.eltwise_gelu_tanh, ()),
-    ("swish", ""): (Dnnl.eltwise_swish, (1.0,)),
-    ("hardswish", ""): (Dnnl.eltwise_hardswish, (1 / 6, 0.5)),
-    ("hardsigmoid", ""): (Dnnl.eltwise_hardsigmoid, (1 / 6, 0.5)),
-}
-
 
 def eltwise_of(post: Post) -> tuple[Dnnl, float, float]:
     """The algorithm, alpha and beta."""
-    name, scalars, variant = post.unary()
-    algorithm, fixed = _ELTWISE[name, variant]
-    alpha, beta, *_ = *fixed, *scalars, 0.0, 0.0
-    return algorithm, alpha, beta
+    assert post.op is not None
+    post_op, (_, scalars, variant) = POST_OPS[post.op], post.unary()
+    alpha, beta, *_ = *post_op.constants, *scalars, 0.0, 0.0
+    name = "gelu_tanh" if variant == "tanh" else post_op.eltwise
+    return Dnnl[f"eltwise_{name}"], alpha, beta
 
 
 def _flat(spec: Spec) -> Spec:
