@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from modelpress_plugins.targets.mkldnn.runtime import reshaped_layers, winograd
-from modelpress_plugins.targets.mkldnn.runtime.float_kernels import Convolution, Linear, Transposed
+from modelpress_plugins.targets.mkldnn.runtime.float_kernels import FloatLayer
 from modelpress_plugins.targets.mkldnn.runtime.int8_kernels import Int8Layer
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import KernelSpec, Packed
 from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import without_hazard
@@ -23,11 +23,7 @@ def direct(layer: KernelSpec) -> Packed:
         return reshaped_layers.as_2d(layer, direct)
     if library.is_available() and not layer.transposed:
         return PrimitiveLayer(layer)
-    if layer.precision == "int8":
-        return Int8Layer(layer)
-    if layer.transposed:
-        return Transposed(layer)
-    return Convolution(layer) if layer.axes else Linear(layer)
+    return Int8Layer(layer) if layer.precision == "int8" else FloatLayer(layer)
 
 
 def _has_primitive(layer: KernelSpec) -> bool:
