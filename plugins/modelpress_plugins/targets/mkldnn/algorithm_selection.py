@@ -73,10 +73,10 @@ def choose_algorithms(graph: Graph, sizes: Sizes, options: MkldnnOptions, contex
 def _time(run: Node, layer: KernelSpec, names: list[str], tensors: Tensors) -> dict[str, float]:
     """Each candidate's median milliseconds, taking turns; infinity for one that fails."""
     post = Post.of(run)
-    operands = [_ones_like(tensors[run["input"]], layer.dtype)]
+    operands = [torch.ones_like(tensors[run["input"]], dtype=layer.dtype, device="cpu")]
     if post.binary:
         dtype = torch.uint8 if post.other_grid else layer.float_dtype
-        operands.append(_ones_like(tensors[run["other"]], dtype))
+        operands.append(torch.ones_like(tensors[run["other"]], dtype=dtype, device="cpu"))
     calls: dict[str, Callable[[], Any]] = {}
     for name in names:
         try:
@@ -95,10 +95,6 @@ def _time(run: Node, layer: KernelSpec, names: list[str], tensors: Tensors) -> d
             best = min(map(min, samples.values()), default=0.0)
             calls = {name: calls[name] for name in calls if min(samples[name]) < DROP_RATIO * best}
     return {name: statistics.median(samples.get(name, [math.inf])) for name in names}
-
-
-def _ones_like(meta: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return torch.ones_like(meta, dtype=dtype, device="cpu")
 
 
 class TimingCache:

@@ -42,10 +42,9 @@ def site_of(node: Node, precision: str) -> Site | None:
         return None
     elif precision == "int8" and not (is_quantized(node) and node["input"].range):
         precision = "fp32"
-    kind = "transposed" if args.get("transposed") else "convolution"
-    return Site(
-        kind if "stride" in args else "linear", precision, node.output.rank, args.get("groups", 1)
-    )
+    convolution = "transposed" if args.get("transposed") else "convolution"
+    kind = convolution if "stride" in args else "linear"
+    return Site(kind, precision, node.output.rank, args.get("groups", 1))
 
 
 def _can_prepack(node: Node) -> bool:
@@ -56,13 +55,8 @@ def _can_prepack(node: Node) -> bool:
     if rules.data_type(getattr(torch, node["weight"].dtype)) != "f32":
         log.debug("'%s' is not prepacked: it is %s", node.layer, node["weight"].dtype)
         return False
-    return (
-        node["bias"] is None or node["bias"].shape == node.output.shape[_channel_axis(node) :][:1]
-    )
-
-
-def _channel_axis(node: Node) -> int:
-    return -1 if node.op == "linear" else 1
+    channels = node.output.shape[-1:] if node.op == "linear" else node.output.shape[1:2]
+    return node["bias"] is None or node["bias"].shape == channels
 
 
 def find_chains(graph: Graph, precision: str, sizes: Sizes) -> list[Chain]:
@@ -93,12 +87,11 @@ def _with_binary(chain: Chain, tensors: Tensors) -> Chain:
     # An operand that lies otherwise is reordered, so only its sizes and dtype can refuse.
     channels_last = chain.site.kind != "linear"
     result, other = (tensors.dense(v, channels_last) for v in (chain.layer.output, node[operand]))
-    reason: str | None = "oneDNN does not take such an operand"
-    if rules.binary_valid(result, other):
-        reason = binary_filter(chain.site, node.op, result.shape, other.shape)
-    return (
-        _declined(chain, node, reason) if reason else chain._replace(binary=node, operand=operand)
-    )
+    if not rules.binary_valid(result, other):
+        return _declined(chain, node, "oneDNN does not take such an operand")
+    if reason := binary_filter(chain.site, node.op, result.shape, other.shape):
+        return _declined(chain, node, reason)
+    return chain._replace(binary=node, operand=operand)
 
 
 def _with_activation(chain: Chain) -> Chain:

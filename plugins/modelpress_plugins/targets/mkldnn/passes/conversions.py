@@ -4,21 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from modelpress.api import Builder, Graph, Node, Value, map_values
-from modelpress_plugins.targets.mkldnn.dialect import (
-    DEQUANTIZE,
-    NARROWING,
-    QUANTIZE,
-    RUN,
-    TO_BF16,
-    TO_FLOAT,
-    WIDENING,
-    prepack_of,
-)
-from modelpress_plugins.targets.mkldnn.passes.low_precision_ops import (
-    BF16_OPS,
-    INT8_OPS,
-    elements_of,
-)
+from modelpress_plugins.targets.mkldnn import dialect
+from modelpress_plugins.targets.mkldnn.passes import low_precision_ops
 
 
 def split_roundings(graph: Graph, given: frozenset[str]) -> bool:
@@ -30,13 +17,11 @@ def split_roundings(graph: Graph, given: frozenset[str]) -> bool:
     nodes = [node for node in nodes if node.output.name not in given]
     for node in nodes:
         narrow, builder, users = node.output, Builder.at(node), list(node.output.users)
-        wide_type, (narrowing, widening), grid = narrow.type, (TO_BF16, TO_FLOAT), {}
+        wide_type, grid = narrow.type, {}
+        narrowing, widening = dialect.TO_BF16, dialect.TO_FLOAT
         if node.op == "fake_quantize":
-            narrow.type, narrowing, widening = (
-                replace(wide_type, dtype="uint8"),
-                QUANTIZE,
-                DEQUANTIZE,
-            )
+            narrowing, widening = dialect.QUANTIZE, dialect.DEQUANTIZE
+            narrow.type = replace(wide_type, dtype="uint8")
             grid = {"scale": node["scale"], "zero_point": node["zero_point"]}
         args = {"input": node["input"], **grid}
         builder.block.insert(Node(narrowing, args, [narrow], scope=node.scope), node)
@@ -50,7 +35,7 @@ def absorb_conversions(graph: Graph) -> bool:
     """narrow(op(widen(x))) becomes op(x), for each op that has a kernel for narrow tensors."""
     changed = False
     for node in graph.walk():
-        if node.op == RUN:
+        if node.op == dialect.RUN:
             changed |= _absorb_into_run(node)
         elif node.op == "size" and _widening(node["input"]):
             node.update(input=_narrow(node["input"]))
@@ -61,19 +46,20 @@ def absorb_conversions(graph: Graph) -> bool:
 
 
 def _widening(value: Value) -> Node | None:
-    return value.producer if value.producer and value.producer.op in WIDENING else None
+    return value.producer if value.producer and value.producer.op in dialect.WIDENING else None
 
 
 def _narrow(wide: Value) -> Value:
-    assert wide.producer is not None and wide.producer.op in WIDENING, f"{wide!r} is not rounded"
-    narrow: Value = wide.producer["input"]
+    widening = _widening(wide)
+    assert widening is not None, f"{wide!r} is not rounded"
+    narrow: Value = widening["input"]
     return narrow
 
 
 def _narrowing(value: Value) -> Node | None:
     user = value.sole_user
     near = user and value.producer and user.block is value.producer.block
-    return user if user and near and user.op in NARROWING else None
+    return user if user and near and user.op in dialect.NARROWING else None
 
 
 def _grid(conversion: Node, prefix: str = "") -> dict[str, Any]:
@@ -88,7 +74,7 @@ def _take_over(node: Node, narrowings: list[Node]) -> None:
 
 
 def _absorb_into_run(run: Node) -> bool:
-    precision = prepack_of(run)["precision"]
+    precision = dialect.prepack_of(run)["precision"]
     if precision == "fp32":
         return False
     run.update(input=_narrow(run["input"]))
@@ -109,8 +95,9 @@ def _absorb_into_op(node: Node) -> bool:
     narrowings = [found for value in node.outputs if (found := _narrowing(value))]
     if not narrowings or len(narrowings) < len(node.outputs):
         return False
-    table = INT8_OPS if narrowings[0].op == QUANTIZE else BF16_OPS
-    widenings = [_widening(value) for value in elements_of(node, table)]
+    is_uint8 = narrowings[0].op == dialect.QUANTIZE
+    table = low_precision_ops.INT8_OPS if is_uint8 else low_precision_ops.BF16_OPS
+    widenings = [_widening(value) for value in low_precision_ops.elements_of(node, table)]
     if not widenings or not all(w and _grid(w) == _grid(narrowings[0]) for w in widenings):
         return False
     node.update(**{name: map_values(node[name], _narrow) for name in table[node.op]})

@@ -22,9 +22,8 @@ _SAME_SHAPE = {*NARROWING, *WIDENING, REORDER, "fake_quantize", "round_to"}
 
 def _slice(source: Tensor, node: Node, shape: tuple[int, ...]) -> Tensor:
     dim, start = node["dim"], node["start"] if isinstance(node["start"], int) else 0
-    return source[(slice(None),) * dim + (slice(start, None, node["step"]),)].narrow(
-        dim, 0, shape[dim]
-    )
+    strided = source[(slice(None),) * dim + (slice(start, None, node["step"]),)]
+    return strided.narrow(dim, 0, shape[dim])
 
 
 VIEWS: dict[str, Callable[[Tensor, Node, tuple[int, ...]], Tensor]] = {
@@ -103,8 +102,8 @@ class Tensors:
             return self.dense(value, "stride" in layer_args(node))
         operands = [self[operand] for operand in node.inputs if operand.rank == value.rank]
         follows = node.op not in self._plain and "::" not in node.op.removeprefix("mkldnn::")
-        return self.dense(value, follows and bool(operands) and _leans_last(operands[0]))
+        return self.dense(value, follows and bool(operands) and _is_channels_last(operands[0]))
 
 
-def _leans_last(tensor: Tensor) -> bool:
+def _is_channels_last(tensor: Tensor) -> bool:
     return 3 <= tensor.ndim <= 5 and tensor.stride(1) == 1 and not tensor.is_contiguous()

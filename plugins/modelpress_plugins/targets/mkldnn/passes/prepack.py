@@ -1,6 +1,5 @@
 """Splitting each layer into a prepack, which reads only constants, and a run."""
 
-from collections.abc import Callable
 from typing import Any
 
 from modelpress.api import Array, Builder, Graph, Node, TensorType, Value
@@ -12,23 +11,29 @@ from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes
 
 def insert_prepacks(graph: Graph, precision: str, sizes: Sizes) -> bool:
     sites = {node: site for node in graph.walk() if (site := site_of(node, precision))}
-    stored = _Stored(graph)
+    twins: dict[tuple[Value, str], Value] = {}
+
+    def stored(value: Value, array: Array, suffix: str = "") -> Value:
+        """A weight in the form in which the build stores it, once however many layers share it."""
+        if (value, suffix) not in twins:
+            parameter = value.parameter and value.parameter + suffix
+            twins[value, suffix] = graph.constant(array, value.name + suffix, parameter)
+        return twins[value, suffix]
+
     for node, site in sites.items():
         source, output = node["input"], node.output
         args: dict[str, Any] = {name: item for name, item in node.args.items() if name != "input"}
         if site.precision == "int8":
-            quantizer, quantized = source.producer, node["weight"].quantized
+            quantizer, weight = source.producer, node["weight"]
             args |= {
-                "weight": stored.twin(node["weight"], "", lambda _, q=quantized: q.integers),
-                "weight_scale": stored.twin(
-                    node["weight"], "_scale", lambda _, q=quantized: q.scale
-                ),
+                "weight": stored(weight, weight.quantized.integers),
+                "weight_scale": stored(weight, weight.quantized.scale, "_scale"),
                 "input_scale": quantizer["scale"],
                 "input_zero_point": quantizer["zero_point"],
             }
         elif site.precision == "bf16":
             present = [name for name in ("weight", "bias") if node[name] is not None]
-            args |= {name: stored.twin(node[name], "", bf16_bits) for name in present}
+            args |= {name: stored(node[name], bf16_bits(node[name].data)) for name in present}
         args |= {
             "precision": site.precision,
             "input_size": list(sizes(source)),
@@ -41,20 +46,6 @@ def insert_prepacks(graph: Graph, precision: str, sizes: Sizes) -> bool:
         builder.block.insert(Node(RUN, run_args, [output], scope=node.scope), node)
         node.remove()
     return bool(sites)
-
-
-class _Stored:
-    """Weights in the form in which the build stores them, once each however many layers share."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._twins: dict[tuple[Value, str], Value] = {}
-
-    def twin(self, value: Value, suffix: str, convert: Callable[..., Array]) -> Value:
-        if (value, suffix) not in self._twins:
-            name, parameter = value.name + suffix, value.parameter and value.parameter + suffix
-            self._twins[value, suffix] = self._graph.constant(convert(value.data), name, parameter)
-        return self._twins[value, suffix]
 
 
 def name_weights(graph: Graph) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from modelpress.api import Node, Value, map_values, trait, values_in
@@ -55,9 +54,8 @@ class Binder:
         if not self._primitives or (found := primitive_selection.primitive_op_of(node)) is None:
             return call
         step, operands = found
-        return BoundKernel(
-            as_kernel(step, len(operands), _positional(call, operands)), operands, {}, step
-        )
+        kernel = as_kernel(step, len(operands), _positional(call, operands))
+        return BoundKernel(kernel, operands, {}, step)
 
     def run(self, node: Node, post: Post) -> BoundKernel:
         operands = [node["input"], node["other"]] if post.binary else [node["input"]]
@@ -98,9 +96,5 @@ def _positional(call: BoundKernel, operands: list[Value]) -> Kernel:
 
 
 def _with_contiguous_inputs(kernel: Callable[..., Any], /, **args: Any) -> Any:
-    return kernel(
-        **{
-            name: item.contiguous() if isinstance(item, torch.Tensor) else item
-            for name, item in args.items()
-        }
-    )
+    tensors = {name: item.contiguous() for name, item in args.items() if isinstance(item, Tensor)}
+    return kernel(**args | tensors)

@@ -1,7 +1,6 @@
 """A layer and its post-ops as one function: fused, or one by one where that is not possible."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor
@@ -11,6 +10,7 @@ from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, takes_broadcast
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer, quantizer
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel, KernelSpec, Packed, Post
 from modelpress_plugins.targets.mkldnn.runtime.padding_workarounds import is_hazardous
+from modelpress_plugins.targets.mkldnn.runtime.reshaped_layers import Prepack
 
 
 def bind(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
@@ -65,9 +65,7 @@ class Repacking:
     a row gets its own.
     """
 
-    def __init__(
-        self, layer: KernelSpec, prepack: Callable[[KernelSpec], Packed], post: Post
-    ) -> None:
+    def __init__(self, layer: KernelSpec, prepack: Prepack, post: Post) -> None:
         self._layer, self._prepack, self._post = layer, prepack, post
         self._last = tuple(layer.input_size)
         self._packed_for = self._pack(self._last)

@@ -15,12 +15,8 @@ from modelpress_plugins.targets.mkldnn.dialect import REORDER, RUN, WIDENING
 from modelpress_plugins.targets.mkldnn.runtime.binding import Binder, BoundKernel
 from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction, as_list
 from modelpress_plugins.targets.mkldnn.runtime.conversions import dequantizer
-from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post
-from modelpress_plugins.targets.mkldnn.runtime.loading import (
-    inference_settings,
-    read_graph,
-    tensors,
-)
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post, as_tensor
+from modelpress_plugins.targets.mkldnn.runtime.loading import inference_settings, read_graph
 
 PROFILE_SECONDS = 1.0
 PROFILE_CALLS = range(3, 30)
@@ -52,7 +48,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
 
     # Where a wrong size makes a later layer fail, the values until then show the cause.
     with inference_settings(None), contextlib.suppress(StageError):
-        GeneratedFunction(graph, watched)(*tensors(inputs))
+        GeneratedFunction(graph, watched)(*map(as_tensor, inputs))
     return seen
 
 
@@ -95,6 +91,6 @@ def profile(
             len(calls) < PROFILE_CALLS.stop and time.perf_counter() < deadline
         ):
             calls.append(Counter())
-            program(*tensors(inputs))
+            program(*map(as_tensor, inputs))
     # The first call compiles the kernels.
     return {layer: statistics.median(c[layer] for c in calls[1:]) / 1e6 for layer in calls[-1]}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from modelpress.api import Node, Value
+from modelpress.api import Array, Node, Value
 from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, Site
 
 Kernel = Callable[..., Tensor]
@@ -104,8 +104,12 @@ def settings_of(node: Node, *omitted: str) -> dict[str, Any]:
 
 def _tensor(value: Value) -> Tensor:
     assert value.data is not None
-    tensor = torch.from_numpy(value.data if value.data.flags.writeable else value.data.copy())
+    tensor = as_tensor(value.data)
     return tensor.view(torch.bfloat16) if tensor.dtype == torch.int16 else tensor
+
+
+def as_tensor(array: Array) -> Tensor:
+    return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
 class Post(NamedTuple):

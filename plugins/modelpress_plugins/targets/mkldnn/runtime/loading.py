@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from modelpress_plugins.targets.mkldnn import FORMAT
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.binding import Binder
 from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
+from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import as_tensor
 
 
 class Session:
@@ -28,7 +29,7 @@ class Session:
 
     def __call__(self, *inputs: Array) -> list[Any]:
         with inference_settings(self._threads):
-            return [_array(output) for output in self._function(*tensors(inputs))]
+            return [_array(output) for output in self._function(*map(as_tensor, inputs))]
 
 
 def read_graph(folder: Path, info: BuildInfo) -> Graph:
@@ -54,10 +55,6 @@ def inference_settings(threads: int | None) -> Iterator[None]:
         torch.set_autocast_enabled("cpu", autocast)
         if threads and threads != before:
             torch.set_num_threads(before)
-
-
-def tensors(inputs: Sequence[Array]) -> list[torch.Tensor]:
-    return [torch.from_numpy(array if array.flags.writeable else array.copy()) for array in inputs]
 
 
 def _array(output: Any) -> Any:

@@ -59,9 +59,8 @@ def has_kernels(precision: str) -> bool:
 
 
 def _isa_limit() -> str:
-    return (
-        os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
-    ).upper()
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
+    return limit.upper()
 
 
 def _has_bf16_instructions() -> bool:

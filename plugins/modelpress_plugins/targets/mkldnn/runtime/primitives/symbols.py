@@ -5,25 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
+
+def _struct(size: int, /, **fields: tuple[str, int]) -> np.dtype[np.void]:
+    """A record of that many bytes, from the format and the offset of each field that is read."""
+    formats, offsets = zip(*fields.values(), strict=True)
+    return np.dtype({"names": [*fields], "formats": formats, "offsets": offsets, "itemsize": size})
+
+
 _MAGIC = b"\x7fELF\x02\x01"
 """64 bits, little-endian."""
-_HEADER = np.dtype({"names": ["sections", "count"], "formats": ["<u8", "<u2"], "offsets": [40, 60]})
-_SECTION = np.dtype(
-    {
-        "names": ["type", "address", "offset", "size", "link"],
-        "formats": ["<u4", "<u8", "<u8", "<u8", "<u4"],
-        "offsets": [4, 16, 24, 32, 40],
-        "itemsize": 64,
-    }
+_HEADER = _struct(64, sections=("<u8", 40), count=("<u2", 60))
+_SECTION = _struct(
+    64, type=("<u4", 4), address=("<u8", 16), offset=("<u8", 24), size=("<u8", 32), link=("<u4", 40)
 )
-_SYMBOL = np.dtype(
-    {
-        "names": ["name", "info", "section", "address"],
-        "formats": ["<u4", "u1", "<u2", "<u8"],
-        "offsets": [0, 4, 6, 8],
-        "itemsize": 24,
-    }
-)
+_SYMBOL = _struct(24, name=("<u4", 0), info=("u1", 4), section=("<u2", 6), address=("<u8", 8))
 _SYMBOL_TABLE = 2
 _FUNCTION = 2
 
