@@ -18,10 +18,10 @@ from modelpress.api import (
     map_values,
     run_node,
 )
-from modelpress_plugins.targets.ncnn import layouts
+from modelpress_plugins.targets.ncnn import layouts, module_rules
 from modelpress_plugins.targets.ncnn.layer_builder import size_params
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.rules import RULES, modules
+from modelpress_plugins.targets.ncnn.rules import RULES
 from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
 from modelpress_plugins.targets.ncnn.sizes import DynamicSize, Inexpressible, Size, is_fixed
 from modelpress_plugins.targets.pnnx.operators import Operator
@@ -99,7 +99,7 @@ class _Lowering:
         self.net.tensors[value] = self.net.layer("Input", [], layout, params, shape=shape)
 
     def add_module(self, operator: Operator) -> bool:
-        rule, values = modules.RULES.get(operator.type), [o.value for o in operator.inputs]
+        rule, values = module_rules.RULES.get(operator.type), [o.value for o in operator.inputs]
         result = operator.outputs[0].value
         if rule is None or len(operator.outputs) > 1 or any(map(is_quantized, operator.nodes)):
             return False
