@@ -31,7 +31,7 @@ def modelpress_runtimes() -> list[Runtime]:
         Runtime(
             name="ncnn",
             summary="ncnn on the CPU.",
-            load="modelpress_plugins.targets.ncnn.runtime:load",
+            load="modelpress_plugins.targets.ncnn.runtime:Session",
             probe="modelpress_plugins.targets.ncnn.inspection:probe",
             profile="modelpress_plugins.targets.ncnn.inspection:profile",
             keeps_nan=False,

@@ -99,6 +99,11 @@ def split(x: Tensor, dim: int, sizes: Sequence[Size]) -> list[Tensor]:
     ]
 
 
+def samples(x: Tensor, dim: int = 0) -> list[Tensor]:
+    """Split the batch, for layers that take one sample at a time."""
+    return split(x, dim, [1] * int(x.shape[dim]))
+
+
 def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     tensors = [tensor for tensor in tensors if 0 not in tensor.shape] or tensors[:1]
     first = next((tensor for tensor in tensors if tensor.blob), None)
@@ -109,29 +114,22 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     layout, axis = layouts.isolate_axis(first.shape, first.layout, dim)
     inputs = [tensor.view(replaced(layout, axis, tensor.shape[dim])) for tensor in tensors]
     size = sum(tensor.shape[dim] for tensor in tensors)
-    return first.net.layer(
-        "Concat",
-        inputs,
-        replaced(layout, axis, size),
-        {0: axis},
-        (),
-        replaced(first.shape, dim, size),
-    )
+    shape = replaced(first.shape, dim, size)
+    return first.net.layer("Concat", inputs, replaced(layout, axis, size), {0: axis}, shape=shape)
 
 
 def pad_axis(
     x: Tensor, dim: int, before: int, after: int, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
-    size = x.shape[dim]
+    size, inner = x.shape[dim], math.prod(x.shape[dim + 1 :])
     if mode == "circular":
         return concat([crop(x, dim, size - before, size), x, crop(x, dim, 0, after)], dim)
     if dim == x.rank - 1:
-        return pad_planes(
-            x.reshape(*x.shape[:dim], 1, size), (0, 0, before, after), mode, value
-        ).reshape(*x.shape[:dim], size + (before + after))
-    rows = x.reshape(*x.shape[: dim + 1], math.prod(x.shape[dim + 1 :]))
-    padded = pad_planes(rows, (before, after, 0, 0), mode, value)
-    return padded.reshape(*replaced(x.shape, dim, padded.shape[dim]))
+        planes, sides = x.reshape(*x.shape[:dim], 1, size), (0, 0, before, after)
+    else:
+        planes, sides = x.reshape(*x.shape[: dim + 1], inner), (before, after, 0, 0)
+    padded = pad_planes(planes, sides, mode, value)
+    return padded.reshape(*replaced(x.shape, dim, size + (before + after)))
 
 
 def pad_planes(

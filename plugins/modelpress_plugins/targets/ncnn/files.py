@@ -41,24 +41,24 @@ def _number(value: Any) -> str:
     return f"{max(-LARGEST_FLOAT, min(value, LARGEST_FLOAT)):.8e}" if is_float else str(int(value))
 
 
-def write_bin(layers: Sequence[Layer], path: Path, halve: bool) -> None:
-    """With `halve`, tagged arrays are stored as fp16 wherever that loses nothing."""
+def write_bin(layers: Sequence[Layer], path: Path, use_fp16: bool) -> None:
+    """With `use_fp16`, tagged arrays are stored as fp16 wherever that loses nothing."""
     with path.open("wb") as file:
         for weight in (weight for layer in layers for weight in layer.weights):
             if isinstance(weight, Tagged):
-                array = _stored(weight, halve)
+                array = _stored(weight, use_fp16)
                 file.write(struct.pack("<I", _FLAGS[array.dtype.name]))
             else:
                 array = np.asarray(weight, "<f4")
             file.write(array.tobytes() + bytes(-array.nbytes % 4))
 
 
-def _stored(weight: Tagged, halve: bool) -> Array:
+def _stored(weight: Tagged, use_fp16: bool) -> Array:
     if weight.is_int8:
         return weight.array
     full = np.asarray(weight.array, "<f4")
     with np.errstate(over="ignore"):
-        return half if halve and np.array_equal(half := full.astype("<f2"), full) else full
+        return half if use_fp16 and np.array_equal(half := full.astype("<f2"), full) else full
 
 
 class Line(NamedTuple):

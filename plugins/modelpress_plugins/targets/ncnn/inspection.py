@@ -12,7 +12,7 @@ from modelpress.api import Array, BuildInfo
 from modelpress_plugins.targets.ncnn.runtime import Session
 
 _PROFILED_CALLS = 9
-_AS_IT_IS = 1
+_UNCONVERTED = 1
 """Extract a blob without unpacking or converting it."""
 
 
@@ -36,6 +36,7 @@ def profile(
 def _timed_call(
     session: Session, inputs: Sequence[Array], pool: ncnn.Allocator
 ) -> dict[str, float]:
+    """Its extractors end with it. One that outlived the pool would crash the process."""
     milliseconds: dict[str, float] = defaultdict(float)
     for sample in session.samples(inputs):
         extractor = session.extractor(sample)
@@ -43,7 +44,7 @@ def _timed_call(
         for line in session.lines:
             if line.type != "Input":
                 start = time.perf_counter()
-                extractor.extract(line.outputs[0], _AS_IT_IS)
+                extractor.extract(line.outputs[0], _UNCONVERTED)
                 module = session.details.layers.get(line.name, line.name)
                 milliseconds[module] += (time.perf_counter() - start) * 1000
     return milliseconds

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from modelpress.api import Grid, GridSpec, IntegerKernels, Node, Scheme, is_quantized
-from modelpress_plugins.targets.ncnn.layers import FEATURE_MASK, INT8_TERM, Blob, Tagged
+from modelpress_plugins.targets.ncnn.layers import INT8_TERM, Blob, Tagged
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Shape
 
-_NO_WINOGRAD = 1 << 6
+_FEATURE_MASK, _NO_WINOGRAD = 31, 1 << 6
 _WINOGRAD_LIMIT = 2**31 // 576
 """The int8 Winograd kernel holds 576 times each sum in 32 bits."""
 
@@ -41,18 +41,17 @@ def layer(
     biases: Sequence[Any],
     rows: slice = slice(None),
 ) -> Tensor:
-    """The current node's outputs `rows` as an int8 layer. ncnn's scales are inverse steps."""
+    """The current node's outputs `rows` as an int8 layer.
+
+    Its last weight is the input's scale. ncnn's scales are inverse steps.
+    """
     node, weight = net.node, net.node["weight"].quantized
     params = params | {INT8_TERM: 1 if type == "ConvolutionDepthWise" else 2}
     is_winograd = type == "Convolution" and [params[id] for id in (1, 11, 3, 13)] == [3, 3, 1, 1]
     if is_winograd and _largest_sum(node) > _WINOGRAD_LIMIT:
-        params[FEATURE_MASK] = _NO_WINOGRAD
-    scales = [1 / weight.scale[rows], np.array([1 / node["input"].producer["scale"]])]
-    weights = [
-        Tagged(weight.integers[rows], is_int8=True),
-        *(bias[rows] for bias in biases),
-        *scales,
-    ]
+        params[_FEATURE_MASK] = _NO_WINOGRAD
+    weights = [Tagged(weight.integers[rows], is_int8=True), *(bias[rows] for bias in biases)]
+    weights += [1 / weight.scale[rows], np.array([1 / node["input"].producer["scale"]])]
     result = net.layer(type, inputs, layout, params, weights)
     net.layers[-1].rounds = node["input"]
     return result
@@ -67,6 +66,5 @@ def _largest_sum(node: Node) -> int:
     while source is not None and source.op == "max_pool":
         source = source["input"].producer
     is_rectified = source is not None and source.op == "relu"
-    return 127 * int(
-        (np.maximum(positive, negative) if is_rectified else positive + negative).max()
-    )
+    sums = np.maximum(positive, negative) if is_rectified else positive + negative
+    return 127 * int(sums.max())

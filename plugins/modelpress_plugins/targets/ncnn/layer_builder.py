@@ -8,9 +8,9 @@ import numpy as np
 from modelpress.api import Array, Node
 from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT, LARGEST_RANK, Blob, Layer, Tagged
 from modelpress_plugins.targets.ncnn.sizes import (
-    FIX_THE_SIZES,
     DynamicSize,
     Inexpressible,
+    NeedsFixedSize,
     Shape,
     Size,
     is_fixed,
@@ -74,7 +74,7 @@ class LayerBuilder:
         """An ncnn expression for the sizes. Other blobs that it reads are appended to `inputs`."""
         text = ",".join(self._formula(size, inputs) for size in sizes)
         if len(text) > _LONGEST_STRING or len(inputs) > 10:
-            raise Inexpressible("its dynamic sizes are too long a formula", FIX_THE_SIZES)
+            raise NeedsFixedSize("its dynamic sizes are too long a formula")
         return text
 
     def _formula(self, size: Size, inputs: list[Blob]) -> str:
@@ -90,7 +90,7 @@ class LayerBuilder:
         elif isinstance(first, tuple):
             function, *parts = first
         else:
-            raise Inexpressible(f"no blob has '{first}' as an axis of its own", FIX_THE_SIZES)
+            raise NeedsFixedSize(f"no blob has '{first}' as an axis of its own")
         return f"{function}({','.join(self._formula(part, inputs) for part in parts)})"
 
 

@@ -4,16 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from modelpress.api import Array
-from modelpress_plugins.targets.ncnn.layers import (
-    ACTIVATION,
-    ACTIVATION_PARAMS,
-    INT8_TERM,
-    Blob,
-    Layer,
-)
+from modelpress_plugins.targets.ncnn.layers import INT8_TERM, Blob, Layer
 
 _CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise")
 _TAKE_ACTIVATIONS = (*_CONVOLUTIONS, "Deconvolution", "DeconvolutionDepthWise", "InnerProduct")
@@ -24,6 +15,7 @@ _FUSED: dict[str, Callable[[dict[int, float]], tuple[int, list[float]]]] = {
     "Mish": lambda _: (5, []),
     "HardSwish": lambda params: (6, [params[0], params[1]]),
 }
+_ACTIVATION, _ACTIVATION_PARAMS = 9, 10
 _REQUANTIZED = 100
 _AUXILIARY = ("Reshape", "MemoryData", "Split")
 
@@ -65,8 +57,8 @@ def _fuse_activations(layers: Sequence[Layer]) -> list[Layer]:
             (activation,) = found
             if activation.type in _FUSED:
                 code, settings = _FUSED[activation.type](activation.params)
-                layer.params[ACTIVATION] = code
-                layer.params |= {ACTIVATION_PARAMS: settings} if settings else {}
+                layer.params[_ACTIVATION] = code
+                layer.params |= {_ACTIVATION_PARAMS: settings} if settings else {}
                 layer.outputs = activation.outputs
                 fused.add(activation)
     return [layer for layer in layers if layer not in fused]
@@ -81,16 +73,11 @@ def _requantize(layers: Sequence[Layer]) -> None:
         if all(map(_is_int8_convolution, found)) and len(rounded) == 1:
             layer.params[INT8_TERM] += _REQUANTIZED
             layer.outputs[0].rounded_as = found[0].rounds
-            layer.weights.append(_input_scale(found[0]))
+            layer.weights.append(found[0].weights[-1])  # The reader's input scale.
 
 
 def _is_int8_convolution(layer: Layer) -> bool:
     return layer.type in _CONVOLUTIONS and layer.rounds is not None
-
-
-def _input_scale(layer: Layer) -> Array:
-    assert layer.rounds is not None and layer.rounds.producer is not None
-    return np.array([1 / layer.rounds.producer["scale"]])
 
 
 def _insert_splits(layers: Sequence[Layer]) -> list[Layer]:
@@ -116,9 +103,7 @@ def _name_layers(layers: Sequence[Layer]) -> None:
         by_operator[layer.name].append(layer)
     for operator, group in by_operator.items():
         stem = re.sub(r"[^\w.-]", "_", operator, flags=re.ASCII)
-        main = max(
-            reversed(group), key=lambda each: (each.type not in _AUXILIARY, bool(each.weights))
-        )
+        main = max(group[::-1], key=lambda each: (each.type not in _AUXILIARY, bool(each.weights)))
         for index, layer in enumerate(group):
             layer.name = stem if layer is main else f"{stem}/{layer.type.lower()}_{index}"
     counts: Counter[str] = Counter()

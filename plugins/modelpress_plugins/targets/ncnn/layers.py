@@ -15,8 +15,8 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 LARGEST_EXACT = 2**24
 """Blobs hold float32, integers and booleans too. Beyond this, not every integer exists."""
 
-# The parameters that convolutions and InnerProduct share.
-INT8_TERM, ACTIVATION, ACTIVATION_PARAMS, FEATURE_MASK = 8, 9, 10, 31
+INT8_TERM = 8
+"""The parameter by which convolutions and InnerProduct run in int8."""
 
 
 class Tagged(NamedTuple):

@@ -3,12 +3,13 @@
 A layout has the same elements in the same order as its shape, so it can only merge and split axes.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Hashable, Sequence
 
 from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK
-from modelpress_plugins.targets.ncnn.sizes import Shape
+from modelpress_plugins.targets.ncnn.sizes import Shape, Size, is_fixed, larger
 
 Groups = list[list[int]]
 """For each axis of a layout, the axes of the shape that it merges, but for those of size 1."""
@@ -68,3 +69,18 @@ def planes(shape: Shape, axes: int) -> Shape:
 
 def replaced(shape: Shape, axis: int, *sizes: object) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = zip(*(aligned(shape, rank) for shape in shapes), strict=True)
+    return tuple(map(_broadcast_size, columns))
+
+
+def _broadcast_size(sizes: Sequence[Size]) -> Size:
+    sizes = [size for size in sizes if size != 1] or [1]
+    return next(filter(is_fixed, sizes), None) or functools.reduce(larger, sizes)
+
+
+def aligned(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape

@@ -10,7 +10,7 @@ from modelpress.api import Array
 from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.data_movement import move_axis
 from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK, Tagged
-from modelpress_plugins.targets.ncnn.network import Tensor, broadcast, expand
+from modelpress_plugins.targets.ncnn.network import Tensor, expand
 from modelpress_plugins.targets.ncnn.sizes import Size, is_fixed
 
 REDUCTIONS: dict[str, tuple[int, Any]] = {
@@ -41,34 +41,30 @@ def reduce(op: str, x: Tensor, dims: Collection[int]) -> Tensor:
     return x.net.layer("Reduction", [blob], layout, {0: code, 1: 0, 3: axes, 4: 1, 5: 1}, (), shape)
 
 
-def through_axis(type: str, x: Tensor, dim: int, params: dict[int, Any] | None = None) -> Tensor:
-    """Pass it through a layer whose parameter 0 is an axis."""
-    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
-    return x.through(type, {0: axis, **(params or {})}, layout=layout)
-
-
 def softmax(x: Tensor, dim: int) -> Tensor:
-    return through_axis("Softmax", x, dim, {1: 1})
+    return x.through_axis("Softmax", dim, {1: 1}, x.shape[dim])
 
 
 def positions(x: Tensor, count: Size) -> Tensor:
     """0, 1, ... up to `count`, in the network of `x`."""
     if is_fixed(count):
         return x.net.constant(np.arange(count))
-    return through_axis("CumulativeSum", x.net.ones(count), 0) - 1
+    return x.net.ones(count).through_axis("CumulativeSum", 0, {}, count) - 1
 
 
 def dense(x: Tensor, weight: Array, bias: Array | None = None) -> Tensor:
     """x times a constant's transpose, plus a bias."""
-    given, taken = weight.shape
-    rows, shape = math.prod(x.shape[:-1]), (*x.shape[:-1], given)
+    out_features, in_features = weight.shape
+    rows, shape = math.prod(x.shape[:-1]), (*x.shape[:-1], out_features)
     if rows == 1:
-        params = {0: given, 1: int(bias is not None), 2: weight.size}
+        params = {0: out_features, 1: int(bias is not None), 2: weight.size}
         weights: list[Any] = [Tagged(weight), *([] if bias is None else [bias])]
-        return x.net.layer("InnerProduct", [x.view((taken,))], (given,), params, weights, shape)
-    params = {3: 1, 5: 1, 6: 1, 8: given, 9: taken, 10: -1 if bias is None else 4}
+        blob = x.view((in_features,))
+        return x.net.layer("InnerProduct", [blob], (out_features,), params, weights, shape)
+    params = {3: 1, 5: 1, 6: 1, 8: out_features, 9: in_features, 10: -1 if bias is None else 4}
     weights = [Tagged(array) for array in (weight, bias) if array is not None]
-    return x.net.layer("Gemm", [x.view((rows, taken))], (rows, given), params, weights, shape)
+    blob = x.view((rows, in_features))
+    return x.net.layer("Gemm", [blob], (rows, out_features), params, weights, shape)
 
 
 def matmul_along(x: Tensor, dim: int, matrix: Array) -> Tensor:
@@ -76,14 +72,13 @@ def matmul_along(x: Tensor, dim: int, matrix: Array) -> Tensor:
     if dim == x.rank - 1:
         return dense(x, matrix)
     rows = x.reshape(math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :]))
-    return matmul(x.net.constant(matrix), rows).reshape(
-        *layouts.replaced(x.shape, dim, len(matrix))
-    )
+    shape = layouts.replaced(x.shape, dim, len(matrix))
+    return matmul(x.net.constant(matrix), rows).reshape(*shape)
 
 
 def matmul(a: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
     """a times b or, if `transposed`, times b with its last two axes swapped."""
-    batch = broadcast(a.shape[:-2], b.shape[:-2])
+    batch = layouts.broadcast(a.shape[:-2], b.shape[:-2])
     rows, columns = a.shape[-2], b.shape[-2 if transposed else -1]
     shape = (*batch, rows, columns)
     if b.data is not None and math.prod(b.shape[:-2]) == 1:

@@ -17,29 +17,17 @@ from modelpress.api import (
     lowering_rules,
     map_values,
     run_node,
+    trait,
 )
 from modelpress_plugins.targets.ncnn import layouts, module_rules
 from modelpress_plugins.targets.ncnn.layer_builder import size_params
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.rules import RULES
-from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
 from modelpress_plugins.targets.ncnn.sizes import DynamicSize, Inexpressible, Size, is_fixed
 from modelpress_plugins.targets.pnnx.operators import Operator
 
-_SIZE_ARGUMENTS = {
-    "reshape": ("shape",),
-    "expand": ("size",),
-    "full": ("size",),
-    "repeat": ("repeats",),
-    "split": ("sizes",),
-    "pad": ("pad",),
-    "slice": ("start", "end"),
-    "slice_scatter": ("start", "end"),
-    "topk": ("k",),
-    "adaptive_avg_pool": ("output_size",),
-    "adaptive_max_pool": ("output_size",),
-}
-_SIZE_OR_TENSOR = {"select": ("index",), "interpolate": ("size",)}
+_TAKE_COMPUTED_SIZES = ("select", "interpolate")
+"""Their rules get a tensor for a size that is known only when the model runs."""
 _REASONS = {
     "if": "it has no branches, and which one runs depends on the data",
     "loop": "it has no loops, and how often this one runs depends on the input",
@@ -66,9 +54,8 @@ def lower(graph: Graph, operators: Sequence[Operator], sizes: Mapping[str, int])
         net.operator, net.node = f"out{index}", value.producer or Node("pnnx::Output", {})
         with _as_unsupported_op(net.node):
             tensor = net.tensor(value)
-            net.outputs.append(
-                Tensor(net, tensor.shape, tensor.view(layouts.natural(tensor.shape)))
-            )
+            blob = tensor.view(layouts.natural(tensor.shape))
+            net.outputs.append(Tensor(net, tensor.shape, blob))
     return net
 
 
@@ -77,7 +64,7 @@ def _as_unsupported_op(node: Node) -> Iterator[None]:
     try:
         yield
     except Inexpressible as refusal:
-        raise UnsupportedOp("ncnn", node, refusal.reason, refusal.way_out) from None
+        raise UnsupportedOp("ncnn", node, str(refusal), refusal.way_out) from None
 
 
 class _Lowering:
@@ -117,9 +104,9 @@ class _Lowering:
         self.net.node = node
         with _as_unsupported_op(node):
             results = self.results_of(node)
-        results = results if isinstance(results, list | tuple) else [results]
-        for value, tensor in zip(node.outputs, results, strict=True):
-            self.net.tensors[value] = self.checked(node, value, tensor)
+            results = results if isinstance(results, list | tuple) else [results]
+            for value, tensor in zip(node.outputs, results, strict=True):
+                self.net.tensors[value] = self.checked(value, tensor)
 
     def results_of(self, node: Node) -> Any:
         net = self.net
@@ -137,29 +124,28 @@ class _Lowering:
             raise Inexpressible(_REASONS.get(node.op, "it has no layer for it"))
         if any(value.dtype == "float16" for value in node.outputs):
             way_out = "Convert the model to float32; `precision: fp16` then halves its weights."
-            raise Inexpressible("it does not round to float16 as the model does", way_out)
+            reason = "it does not round to float16 as the model does"
+            raise UnsupportedOp("ncnn", node, reason, way_out)
         return self.rules[node.op](net, **{key: self.argument(node, key) for key in node.args})
 
     def argument(self, node: Node, key: str) -> Any:
         def convert(value: Value) -> Any:
             tensor = self.net.tensor(value)
-            size = size_of(tensor)
-            if key in _SIZE_ARGUMENTS.get(node.op, ()):
-                if size is None:
-                    raise Inexpressible(f"its `{key}` is known only when it runs")
-                return size
-            return size if size is not None and key in _SIZE_OR_TENSOR.get(node.op, ()) else tensor
+            if not (trait(node.op).arguments or {}).get(key, "").startswith("size"):
+                return tensor
+            if tensor.as_size is None and node.op not in _TAKE_COMPUTED_SIZES:
+                raise Inexpressible(f"its `{key}` is known only when it runs")
+            return tensor if tensor.as_size is None else tensor.as_size
 
         return map_values(node[key], convert)
 
-    def checked(self, node: Node, value: Value, tensor: Tensor) -> Tensor:
+    def checked(self, value: Value, tensor: Tensor) -> Tensor:
         """Check a rule's result against the graph's shape, and adopt the graph's known sizes."""
         known = list(map(self.size, value.shape))
         pairs = list(zip(known, tensor.shape, strict=False))
         differs = any(a is not None and is_fixed(a, b) and a != b for a, b in pairs)
         if differs or value.rank != tensor.rank:
-            reason = f"its rule gives the shape {list(tensor.shape)} for {value.type}"
-            raise UnsupportedOp("ncnn", node, reason)
+            raise Inexpressible(f"its rule gives the shape {list(tensor.shape)} for {value.type}")
         if tensor.data is not None:
             return self.net.constant(tensor.data.astype(value.dtype, copy=False))
         return tensor.reshape(*(b if a is None or is_fixed(b) else a for a, b in pairs))

@@ -24,14 +24,10 @@ def _attention(net: Network, operator: Operator, *inputs: Tensor) -> Tensor | No
     biases = [*np.split(tensors.get("in_proj_bias", zeros), 3)]
     biases.append(tensors.get("out_proj.bias", zeros[:width]))
     pairs = zip([*weights, tensors["out_proj.weight"]], biases, strict=True)
-    return net.layer(
-        "MultiHeadAttention",
-        [x.view((x.shape[length_axis], x.shape[2])) for x in inputs],
-        (inputs[0].shape[length_axis], width),
-        {0: width, 1: params["num_heads"], 2: width * width, 3: params["kdim"], 4: params["vdim"]},
-        [array for weight, bias in pairs for array in (Tagged(weight), bias)],
-        inputs[0].shape,
-    )
+    arrays = [array for weight, bias in pairs for array in (Tagged(weight), bias)]
+    blobs = [x.view((x.shape[length_axis], x.shape[2])) for x in inputs]
+    ids = {0: width, 1: params["num_heads"], 2: width * width, 3: params["kdim"], 4: params["vdim"]}
+    return net.layer("MultiHeadAttention", blobs, blobs[0].layout, ids, arrays, inputs[0].shape)
 
 
 def _rms_norm(net: Network, operator: Operator, x: Tensor) -> Tensor:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +13,8 @@ from modelpress.api import Array, Value
 from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.layer_builder import LayerBuilder
 from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK, Blob, Tagged
-from modelpress_plugins.targets.ncnn.sizes import (
-    FIX_THE_SIZES,
-    Inexpressible,
-    Shape,
-    Size,
-    is_fixed,
-    larger,
-)
+from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.sizes import NeedsFixedSize, Shape, Size, is_fixed
 
 
 class Network(LayerBuilder):
@@ -72,21 +65,16 @@ class Network(LayerBuilder):
         return Tensor(self, (), total, size=size)
 
 
-class BinaryOp(NamedTuple):
-    code: int
-    swapped_code: int
-    reference: Any
-
-
-BINARY_OPS = {
-    "add": BinaryOp(0, 0, np.add),
-    "sub": BinaryOp(1, 7, np.subtract),
-    "mul": BinaryOp(2, 2, np.multiply),
-    "div": BinaryOp(3, 8, np.divide),
-    "maximum": BinaryOp(4, 4, np.maximum),
-    "minimum": BinaryOp(5, 5, np.minimum),
-    "pow": BinaryOp(6, 9, np.power),
-    "atan2": BinaryOp(10, 11, np.arctan2),
+# BinaryOp's code, its code for swapped operands, and the function in NumPy.
+BINARY_OPS: dict[str, tuple[int, int, Any]] = {
+    "add": (0, 0, np.add),
+    "sub": (1, 7, np.subtract),
+    "mul": (2, 2, np.multiply),
+    "div": (3, 8, np.divide),
+    "maximum": (4, 4, np.maximum),
+    "minimum": (5, 5, np.minimum),
+    "pow": (6, 9, np.power),
+    "atan2": (10, 11, np.arctan2),
 }
 
 
@@ -124,6 +112,12 @@ class Tensor:
         """The one element of a constant."""
         return None if self.data is None or self.data.size != 1 else float(self.data.item())
 
+    @property
+    def as_size(self) -> Size | None:
+        """The integer that a tensor of rank 0 is, as far as sizes decide it."""
+        is_integer = self.data is not None and self.data.dtype.kind == "i" and self.rank == 0
+        return int(self.array) if is_integer else self.size
+
     def view(self, layout: Sequence[Size] | None = None) -> Blob:
         """Its elements as a blob of this layout, by default the one they are in."""
         layout = self.layout if layout is None else tuple(layout)
@@ -134,7 +128,7 @@ class Tensor:
     def reshape(self, *shape: Size) -> Tensor:
         if -1 in shape:
             rest = math.prod(size for size in shape if size != -1)
-            shape = layouts.replaced(shape, shape.index(-1), math.prod(self.shape) // rest)
+            shape = replaced(shape, shape.index(-1), math.prod(self.shape) // rest)
         if self.data is None:
             return dataclasses.replace(self, shape=shape)
         return Tensor(self.net, shape, data=self.data.reshape(shape))
@@ -150,6 +144,12 @@ class Tensor:
         blob = self.view(layout)
         return self.net.layer(type, [blob], blob.layout, params, weights, self.shape)
 
+    def through_axis(self, type: str, dim: int, params: Mapping[int, Any], size: Size) -> Tensor:
+        """Pass it through a layer whose parameter 0 is an axis, and which gives that this size."""
+        layout, axis = layouts.isolate_axis(self.shape, self.layout, dim)
+        resized, shape = replaced(layout, axis, size), replaced(self.shape, dim, size)
+        return self.net.layer(type, [self.view(layout)], resized, {0: axis, **params}, shape=shape)
+
     def through_planes(self, type: str, params: Mapping[int, Any], sizes: Shape) -> Tensor:
         """Pass it through a layer that gives its last two axes these sizes."""
         shape, blob = (*self.shape[:-2], *sizes), self.view(layouts.planes(self.shape, 2))
@@ -161,21 +161,6 @@ class Tensor:
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
 
 
-def broadcast(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes))
-    columns = zip(*(aligned(shape, rank) for shape in shapes), strict=True)
-    return tuple(map(_broadcast_size, columns))
-
-
-def _broadcast_size(sizes: Sequence[Size]) -> Size:
-    sizes = [size for size in sizes if size != 1] or [1]
-    return next(filter(is_fixed, sizes), None) or functools.reduce(larger, sizes)
-
-
-def aligned(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
-
-
 def binary(op: str, left: Any, right: Any) -> Tensor:
     """BinaryOp lines up outer axes where NumPy does inner ones, so operands get equal ranks."""
     net = (left if isinstance(left, Tensor) else right).net
@@ -184,11 +169,11 @@ def binary(op: str, left: Any, right: Any) -> Tensor:
     if a.data is not None and b.data is not None:
         with np.errstate(all="ignore"):
             return net.constant(reference(a.data, b.data, dtype=np.float32))
-    shape = broadcast(a.shape, b.shape)
+    shape = layouts.broadcast(a.shape, b.shape)
     for tensor, number, scalar_code in ((a, b.number, code), (b, a.number, swapped_code)):
         if number is not None and math.isfinite(number):
             return tensor.through("BinaryOp", {0: scalar_code, 1: 1, 2: number}).reshape(*shape)
-    a, b = (tensor.reshape(*aligned(tensor.shape, len(shape))) for tensor in (a, b))
+    a, b = (tensor.reshape(*layouts.aligned(tensor.shape, len(shape))) for tensor in (a, b))
     # Two dynamic sizes that differ in name may broadcast or not: such an axis stays alone.
     kinds = [
         (x == 1, y == 1) if x == y or 1 in (x, y) else axis
@@ -203,7 +188,7 @@ def binary(op: str, left: Any, right: Any) -> Tensor:
         groups = layouts.grouping(shape, leader.layout, kinds)
         if len(groups) > LARGEST_RANK:
             if not is_fixed(*shape):
-                raise Inexpressible("it broadcasts along too many dynamic axes", FIX_THE_SIZES)
+                raise NeedsFixedSize("it broadcasts along too many dynamic axes")
             return binary(op, expand(a, shape), expand(b, shape))
         blobs = [tensor.view(layouts.layout_of(tensor.shape, groups)) for tensor in (a, b)]
         layout = layouts.layout_of(shape, groups)
@@ -211,12 +196,12 @@ def binary(op: str, left: Any, right: Any) -> Tensor:
 
 
 def expand(x: Tensor, shape: Shape) -> Tensor:
-    x = x.reshape(*aligned(x.shape, len(shape)))
+    x = x.reshape(*layouts.aligned(x.shape, len(shape)))
     for dim, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
         if old == 1 and is_fixed(new):
             x = tile(x, dim, new)
         elif old != new and not (is_fixed(old) and old != 1):
-            x = x * x.net.ones(new).reshape(*layouts.replaced((1,) * len(shape), dim, new))
+            x = x * x.net.ones(new).reshape(*replaced((1,) * len(shape), dim, new))
     return x.reshape(*shape)
 
 
@@ -224,13 +209,5 @@ def tile(x: Tensor, dim: int, times: int) -> Tensor:
     if times == 1:
         return x
     if x.data is not None:
-        return x.net.constant(np.tile(x.data, layouts.replaced((1,) * x.rank, dim, times)))
-    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
-    size = x.shape[dim] * times
-    return x.net.layer(
-        "Tile",
-        [x.view(layout)],
-        layouts.replaced(layout, axis, size),
-        {0: axis, 1: times},
-        shape=layouts.replaced(x.shape, dim, size),
-    )
+        return x.net.constant(np.tile(x.data, replaced((1,) * x.rank, dim, times)))
+    return x.through_axis("Tile", dim, {1: times}, x.shape[dim] * times)

@@ -1,6 +1,6 @@
 """Running a build in ncnn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +124,3 @@ def _check_exact(array: Array, what: str) -> None:
             f"{what} has integers of {LARGEST_EXACT} or more, which ncnn's float32 blobs cannot "
             "hold exactly. Use the onnx target."
         )
-
-
-def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:
-    return Session(folder, info, threads)

@@ -8,14 +8,14 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-FIX_THE_SIZES = "Give fixed sizes in the recipe's model.inputs, or use the onnx target."
+_BEYOND_ANY_SIZE = 2**30
 
 Size: TypeAlias = Any
-"""An `int` or an `DynamicSize`."""
+"""An `int` or a `DynamicSize`."""
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -23,8 +23,13 @@ Shape: TypeAlias = tuple[Size, ...]
 class Inexpressible(Exception):
     """Why a rule cannot go on. The lowering adds the op and the layer."""
 
-    def __init__(self, reason: str, way_out: str | None = None) -> None:
-        self.reason, self.way_out = reason, way_out
+    way_out: str | None = None
+
+
+class NeedsFixedSize(Inexpressible):
+    """A refusal whose cause is a dynamic size."""
+
+    way_out = "Give fixed sizes in the recipe's model.inputs, or use the onnx target."
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class DynamicSize:
         return self * -1 + other
 
     def __index__(self, *_: Any) -> NoReturn:
-        raise Inexpressible("it needs a fixed size where this model's is dynamic", FIX_THE_SIZES)
+        raise NeedsFixedSize("it needs a fixed size where this model's is dynamic")
 
     __rmul__, __radd__ = __mul__, __add__
     __lt__ = __le__ = __gt__ = __ge__ = __mod__ = __rmod__ = __index__
@@ -135,6 +140,34 @@ def smaller(left: Size, right: Size) -> Size:
     return left if is_settled else _atom("min", left, right)
 
 
+def floor_quotient(a: Size, b: Size) -> Size | None:
+    """None if either may be negative, since ncnn's shape expressions round towards zero."""
+    return a // b if is_nonnegative(a) and is_nonnegative(b) else None
+
+
+def _bound(index: Size | None, size: Size) -> Size:
+    """A slice's bound as a place within the axis."""
+    if index is None or (is_fixed(index) and index >= _BEYOND_ANY_SIZE):
+        return size
+    if is_nonnegative(index):
+        return smaller(index, size)
+    if is_fixed(index):
+        return larger(size + max(index, -_BEYOND_ANY_SIZE), 0)
+    is_negative = smaller(larger(index * -1, 0), 1)
+    return larger(smaller(index + size * is_negative, size), 0)
+
+
+def slice_span(size: Size, start: Size | None, end: Size | None, step: int) -> tuple[Size, Size]:
+    """A slice's first place and its number of elements."""
+    first = _bound(start or 0, size)
+    return first, larger((_bound(end, size) - first + (step - 1)) // step, 0)
+
+
+def position(index: Size, size: Size) -> Size:
+    """An index as a place within the axis."""
+    return index if is_nonnegative(index) else _bound(index, size)
+
+
 class WindowAxis(NamedTuple):
     """How a window slides along one axis."""
 
@@ -150,3 +183,17 @@ class WindowAxis(NamedTuple):
 
     def windows(self, size: Size) -> Size:
         return (size + (self.before + self.after - self.extent + self.stride)) // self.stride
+
+
+def window_axes(
+    kernel_size: list[int],
+    stride: list[int],
+    padding: list[int],
+    ceil_mode: bool = False,
+    dilation: Sequence[int] = (1, 1, 1),
+) -> list[WindowAxis]:
+    """Ceil mode is floor mode with more padding at the end, short of a window of padding alone."""
+    axes = list(map(WindowAxis, kernel_size, stride, padding, padding, dilation))
+    if not ceil_mode:
+        return axes
+    return [a._replace(after=min(a.after + a.stride, a.extent) - 1) for a in axes]

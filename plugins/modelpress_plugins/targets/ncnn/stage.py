@@ -21,14 +21,14 @@ from modelpress.api import (
     scheme_refusal,
 )
 from modelpress_plugins.targets.ncnn import NcnnOptions, fp16, int8
-from modelpress_plugins.targets.ncnn.batching import BatchAxis, separable_batch
+from modelpress_plugins.targets.ncnn.batching import batch_axes, batch_dimension
 from modelpress_plugins.targets.ncnn.blob_info import Details, Feed, Reading
 from modelpress_plugins.targets.ncnn.files import BIN, PARAM, write_bin, write_param
 from modelpress_plugins.targets.ncnn.layer_passes import finish
 from modelpress_plugins.targets.ncnn.layers import Layer
 from modelpress_plugins.targets.ncnn.lowering import lower
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, evaluate, is_fixed
+from modelpress_plugins.targets.ncnn.sizes import NeedsFixedSize, evaluate, is_fixed
 from modelpress_plugins.targets.ncnn.zero_points import add_zero_points, fold_zero_points
 from modelpress_plugins.targets.pnnx.conversion import operator_graph
 
@@ -37,31 +37,28 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
     if refusal := scheme_refusal(graph, "ncnn", int8.takes, int8.NEEDS):
         raise InputError(refusal)
     check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
-    batch = separable_batch(graph)
-    halve = options.precision == "fp16"
+    batch = batch_dimension(graph)
+    axes = batch_axes(graph, batch) if batch else {}
+    use_fp16 = options.precision == "fp16"
     place = functools.partial(place_quantizers, kernels=int8.KERNELS)
     run_passes(graph, [place, add_zero_points, dequantize_weights] if graph.scheme else [])
-    run_passes(graph, [fp16.round_weights] * halve)
-    simulation = graph.copy() if graph.scheme or halve else None
+    run_passes(graph, [fp16.round_weights] * use_fp16)
+    simulation = graph.copy() if graph.scheme or use_fp16 else None
     offsets = fold_zero_points(graph)
-    net = lower(graph, operator_graph(graph), {batch.name: 1} if batch else {})
+    net = lower(graph, operator_graph(graph), {batch: 1} if batch and axes else {})
     layers = finish(net.layers, [tensor.view() for tensor in net.outputs])
     write_param(layers, context.folder / PARAM)
-    write_bin(layers, context.folder / BIN, halve)
+    write_bin(layers, context.folder / BIN, use_fp16)
     details = Details(
         bin_bytes=(context.folder / BIN).stat().st_size,
-        inputs=[_feed(net, value, batch) for value in graph.inputs],
-        outputs=[_output(net, graph, index, batch) for index in range(len(graph.outputs))],
+        inputs=[_feed(net, value, axes) for value in graph.inputs],
+        outputs=[_output(net, graph, index, axes) for index in range(len(graph.outputs))],
         smallest=_smallest(layers, graph.dims),
-        values=_values(net, batch, offsets),
+        values=_values(net, axes, offsets),
         layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
     )
-    return Written(
-        "ncnn",
-        "int8" if graph.scheme else options.precision,
-        simulation,
-        {"format": details.format, **details.model_dump(exclude_defaults=True)},
-    )
+    stored = {"format": details.format, **details.model_dump(exclude_defaults=True)}
+    return Written("ncnn", "int8" if graph.scheme else options.precision, simulation, stored)
 
 
 def _objection(node: Node) -> str | None:
@@ -82,17 +79,10 @@ def _smallest(layers: Sequence[Layer], dims: Mapping[str, int]) -> dict[str, int
     }
 
 
-def _batch_axis(value: Value, batch: BatchAxis | None) -> int | None:
-    return batch.axes.get(value.name) if batch else None
-
-
-def _feed(net: Network, value: Value, batch: BatchAxis | None) -> Feed:
+def _feed(net: Network, value: Value, axes: Mapping[str, int]) -> Feed:
     tables = [node["weight"].shape[0] for node in value.users if node.op == "embedding"]
-    return Feed(
-        rank=len(net.tensor(value).layout),
-        vocabulary=min(tables) if value in net.tokens else None,
-        batch_axis=_batch_axis(value, batch),
-    )
+    rank, vocabulary = len(net.tensor(value).layout), min(tables) if value in net.tokens else None
+    return Feed(rank=rank, vocabulary=vocabulary, batch_axis=axes.get(value.name))
 
 
 def _reading(tensor: Tensor, value: Value, blob: str, batch_axis: int | None) -> Reading | None:
@@ -104,22 +94,23 @@ def _reading(tensor: Tensor, value: Value, blob: str, batch_axis: int | None) ->
     return Reading(blob=blob, shape=shape, dtype=value.dtype, batch_axis=batch_axis)
 
 
-def _output(net: Network, graph: Graph, index: int, batch: BatchAxis | None) -> Reading:
+def _output(net: Network, graph: Graph, index: int, axes: Mapping[str, int]) -> Reading:
     value = graph.outputs[index]
-    if reading := _reading(net.outputs[index], value, f"out{index}", _batch_axis(value, batch)):
+    if reading := _reading(net.outputs[index], value, f"out{index}", axes.get(value.name)):
         return reading
     node = value.producer or Node("pnnx::Output", {})
-    raise UnsupportedOp("ncnn", node, "its result has too many dynamic axes", FIX_THE_SIZES)
+    reason = "its result has too many dynamic axes"
+    raise UnsupportedOp("ncnn", node, reason, NeedsFixedSize.way_out)
 
 
 def _values(
-    net: Network, batch: BatchAxis | None, offsets: Mapping[str, float]
+    net: Network, axes: Mapping[str, int], offsets: Mapping[str, float]
 ) -> dict[str, Reading]:
     readings = {}
     for value, tensor in net.tensors.items():
-        blob, axis = tensor.blob, _batch_axis(value, batch)
+        blob, axis = tensor.blob, axes.get(value.name)
         # Where the batch is merged with other axes, the order of the samples is unknown.
-        is_whole = batch is None or (axis is not None and tensor.shape[axis] == 1)
+        is_whole = not axes or (axis is not None and tensor.shape[axis] == 1)
         if not (blob and blob.name and value.producer and is_whole):
             continue
         if reading := _reading(tensor, value, blob.name, axis):

@@ -6,7 +6,7 @@ reads x takes c * sum(w) into its own. A padded convolution cannot, as it would 
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from modelpress.api import Builder, Graph, Grid, Node, Value, is_quantized
 _KEEP_AN_OFFSET = ("max_pool", "adaptive_avg_pool", "mean", "reshape", "squeeze", "permute")
 
 
-@dataclass(frozen=True)
-class Shift:
+class Shift(NamedTuple):
     """What must change for one quantizer's input to be held with an offset."""
 
     quantizer: Node

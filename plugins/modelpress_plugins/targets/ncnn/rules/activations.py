@@ -16,6 +16,10 @@ def _layer(type: str, params: dict[int, Any] | None = None) -> Callable[..., Ten
     return lambda net, input: input.through(type, params)
 
 
+def _leaky_relu(net: Network, input: Tensor, negative_slope: float) -> Tensor:
+    return input.through("ReLU", {0: float(negative_slope)})
+
+
 def _clamp(net: Network, input: Tensor, min: float | None, max: float | None) -> Tensor:
     return clip(input, -math.inf if min is None else min, math.inf if max is None else max)
 
@@ -30,7 +34,7 @@ def _softplus(net: Network, input: Tensor, beta: float, threshold: float) -> Ten
 
 def _prelu(net: Network, input: Tensor, weight: Tensor) -> Tensor:
     if weight.number is not None:
-        return input.through("ReLU", {0: weight.number})
+        return _leaky_relu(net, input, weight.number)
     layout, axis = layouts.isolate_axis(input.shape, input.layout, min(1, input.rank - 1))
     if weight.data is not None and axis == 0 and len(layout) < 4:
         return input.through("PReLU", {0: weight.data.size}, [weight.data], layout)
@@ -52,9 +56,7 @@ RULES: dict[str, Any] = {
     "hardswish": _layer("HardSwish", _HARD),
     "hardsigmoid": _layer("HardSigmoid", _HARD),
     "gelu": lambda net, input, approximate: input.through("GELU", {0: int(approximate == "tanh")}),
-    "leaky_relu": lambda net, input, negative_slope: input.through(
-        "ReLU", {0: float(negative_slope)}
-    ),
+    "leaky_relu": _leaky_relu,
     "elu": lambda net, input, alpha: input.through("ELU", {0: float(alpha)}),
     "clamp": _clamp,
     "softplus": _softplus,

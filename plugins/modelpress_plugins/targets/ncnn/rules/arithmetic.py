@@ -4,20 +4,15 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from modelpress_plugins.targets.ncnn import elementwise as each
+from modelpress_plugins.targets.ncnn import sizes
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, binary
-from modelpress_plugins.targets.ncnn.sizes import (
-    Inexpressible,
-    Size,
-    is_nonnegative,
-    larger,
-    smaller,
-)
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size
 
 Rule = Callable[..., Tensor]
 
@@ -25,24 +20,16 @@ _UNARY = ("abs", "exp", "sqrt", "rsqrt", "reciprocal", "sin", "cos")
 _NARROW = ("int8", "uint8", "int16")
 
 
-def size_of(tensor: Tensor) -> Size | None:
-    """The integer that a tensor of rank 0 is, as far as sizes decide it."""
-    is_integer = tensor.data is not None and tensor.data.dtype.kind == "i" and tensor.rank == 0
-    return int(tensor.array) if is_integer else tensor.size
-
-
-def _floor_quotient(a: Size, b: Size) -> Size | None:
-    """The shape expressions of ncnn round towards zero."""
-    return a // b if is_nonnegative(a) and is_nonnegative(b) else None
+def _refuse_wrapping(net: Network, dtypes: Collection[str]) -> None:
+    if (dtype := net.node.output.dtype) in dtypes:
+        raise Inexpressible(f"it computes in float32, where {dtype} wraps around")
 
 
 def _binary(compute: Rule, on_sizes: Callable[[Size, Size], Size] | None = None) -> Rule:
     def rule(net: Network, input: Tensor, other: Tensor) -> Tensor:
-        if net.node.op in ("add", "sub", "mul", "pow") and net.node.output.dtype in _NARROW:
-            raise Inexpressible(
-                f"it computes in float32, where {net.node.output.dtype} wraps around"
-            )
-        a, b = size_of(input), size_of(other)
+        if net.node.op in ("add", "sub", "mul", "pow"):
+            _refuse_wrapping(net, _NARROW)
+        a, b = input.as_size, other.as_size
         size = on_sizes(a, b) if on_sizes and a is not None and b is not None else None
         if isinstance(size, int):
             return net.constant(size)
@@ -52,8 +39,7 @@ def _binary(compute: Rule, on_sizes: Callable[[Size, Size], Size] | None = None)
 
 
 def _neg(net: Network, input: Tensor) -> Tensor:
-    if net.node.output.dtype == "uint8":
-        raise Inexpressible("it computes in float32, where uint8 wraps around")
+    _refuse_wrapping(net, ["uint8"])
     size = None if input.size is None else input.size * -1
     return dataclasses.replace(each.unary("neg", input), size=size)
 
@@ -135,9 +121,9 @@ RULES: dict[str, Any] = {
     "sub": _binary(operator.sub, operator.sub),
     "mul": _binary(operator.mul, operator.mul),
     "div": _binary(operator.truediv),
-    "maximum": _binary(functools.partial(binary, "maximum"), larger),
-    "minimum": _binary(functools.partial(binary, "minimum"), smaller),
-    "floor_divide": _binary(each.floor_divide, _floor_quotient),
+    "maximum": _binary(functools.partial(binary, "maximum"), sizes.larger),
+    "minimum": _binary(functools.partial(binary, "minimum"), sizes.smaller),
+    "floor_divide": _binary(each.floor_divide, sizes.floor_quotient),
     "remainder": _binary(lambda a, b: a - each.floor_divide(a, b) * b),
     "fmod": _binary(lambda a, b: a - each.trunc_divide(a, b) * b),
     "pow": _binary(_power),

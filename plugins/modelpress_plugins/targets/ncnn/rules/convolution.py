@@ -12,13 +12,14 @@ from modelpress_plugins.targets.ncnn.data_movement import (
     crop,
     move_axis,
     pad_axis,
+    samples,
     split,
     strided,
 )
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.layouts import replaced
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible, WindowAxis
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, WindowAxis, window_axes
 
 
 class Filter(NamedTuple):
@@ -43,27 +44,25 @@ def _convolution(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
     transposed: bool,
     output_padding: list[int],
     groups: int,
+    **window: Any,
 ) -> Tensor:
-    axes = list(map(WindowAxis, weight.shape[2:], stride, padding, padding, dilation))
+    axes = window_axes(list(weight.shape[2:]), **window)
     late_bias = bias is not None and (bias.data is None or weight.data is None)
     filter = Filter(weight, None if late_bias else bias, groups)
     if transposed:
-        samples = split(input, 0, [1] * int(input.shape[0]))
-        result = concat([_transposed(x, filter, axes, output_padding) for x in samples], 0)
+        result = _transposed(input, filter, axes, output_padding)
     else:
-        x = int8.unrounded_input(net) or input
-        if len(axes) == 1:
-            result = _conv2d(x.reshape(*x.shape[:2], 1, x.shape[2]), filter, [WindowAxis(), *axes])
-            result = result.reshape(*result.shape[:2], result.shape[3])
-        else:
-            result = (_conv2d if len(axes) == 2 else _conv3d)(x, filter, axes)
+        convolve = (_conv1d, _conv2d, _conv3d)[len(axes) - 1]
+        result = convolve(int8.unrounded_input(net) or input, filter, axes)
     return result + bias.reshape(-1, *[1] * len(axes)) if bias and late_bias else result
+
+
+def _conv1d(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
+    result = _conv2d(x.reshape(*x.shape[:2], 1, x.shape[2]), filter, [WindowAxis(), *axes])
+    return result.reshape(*result.shape[:2], result.shape[3])
 
 
 def _conv2d(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
@@ -76,9 +75,8 @@ def _conv3d(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     batch, channels, size, height, width = x.shape
     count = depth.windows(size)
     if plane == [WindowAxis(), WindowAxis()]:
-        result = _conv2d(
-            x.reshape(batch, channels, size, height * width), filter, [depth, WindowAxis()]
-        )
+        flat = x.reshape(batch, channels, size, height * width)
+        result = _conv2d(flat, filter, [depth, WindowAxis()])
         return result.reshape(*result.shape[:3], height, width)
     x = pad_axis(x, 2, depth.before, depth.after)
     taps = [strided(x, 2, tap * depth.dilation, count, depth.stride) for tap in range(depth.kernel)]
@@ -105,27 +103,26 @@ def _conv_frames(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tenso
 
 def _conv_image(x: Tensor, filter: Filter, axes: Sequence[WindowAxis]) -> Tensor:
     net, (weight, bias, groups) = x.net, filter
-    given = weight.shape[0]
+    out_channels = weight.shape[0]
     type = "Convolution" if groups == 1 else "ConvolutionDepthWise"
-    layout = (given, *map(WindowAxis.windows, axes, x.shape[1:]))
-    params = {0: given, **_window_params(axes), 6: math.prod(weight.shape)}
+    layout = (out_channels, *map(WindowAxis.windows, axes, x.shape[1:]))
+    params = {0: out_channels, **_window_params(axes), 6: math.prod(weight.shape)}
     params |= {7: groups} if groups > 1 else {}
     inputs = [x.view(x.shape)]
     if weight.data is None:
-        kernels = weight.reshape(given, -1, axes[0].kernel, axes[1].kernel)
+        kernels = weight.reshape(out_channels, -1, axes[0].kernel, axes[1].kernel)
         inputs.append(kernels.view(kernels.shape))
         return net.layer(type, inputs, layout, params | {6: 0, _DYNAMIC_WEIGHT: 1})
     biases = [] if bias is None else [bias.array]
+    params[5] = len(biases)
     if int8.unrounded_input(net) is None:
-        return net.layer(
-            type, inputs, layout, params | {5: len(biases)}, [Tagged(weight.data), *biases]
-        )
-    if groups == 1 or groups == given == x.shape[0]:
-        return int8.layer(net, type, inputs, layout, params | {5: len(biases)}, biases)
+        return net.layer(type, inputs, layout, params, [Tagged(weight.data), *biases])
+    if groups == 1 or groups == out_channels == x.shape[0]:
+        return int8.layer(net, type, inputs, layout, params, biases)
     # ncnn's grouped int8 kernel has only one scale per group, and on x86 it gives garbage where
     # a group's outputs are a multiple of 8.
-    share, results = given // groups, []
-    params |= {0: share, 5: len(biases), 6: params[6] // params.pop(7)}
+    share, results = out_channels // groups, []
+    params |= {0: share, 6: params[6] // params.pop(7)}
     for group, part in enumerate(split(x, 0, [x.shape[0] // groups] * groups)):
         rows, inputs = slice(group * share, (group + 1) * share), [part.view(part.shape)]
         own = replaced(layout, 0, share)
@@ -139,52 +136,36 @@ def _transposed(
     weight, bias, groups = filter
     if weight.data is None:
         raise Inexpressible("a transposed convolution needs constant weights")
-    taken, per_group, *kernel = weight.shape
+    in_channels, per_group, *kernel = weight.shape
     sizes = [
         size * axis.stride + (axis.extent - axis.stride - axis.before - axis.after + extra)
         for size, axis, extra in zip(x.shape[2:], axes, output_padding, strict=True)
     ]
     flat = (1,) * (len(axes) == 1)
     params = {0: per_group * groups, **_window_params([WindowAxis()] * len(flat) + axes)}
-    params |= dict(
-        zip(_OUTPUT_PADDING_IDS, [*output_padding[::-1], *[0] * len(flat)], strict=False)
-    )
+    params.update(zip(_OUTPUT_PADDING_IDS, [*output_padding[::-1], *[0] * len(flat)], strict=False))
     params |= {5: int(bias is not None), 6: weight.data.size} | ({7: groups} if groups > 1 else {})
-    ordered = weight.data.reshape(groups, taken // groups, per_group, *kernel).swapaxes(1, 2)
-    return x.net.layer(
-        f"Deconvolution{'DepthWise' * (groups > 1)}{'3D' * (len(axes) == 3)}",
-        [x.view((taken, *flat, *x.shape[2:]))],
-        (params[0], *flat, *sizes),
-        params,
-        [Tagged(ordered), *([] if bias is None else [bias.array])],
-        (1, params[0], *sizes),
-    )
+    ordered = weight.data.reshape(groups, -1, per_group, *kernel).swapaxes(1, 2)
+    type = f"Deconvolution{'DepthWise' * (groups > 1)}{'3D' * (len(axes) == 3)}"
+    weights: list[Any] = [Tagged(ordered), *([] if bias is None else [bias.array])]
+    layout, shape, results = (params[0], *flat, *sizes), (1, params[0], *sizes), []
+    for sample in samples(x):
+        inputs = [sample.view((in_channels, *flat, *x.shape[2:]))]
+        results.append(x.net.layer(type, inputs, layout, params, weights, shape))
+    return concat(results, 0)
 
 
-def _fold(
-    net: Network,
-    self: Tensor,
-    output_size: list[int],
-    kernel_size: list[int],
-    dilation: list[int],
-    padding: list[int],
-    stride: list[int],
-) -> Tensor:
+def _fold(net: Network, self: Tensor, output_size: list[int], **window: Any) -> Tensor:
     """Summing overlapping patches is a transposed convolution that puts each tap in its place."""
     if self.rank != 3 or not all(isinstance(size, int) for size in output_size):
         raise Inexpressible("it folds only batches, into a fixed size")
-    axes, taps = (
-        list(map(WindowAxis, kernel_size, stride, padding, padding, dilation)),
-        math.prod(kernel_size),
-    )
+    axes, taps = window_axes(**window), math.prod(window["kernel_size"])
     channels, counts = int(self.shape[1]) // taps, list(map(WindowAxis.windows, axes, output_size))
-    weight = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *kernel_size)
-    unreached = [
-        (n + 2 * a.before - a.extent) % a.stride for a, n in zip(axes, output_size, strict=True)
-    ]
-    samples = split(self.reshape(*self.shape[:2], *counts), 0, [1] * int(self.shape[0]))
+    weight = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *window["kernel_size"])
+    pairs = zip(axes, output_size, strict=True)
+    unreached = [(size + 2 * axis.before - axis.extent) % axis.stride for axis, size in pairs]
     filter = Filter(net.constant(weight), None, channels)
-    return concat([_transposed(x, filter, axes, unreached) for x in samples], 0)
+    return _transposed(self.reshape(*self.shape[:2], *counts), filter, axes, unreached)
 
 
 RULES: dict[str, Any] = {"convolution": _convolution, "aten::col2im": _fold}

@@ -9,44 +9,18 @@ from modelpress_plugins.targets.ncnn.data_movement import concat, crop, strided,
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.layouts import replaced
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand
-from modelpress_plugins.targets.ncnn.sizes import (
-    Inexpressible,
-    Size,
-    is_fixed,
-    is_nonnegative,
-    larger,
-    smaller,
-)
-
-_BEYOND_ANY_SIZE = 2**30
-
-
-def _bound(index: Size | None, size: Size) -> Size:
-    """A slice's bound as a place within the axis."""
-    if index is None or (is_fixed(index) and index >= _BEYOND_ANY_SIZE):
-        return size
-    if is_nonnegative(index):
-        return smaller(index, size)
-    if is_fixed(index):
-        return larger(size + max(index, -_BEYOND_ANY_SIZE), 0)
-    is_negative = smaller(larger(index * -1, 0), 1)
-    return larger(smaller(index + size * is_negative, size), 0)
-
-
-def _span(size: Size, start: Size | None, end: Size | None, step: int) -> tuple[Size, Size]:
-    first = _bound(start or 0, size)
-    return first, larger((_bound(end, size) - first + (step - 1)) // step, 0)
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, position, slice_span
 
 
 def _slice(net: Network, input: Tensor, dim: int, start: Size, end: Size, step: int) -> Tensor:
-    return strided(input, dim, *_span(input.shape[dim], start, end, step), step)
+    return strided(input, dim, *slice_span(input.shape[dim], start, end, step), step)
 
 
 def _slice_scatter(
     net: Network, input: Tensor, src: Tensor, dim: int, start: Size, end: Size, step: int
 ) -> Tensor:
     size = input.shape[dim]
-    first, count = _span(size, start, end, step)
+    first, count = slice_span(size, start, end, step)
     src = expand(src, replaced(input.shape, dim, count))
     if step == 1:
         return concat([crop(input, dim, 0, first), src, crop(input, dim, first + count, size)], dim)
@@ -58,7 +32,7 @@ def _slice_scatter(
 def _select(net: Network, input: Tensor, dim: int, index: Size | Tensor) -> Tensor:
     if isinstance(index, Tensor):
         return take(input, dim, index)
-    place = _bound(index, input.shape[dim]) if not is_nonnegative(index) else index
+    place = position(index, input.shape[dim])
     return crop(input, dim, place, place + 1).reshape(*replaced(input.shape, dim))
 
 

@@ -24,16 +24,19 @@ def _batch_norm(
     return _per_channel(input, scale, (bias or 0) - running_mean * scale)
 
 
-def _per_channel(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
+def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     """Scale and shift each index of axis 1."""
-    if scale and shift and scale.data is not None and shift.data is not None:
+    if weight and bias and weight.data is not None and bias.data is not None:
         layout, axis = layouts.isolate_axis(x.shape, x.layout, 1)
         if axis == 0:
-            weights = [scale.data, np.zeros_like(scale.data), np.ones_like(scale.data), shift.data]
-            return x.through("BatchNorm", {0: len(scale.data), 1: 0.0}, weights, layout)
-    shape = (-1, *[1] * (x.rank - 2))
-    x = x * scale.reshape(*shape) if scale else x
-    return x + shift.reshape(*shape) if shift else x
+            arrays = [weight.data, np.zeros_like(weight.data), np.ones_like(weight.data), bias.data]
+            return x.through("BatchNorm", {0: len(weight.data), 1: 0.0}, arrays, layout)
+    return _affine(x, (-1, *[1] * (x.rank - 2)), weight, bias)
+
+
+def _affine(x: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x * weight.reshape(*shape) if weight else x
+    return x + bias.reshape(*shape) if bias else x
 
 
 def rows_of(x: Tensor, width: int) -> Shape:
@@ -49,39 +52,26 @@ def _constants(weight: Tensor | None, bias: Tensor | None) -> list[np.ndarray]:
 
 
 def _layer_norm(
-    net: Network,
-    input: Tensor,
-    normalized_shape: list[int],
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
+    net: Network, input: Tensor, normalized_shape: list[int], eps: float, **weights: Tensor | None
 ) -> Tensor:
-    width, affine = int(math.prod(normalized_shape)), _constants(weight, bias)
+    width, affine = int(math.prod(normalized_shape)), _constants(**weights)
     params = {0: width, 1: float(eps), 2: int(bool(affine))}
     result = input.through("LayerNorm", params, affine, rows_of(input, width))
-    if affine:
-        return result
-    result = result * weight if weight else result
-    return result + bias if bias else result
+    return result if affine else _affine(result, tuple(normalized_shape), **weights)
 
 
 def _group_norm(
-    net: Network,
-    input: Tensor,
-    num_groups: int,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
+    net: Network, input: Tensor, num_groups: int, eps: float, **weights: Tensor | None
 ) -> Tensor:
     """A batch becomes more groups."""
     batch, channels = map(int, input.shape[:2])
-    affine = [np.tile(array, batch) for array in _constants(weight, bias)]
+    affine = [np.tile(array, batch) for array in _constants(**weights)]
     layout = input.layout
     if len(layout) < 3 or layout[0] != batch * channels:
         layout = (batch * channels, 1, math.prod(input.shape[2:]))
     params = {0: batch * num_groups, 1: batch * channels, 2: float(eps), 3: int(bool(affine))}
     result = input.through("GroupNorm", params, affine, layout)
-    return result if affine else _per_channel(result, weight, bias)
+    return result if affine else _per_channel(result, **weights)
 
 
 RULES: dict[str, Any] = {

@@ -8,27 +8,13 @@ from typing import Any
 from modelpress_plugins.targets.ncnn.data_movement import pad_axis, pad_planes, strided
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, binary
-from modelpress_plugins.targets.ncnn.sizes import Size, WindowAxis, is_fixed
+from modelpress_plugins.targets.ncnn.sizes import Size, WindowAxis, is_fixed, window_axes
 
 _MAX, _AVERAGE = 0, 1
 _FLOOR_MODE = 1
 
 # The ids of kernel, stride, padding before and padding after, for h and w.
 _IDS = ((11, 12, 13, 15), (1, 2, 3, 14))
-
-
-def pooling_axes(
-    kernel_size: list[int],
-    stride: list[int],
-    padding: list[int],
-    ceil_mode: bool,
-    dilation: Sequence[int] = (1, 1, 1),
-) -> list[WindowAxis]:
-    """Ceil mode is floor mode with more padding at the end, short of a window of padding alone."""
-    axes = list(map(WindowAxis, kernel_size, stride, padding, padding, dilation))
-    if not ceil_mode:
-        return axes
-    return [a._replace(after=min(a.after + a.stride, a.extent) - 1) for a in axes]
 
 
 def _by_planes(x: Tensor, axes: Sequence[Any], pool: Callable[..., Tensor], idle: Any) -> Tensor:
@@ -50,15 +36,14 @@ def _pool(x: Tensor, axes: Sequence[WindowAxis], type: int, counts_padding: bool
         params = {0: type, 5: _FLOOR_MODE, 6: int(counts_padding)}
         for ids, axis in zip(_IDS, plane, strict=True):
             params.update(zip(ids, axis, strict=False))
-        return x.through_planes(
-            "Pooling", params, tuple(map(WindowAxis.windows, plane, x.shape[-2:]))
-        )
+        sizes = tuple(map(WindowAxis.windows, plane, x.shape[-2:]))
+        return x.through_planes("Pooling", params, sizes)
 
     return _by_planes(x, axes, pool, WindowAxis())
 
 
 def _max_pool(net: Network, input: Tensor, **window: Any) -> Tensor:
-    axes = pooling_axes(**window)
+    axes = window_axes(**window)
     for dim, axis in enumerate(axes, start=2):
         if axis.dilation > 1:  # Pooling has no dilation.
             count = axis.windows(input.shape[dim])
@@ -76,7 +61,7 @@ def _avg_pool(
     divisor_override: int | None,
     **window: Any,
 ) -> Tensor:
-    axes = pooling_axes(**window)
+    axes = window_axes(**window)
     if divisor_override:
         area = math.prod(axis.kernel for axis in axes)
         return _pool(input, axes, _AVERAGE, counts_padding=True) * (area / divisor_override)

@@ -15,8 +15,7 @@ from modelpress_plugins.targets.ncnn.elementwise import greater, is_nonzero
 from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.rules.pooling import pooling_axes
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, window_axes
 
 
 def _indices(net: Network, sizes: Sequence[int]) -> Tensor:
@@ -37,14 +36,13 @@ def _with_indices(net: Network, **args: Any) -> list[Tensor]:
 
 def _sliding_windows(self: Tensor, **window: Any) -> list[Array]:
     windows = []
-    for axis, size in zip(pooling_axes(**window), map(int, self.shape[2:]), strict=True):
+    for axis, size in zip(window_axes(**window), map(int, self.shape[2:]), strict=True):
         starts = np.arange(axis.windows(size))[:, None] * axis.stride - axis.before
         taps = starts + np.arange(0, axis.extent, axis.dilation)
         # A tap in the padding repeats one that is not.
         is_inside = (taps >= 0) & (taps < size)
-        windows.append(
-            np.where(is_inside, taps, np.where(is_inside, taps, 0).max(1, keepdims=True))
-        )
+        last_inside = np.where(is_inside, taps, 0).max(1, keepdims=True)
+        windows.append(np.where(is_inside, taps, last_inside))
     return windows
 
 

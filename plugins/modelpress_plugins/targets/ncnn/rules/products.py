@@ -10,20 +10,20 @@ from modelpress_plugins.targets.ncnn.network import Network, Tensor
 
 
 def _linear(net: Network, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    given, taken = weight.shape
-    is_own = bias is not None and bias.data is not None and bias.shape == (given,)
-    biases = [bias.data] if bias and is_own and weight.data is not None else []
+    out_features, in_features = weight.shape
+    is_constant = bias is not None and bias.data is not None and bias.shape == (out_features,)
+    biases = [bias.data] if bias and is_constant and weight.data is not None else []
     if x := int8.unrounded_input(net):
         # Gemm would choose its own scale for each row, which the graph does not simulate.
         rows = [size for size in [math.prod(x.shape[:-1])] if size != 1]
-        params = {0: given, 1: len(biases), 2: given * taken}
-        inputs = [x.view((*rows, taken))]
-        result = int8.layer(net, "InnerProduct", inputs, (*rows, given), params, biases)
+        params = {0: out_features, 1: len(biases), 2: out_features * in_features}
+        inputs = [x.view((*rows, in_features))]
+        result = int8.layer(net, "InnerProduct", inputs, (*rows, out_features), params, biases)
     elif weight.data is not None:
         result = dense(input, weight.data, *biases)
     else:
-        result = matmul(input.reshape(-1, taken), weight, transposed=True)
-    result = result.reshape(*input.shape[:-1], given)
+        result = matmul(input.reshape(-1, in_features), weight, transposed=True)
+    result = result.reshape(*input.shape[:-1], out_features)
     return result + bias if bias and not biases else result
 
 

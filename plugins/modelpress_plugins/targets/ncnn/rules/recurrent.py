@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from modelpress.api import Array
-from modelpress_plugins.targets.ncnn.data_movement import concat, split
+from modelpress_plugins.targets.ncnn.data_movement import concat, samples
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible
@@ -29,16 +29,16 @@ def _gates(
 
 def _layers(type: str, sequences: Sequence[Tensor], weights: Sequence[Array]) -> list[Tensor]:
     """`sequences` are the input and the states, each with the batch as axis 1."""
-    net, (length, batch, _) = sequences[0].net, sequences[0].shape
+    net, length = sequences[0].net, sequences[0].shape[0]
     directions, _, hidden, _ = weights[0].shape
     params = {0: hidden, 1: weights[0].size, 2: _BIDIRECTIONAL * (directions == 2)}
     layouts = [(length, directions * hidden), *[(directions, hidden)] * (len(sequences) - 1)]
     results = []
-    for sample in zip(*(split(tensor, 1, [1] * int(batch)) for tensor in sequences), strict=True):
+    for sample in zip(*(samples(tensor, 1) for tensor in sequences), strict=True):
         inputs = [tensor.view(tensor.shape[::2]) for tensor in sample]
         blobs = net.add(type, inputs, layouts, params, list(map(Tagged, weights))).outputs
         results.append([Tensor(net, (blob.layout[0], 1, blob.layout[1]), blob) for blob in blobs])
-    return [concat(samples, 1) for samples in zip(*results, strict=True)]
+    return [concat(parts, 1) for parts in zip(*results, strict=True)]
 
 
 def _lstm(net: Network, input: Tensor, h0: Tensor, c0: Tensor, **weights: Tensor) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """Reductions, `argmax`, `argmin`, `topk` and `cumsum`."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from modelpress_plugins.targets.ncnn.data_movement import concat
@@ -19,8 +19,8 @@ def _squeeze(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
     return x.reshape(*(size for dim, size in enumerate(x.shape) if keepdim or dim not in dims))
 
 
-def _reduction(op: str) -> Callable[..., Tensor]:
-    return lambda net, input, dims, keepdim: _squeeze(reduce(op, input, dims), dims, keepdim)
+def _reduce(op: str, net: Network, input: Tensor, dims: list[int], keepdim: bool) -> Tensor:
+    return _squeeze(reduce(op, input, dims), dims, keepdim)
 
 
 def _indices(x: Tensor, dim: int) -> Tensor:
@@ -35,11 +35,8 @@ def _max_with_index(x: Tensor, dim: int, taken: Tensor | None = None) -> tuple[T
     return largest, reduce("amin", _indices(x, dim) + is_out * LARGEST_EXACT, [dim])
 
 
-def _arg_extreme(sign: int) -> Callable[..., Tensor]:
-    def rule(net: Network, input: Tensor, dim: int, keepdim: bool) -> Tensor:
-        return _squeeze(_max_with_index(input * sign, dim)[1], [dim], keepdim)
-
-    return rule
+def _argmax(net: Network, input: Tensor, dim: int, keepdim: bool, sign: int) -> Tensor:
+    return _squeeze(_max_with_index(input * sign, dim)[1], [dim], keepdim)
 
 
 def _topk(net: Network, input: Tensor, k: int, dim: int, largest: bool) -> list[Tensor]:
@@ -58,15 +55,14 @@ def _topk(net: Network, input: Tensor, k: int, dim: int, largest: bool) -> list[
 
 def _cumsum(net: Network, input: Tensor, dim: int) -> Tensor:
     """CumulativeSum takes at most three axes."""
-    outer, inner = math.prod(input.shape[:dim]), math.prod(input.shape[dim + 1 :])
-    layout = (outer, input.shape[dim], inner)
+    layout = (math.prod(input.shape[:dim]), input.shape[dim], math.prod(input.shape[dim + 1 :]))
     return input.through("CumulativeSum", {0: 1}, layout=layout)
 
 
 RULES: dict[str, Any] = {
-    **{op: _reduction(op) for op in REDUCTIONS},
-    "argmax": _arg_extreme(1),
-    "argmin": _arg_extreme(-1),
+    **{op: partial(_reduce, op) for op in REDUCTIONS},
+    "argmax": partial(_argmax, sign=1),
+    "argmin": partial(_argmax, sign=-1),
     "topk": _topk,
     "cumsum": _cumsum,
 }

@@ -11,7 +11,7 @@ from modelpress_plugins.targets.ncnn.data_movement import concat, pad_axis, pad_
 from modelpress_plugins.targets.ncnn.elementwise import unary
 from modelpress_plugins.targets.ncnn.linear_algebra import matmul, matmul_along
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size, is_fixed
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, NeedsFixedSize, Size, is_fixed
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
 _NEAREST, _BICUBIC, _REFLECTION = 1, 2, 2  # Torch's codes for grid_sample.
@@ -74,7 +74,7 @@ def _interpolate_dynamic(
                 repeated = concat([spread] * ratio, dim + 1)
                 x = repeated.reshape(*layouts.replaced(x.shape, dim, x.shape[dim] * ratio))
             return x
-    raise Inexpressible("at dynamic sizes it would not pick torch's pixels", FIX_THE_SIZES)
+    raise NeedsFixedSize("at dynamic sizes it would not pick torch's pixels")
 
 
 def _interp(x: Tensor, size: Sequence[Size], mode: str, align_corners: bool) -> Tensor:
@@ -116,9 +116,8 @@ def _nearest_matrices(
     """The same for picking pixels, at the real sizes, by which torch chooses among its kernels."""
     picked: Any = resize(np.indices(old, np.float32)[None], list(new))[0].astype(np.int64)
     lines = [layouts.replaced((0,) * len(old), axis, slice(None)) for axis in range(len(old))]
-    return [
-        np.eye(old[axis], dtype=np.float32)[picked[axis][line]] for axis, line in enumerate(lines)
-    ]
+    sources = [picked[axis][line] for axis, line in enumerate(lines)]
+    return [np.eye(size, dtype=np.float32)[rows] for size, rows in zip(old, sources, strict=True)]
 
 
 def _as_function(
@@ -141,13 +140,12 @@ def _antialiased(
     """The op is not Interp's, but it too works along one axis at a time."""
     old, new = list(map(int, input.shape[2:])), net.node.output.shape[2:]
     if not all(isinstance(size, int) for size in new):
-        raise Inexpressible("its output size is known only when it runs", FIX_THE_SIZES)
+        raise NeedsFixedSize("its output size is known only when it runs")
     op = net.node.op.removesuffix(".vec")
     scales = dict(zip(("scales_h", "scales_w"), scale_factors or (None, None), strict=True))
     settings = {"align_corners": net.node["align_corners"], **scales}
-    return _resize_by_axis(
-        input, _matrices(old, new, _as_function(op, "self", "output_size", settings))
-    )
+    resize = _as_function(op, "self", "output_size", settings)
+    return _resize_by_axis(input, _matrices(old, new, resize))
 
 
 def _pad(net: Network, input: Tensor, pad: list[Size], mode: str, value: float | None) -> Tensor:
@@ -186,7 +184,7 @@ def _grid_sample(
 def _affine_grid(net: Network, theta: Tensor, size: list[int], align_corners: bool) -> Tensor:
     """Apply each matrix to the points (x, y, ..., 1), which run from -1 to 1."""
     if any(isinstance(n, Tensor) for n in size[2:]):
-        raise Inexpressible("the grid's size is dynamic", FIX_THE_SIZES)
+        raise NeedsFixedSize("the grid's size is dynamic")
     batch, sizes = theta.shape[0], size[2:]
     ends = [(n - 1) / n if n == 1 or not align_corners else 1 for n in sizes]
     lines = [np.linspace(-end, end, n) for end, n in zip(ends, sizes, strict=True)]

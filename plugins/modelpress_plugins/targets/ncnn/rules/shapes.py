@@ -6,8 +6,7 @@ from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.data_movement import concat, permute, split
 from modelpress_plugins.targets.ncnn.linear_algebra import positions
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand, tile
-from modelpress_plugins.targets.ncnn.rules.arithmetic import size_of
-from modelpress_plugins.targets.ncnn.sizes import FIX_THE_SIZES, Inexpressible, Size
+from modelpress_plugins.targets.ncnn.sizes import NeedsFixedSize, Size
 
 
 def _expand(net: Network, input: Tensor, size: list[Size]) -> Tensor:
@@ -28,10 +27,14 @@ def _flip(net: Network, input: Tensor, dims: list[int]) -> Tensor:
     return input
 
 
+def _full(net: Network, size: list[Size], value: Any, dtype: str) -> Tensor:
+    return expand(value if isinstance(value, Tensor) else net.constant(value), tuple(size))
+
+
 def _arange(net: Network, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
-    first, last, stride = map(size_of, (start, end, step))
+    first, last, stride = start.as_size, end.as_size, step.as_size
     if first is None or last is None or stride is None or stride < 1:
-        raise Inexpressible("its length is known only when it runs", FIX_THE_SIZES)
+        raise NeedsFixedSize("its length is known only when it runs")
     return positions(start, (last - first + (stride - 1)) // stride) * step + start
 
 
@@ -46,8 +49,6 @@ RULES: dict[str, Any] = {
     "expand": _expand,
     "repeat": _repeat,
     "flip": _flip,
-    "full": lambda net, size, value, dtype: expand(
-        value if isinstance(value, Tensor) else net.constant(value), tuple(size)
-    ),
+    "full": _full,
     "arange": _arange,
 }
