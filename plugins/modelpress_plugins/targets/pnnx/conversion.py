@@ -1,6 +1,5 @@
 """From the graph to the operator graph: calls of known modules whole, the rest node by node."""
 
-import dataclasses
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
@@ -8,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from modelpress.api import Graph, ModuleCall, Node, lowering_rules
 from modelpress_plugins.targets.pnnx import functions, layers, modules
 from modelpress_plugins.targets.pnnx.calls import is_known
-from modelpress_plugins.targets.pnnx.emitter import Emitter
-from modelpress_plugins.targets.pnnx.module_matching import Candidate, CapturedCall, RandomRun
+from modelpress_plugins.targets.pnnx.emitter import Emitter, OperatorSpec
+from modelpress_plugins.targets.pnnx.module_matching import CapturedCall
 from modelpress_plugins.targets.pnnx.operators import Operator, body_key
 from modelpress_plugins.targets.pnnx.unmapped_ops import emit_unmapped
 
@@ -19,8 +18,7 @@ log = logging.getLogger(__name__)
 def operator_graph(graph: Graph, moduleop: Sequence[str] = ()) -> list[Operator]:
     """Every node ends up in the `nodes` of one operator, even if no file could express it."""
     reserved = {n.scope[-1].path for n in graph.nodes if n.scope and n.op in layers.RULES}
-    pnnx = Emitter(reserved)
-    pnnx.begin(graph.inputs)
+    pnnx = Emitter(graph.inputs, reserved)
     _Converter(moduleop).convert(pnnx, graph.nodes, 0)
     return pnnx.finish(graph.outputs)
 
@@ -75,30 +73,25 @@ class _Converter:
             return True
         added = name_of(call.cls, self.added)
         rule = self.added[added] if added else modules.RULES.get(call.cls)
-        trial = None
+        candidate = None
         for candidate in (rule and rule(call)) or ():
             if not is_known(candidate.type):
                 if is_outermost:
                     self.keep_whole(pnnx, call, candidate, depth)
                 return is_outermost
-            trial = trial or RandomRun(call)
-            if slots := trial.slots_of(candidate):
-                candidate.emit(pnnx, call.path, slots)
+            if slots := call.slots_of(candidate):
+                pnnx.add_module(candidate, call.path, slots)
                 return True
-        if trial is not None:
+        if candidate is not None:
             log.debug("pnnx keeps '%s' as functions: no %s gives its numbers", call.path, call.cls)
         return False
 
-    def keep_whole(
-        self, pnnx: Emitter, call: CapturedCall, candidate: Candidate, depth: int
-    ) -> None:
+    def keep_whole(self, pnnx: Emitter, call: CapturedCall, spec: OperatorSpec, depth: int) -> None:
         """Add the call as one operator, with its nodes as that operator's body."""
-        inner = Emitter(within=call.path)
-        inner.begin(call.inputs)
+        inner = Emitter(call.inputs, within=call.path)
         self.convert(inner, call.nodes, depth + 1)
         body = inner.finish(call.outputs)
         tensors = {body_key(op, key): data for op in body for key, data in op.tensors.items()}
-        tensors = {**(candidate.tensors or {}), **tensors}
-        whole = dataclasses.replace(candidate, inputs=call.inputs, tensors=tensors)
-        whole.emit(pnnx, call.path, list(call.outputs))
+        whole = spec._replace(inputs=call.inputs, tensors={**(spec.tensors or {}), **tensors})
+        pnnx.add_module(whole, call.path, call.outputs)
         pnnx.operators[-1].body = body

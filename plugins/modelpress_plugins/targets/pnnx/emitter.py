@@ -2,8 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,23 @@ from modelpress_plugins.targets.pnnx.operators import (
 )
 from modelpress_plugins.targets.pnnx.param import literal_of
 
+Tensors = Mapping[str, Value | Array | None]
+
+
+class OperatorSpec(NamedTuple):
+    """An operator that is not yet in a graph, in the terms of `Emitter.add`."""
+
+    type: str
+    arguments: dict[str, Any]
+    tensors: Tensors | None = None
+    inputs: Sequence[Any] = ()
+    outputs: int = 1
+
 
 class Emitter:
-    def __init__(self, reserved: Collection[str] = (), within: str | None = None) -> None:
+    def __init__(
+        self, inputs: Sequence[Value], reserved: Collection[str] = (), within: str | None = None
+    ) -> None:
         """`reserved` are the names kept for modules; `within` is the path of a `moduleop`."""
         self.operators: list[Operator] = []
         self.within = within
@@ -29,7 +44,9 @@ class Emitter:
         self._operands: dict[Value, Operand] = {}
         self._names: set[str] = set()
         self._operand_numbers = itertools.count()
-        self._numbers: dict[str, itertools.count[int]] = {}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        for value in inputs:
+            self.bind(value, self.add(INPUT))
 
     def add(
         self,
@@ -37,7 +54,7 @@ class Emitter:
         /,
         *inputs: Any,
         name: str | None = None,
-        tensors: Mapping[str, Value | Array | None] | None = None,
+        tensors: Tensors | None = None,
         outputs: int | None = None,
         **arguments: Any,
     ) -> Any:
@@ -46,20 +63,14 @@ class Emitter:
         An input is a value of the graph or an operand. So may a keyword be, or a list that holds
         some among integers; any other keyword is a parameter. `name` is a module's path.
         """
-        return self.add_with(type, inputs, arguments, name, tensors, outputs)
+        spec = OperatorSpec(type, arguments, tensors, inputs, 1 if outputs is None else outputs)
+        operands = self.add_spec(spec, name)
+        return operands[0] if outputs is None else operands
 
-    def add_with(
-        self,
-        type: str,
-        inputs: Sequence[Any],
-        arguments: Mapping[str, Any],
-        name: str | None = None,
-        tensors: Mapping[str, Value | Array | None] | None = None,
-        outputs: int | None = None,
-    ) -> Any:
-        """`add`, for arguments whose names are not the caller's choice."""
-        operator = Operator(type, "", list(map(self.operand, inputs)))
-        for key, argument in arguments.items():
+    def add_spec(self, spec: OperatorSpec, name: str | None = None) -> list[Operand]:
+        """As `add`, but an argument may have any name, `tensors` and `outputs` included."""
+        operator = Operator(spec.type, "", list(map(self.operand, spec.inputs)))
+        for key, argument in spec.arguments.items():
             if isinstance(argument, list | tuple) and any(map(_is_tensor, argument)):
                 argument = self.expression(f"[{','.join(['{}'] * len(argument))}]", *argument)
             if _is_tensor(argument):
@@ -67,14 +78,20 @@ class Emitter:
                 operator.inputs.append(self.operand(argument))
             else:
                 operator.params[key] = argument
-        for key, tensor in (tensors or {}).items():
+        for key, tensor in (spec.tensors or {}).items():
             if (data := tensor.data if isinstance(tensor, Value) else tensor) is not None:
                 operator.tensors[key] = np.atleast_1d(data)
-        operator.name = self._name(type, name, operator.tensors)
-        for _ in range(1 if outputs is None else outputs):
-            operator.outputs.append(Operand(str(next(self._operand_numbers))))
+        operator.name = self._name(spec.type, name, operator.tensors)
+        operator.outputs = [Operand(str(next(self._operand_numbers))) for _ in range(spec.outputs)]
         self.operators.append(operator)
-        return operator.outputs[0] if outputs is None else operator.outputs
+        return operator.outputs
+
+    def add_module(self, spec: OperatorSpec, name: str, values: Sequence[Value | None]) -> None:
+        """Add an operator with an output for each of `values`. One that is None stays unused."""
+        operands = self.add_spec(spec._replace(outputs=len(values)), name)
+        for value, operand in zip(values, operands, strict=True):
+            if value is not None:
+                self.bind(value, operand)
 
     def expression(self, template: str, *arguments: Any) -> Operand:
         """Add a `pnnx.Expression`, with an argument for each `{}`. Scalars are written in place."""
@@ -109,10 +126,6 @@ class Emitter:
             operand.shape = tuple(dim if isinstance(dim, int) else None for dim in value.shape)
             operand.dtype, operand.value = value.dtype, value
 
-    def begin(self, inputs: Sequence[Value]) -> None:
-        for value in inputs:
-            self.bind(value, self.add(INPUT))
-
     def finish(self, outputs: Sequence[Value | Operand]) -> list[Operator]:
         result = outputs[0] if len(outputs) == 1 else self.add("prim::TupleConstruct", *outputs)
         self.add(OUTPUT, result, outputs=0)
@@ -123,7 +136,7 @@ class Emitter:
         path = constant.parameter
         if self.within is not None:
             is_inside = path is not None and path.startswith(f"{self.within}.")
-            return path if is_inside else f"pnnx_{self._next('literal'):02}"
+            return path if is_inside else f"pnnx_{next(self._numbers['literal']):02}"
         owner = path.rpartition(".")[0] if path else None
         return owner if owner and owner not in self._names and owner not in self._reserved else path
 
@@ -131,15 +144,12 @@ class Emitter:
         if path and self.within is not None:
             path = ITSELF if path == self.within else path.removeprefix(f"{self.within}.")
         stem = "pnnx_unique" if path else _STEMS.get(type, "pnnx" if "::" in type else type)
-        name = re.sub(r"\s", "_", path)[-200:] if path else f"{stem}_{self._next(stem)}"
+        name = re.sub(r"\s", "_", path)[-200:] if path else f"{stem}_{next(self._numbers[stem])}"
         # Names key the archive, where `a` with `b.weight` must not meet `a.b` with `weight`.
         while not self._names.isdisjoint(claimed := {name, *(f"@{name}.{key}" for key in keys)}):
-            name = f"{stem}_{self._next(stem)}"
+            name = f"{stem}_{next(self._numbers[stem])}"
         self._names |= claimed
         return name
-
-    def _next(self, stem: str) -> int:
-        return next(self._numbers.setdefault(stem, itertools.count()))
 
 
 _STEMS = {

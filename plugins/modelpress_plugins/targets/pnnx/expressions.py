@@ -7,21 +7,10 @@ from typing import Any
 
 from modelpress_plugins.targets.pnnx.operators import Malformed, Operand
 from modelpress_plugins.targets.pnnx.param import parse_number
-from modelpress_plugins.targets.pnnx.python_calls import Call, call
+from modelpress_plugins.targets.pnnx.python_calls import INFIX, Call, call
 
 DEEPEST = 100
 
-_INFIX = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "div": "/",
-    "floor_divide": "//",
-    "remainder": "%",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-}
 _RENAMED = {
     "max": "maximum",
     "min": "minimum",
@@ -80,9 +69,9 @@ def _function(name: str, args: list[Any]) -> Call:
             return call("torch.tensor", call("Tensor.size", tensor, dim))
         case [number] if name == "int":
             return call("int", number)
-        case [left, right] if name in _INFIX:
+        case [left, right] if name in INFIX:
             # Only a tensor keeps `*` from repeating a list that an operand holds.
-            return call(_INFIX[name], left if _is_tensor(left) else _as_tensor(left), right)
+            return call(name, _as_tensor(left), right)
         case [left, right] if name in _BINARY:
             keeps_number = name in ("pow", "fmod")
             right = right if keeps_number else _as_tensor(right)

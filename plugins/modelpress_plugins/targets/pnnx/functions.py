@@ -24,7 +24,7 @@ def direct(type: str, **renamed: str) -> Rule:
     def rule(pnnx: Emitter, node: Node) -> list[Operand]:
         arguments = {renamed.get(key, key): item for key, item in node.args.items()}
         axes = len(node.args.get("kernel_size") or node.args.get("output_size") or ())
-        return pnnx.add_with(type.format(axes), [], arguments, outputs=len(node.outputs))
+        return pnnx.add(type.format(axes), outputs=len(node.outputs), **arguments)
 
     return rule
 
@@ -42,9 +42,8 @@ def _expression(function: str) -> Rule:
 def _comparison(pnnx: Emitter, node: Node) -> Operand:
     other = node["other"]
     number = literal_of(other.data) if other.data is not None and other.rank == 0 else None
-    return pnnx.add(
-        f"torch.{node.op}", input=node["input"], other=other if number is None else number
-    )
+    other = other if number is None else number
+    return pnnx.add(f"torch.{node.op}", input=node["input"], other=other)
 
 
 def _number(pnnx: Emitter, size: int | Value | None) -> Any:
@@ -127,6 +126,11 @@ def _interpolate(pnnx: Emitter, node: Node) -> Operand | None:
     return pnnx.add("F.interpolate", input=node["input"], **resize_arguments(node))
 
 
+def _avg_pool(pnnx: Emitter, node: Node) -> Operand:
+    given = {key: item for key, item in node.args.items() if item is not None}
+    return pnnx.add(f"F.avg_pool{len(node['stride'])}d", **given)
+
+
 def _pad(pnnx: Emitter, node: Node) -> Operand:
     pad, mode, rank = list(node["pad"]), node["mode"], node["input"].rank
     if mode != "constant":  # These modes want every axis but a batch and the channels.
@@ -136,10 +140,8 @@ def _pad(pnnx: Emitter, node: Node) -> Operand:
 
 
 def _full(pnnx: Emitter, node: Node) -> Operand:
-    size = node["size"] or pnnx.expression("[]")
-    return pnnx.add(
-        "torch.full", size=size, fill_value=node["value"], dtype=dtype_name(node["dtype"])
-    )
+    size, dtype = node["size"] or pnnx.expression("[]"), dtype_name(node["dtype"])
+    return pnnx.add("torch.full", size=size, fill_value=node["value"], dtype=dtype)
 
 
 def _arange(pnnx: Emitter, node: Node) -> Operand:
@@ -167,10 +169,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("sum", "mean", "prod", "amax", "amin"), _reduction),
     **{op: direct(f"F.{op}{{}}d") for op in ("max_pool", "adaptive_avg_pool", "adaptive_max_pool")},
     "cumsum": lambda pnnx, node: _in_dtype(pnnx, node, direct("torch.cumsum")(pnnx, node)[0]),
-    "avg_pool": lambda pnnx, node: pnnx.add(
-        f"F.avg_pool{len(node['stride'])}d",
-        **{key: item for key, item in node.args.items() if item is not None},
-    ),
+    "avg_pool": _avg_pool,
     "interpolate": _interpolate,
     "pad": _pad,
     "reshape": _reshape,

@@ -68,9 +68,8 @@ class BoundOperator:
                 self._term = to_tensor(tensor)
             else:
                 self._term = forward_of(operator)
-                self._module = (
-                    OperatorInterpreter(operator.body) if operator.body else _module_of(operator)
-                )
+                body = operator.body
+                self._module = OperatorInterpreter(body) if body else _module_of(operator)
         except Exception as error:  # Torch rejects arguments with every kind of exception.
             raise self._fault(error) from error
 

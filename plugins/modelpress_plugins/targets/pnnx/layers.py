@@ -1,24 +1,18 @@
 """Rules for the ops with weights: modules where the weights are constant, else functions."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from modelpress.api import Array, Node, Value
-from modelpress_plugins.targets.pnnx.emitter import Emitter
+from modelpress_plugins.targets.pnnx.emitter import Emitter, OperatorSpec
 from modelpress_plugins.targets.pnnx.functions import Rule, direct
-
-
-class WeightedOperator(NamedTuple):
-    type: str
-    params: dict[str, Any]
-    tensors: dict[str, Any]
 
 
 def _args(node: Node, *keys: str) -> dict[str, Any]:
     return {key: node[key] for key in keys}
 
 
-def convolution(node: Node) -> WeightedOperator:
+def convolution(node: Node) -> OperatorSpec:
     first, second, *kernel = node["weight"].shape
     params = _args(node, "stride", "padding", "dilation", "groups")
     params |= {"kernel_size": kernel, "bias": node["bias"] is not None}
@@ -29,15 +23,15 @@ def convolution(node: Node) -> WeightedOperator:
         params |= {"in_channels": second * node["groups"], "out_channels": first}
         params |= {"padding_mode": "zeros"}
     type = f"nn.Conv{'Transpose' * node['transposed']}{len(kernel)}d"
-    return WeightedOperator(type, params, _args(node, "weight", "bias"))
+    return OperatorSpec(type, params, _args(node, "weight", "bias"))
 
 
-def _linear(node: Node) -> WeightedOperator | None:
-    given, taken = node["weight"].shape
-    if node["bias"] is not None and node["bias"].shape != (given,):
+def _linear(node: Node) -> OperatorSpec | None:
+    (out_features, in_features), bias = node["weight"].shape, node["bias"]
+    if bias is not None and bias.shape != (out_features,):
         return None
-    params = {"in_features": taken, "out_features": given, "bias": node["bias"] is not None}
-    return WeightedOperator("nn.Linear", params, _args(node, "weight", "bias"))
+    params = {"in_features": in_features, "out_features": out_features, "bias": bias is not None}
+    return OperatorSpec("nn.Linear", params, _args(node, "weight", "bias"))
 
 
 def affine(node: Node) -> dict[str, Array]:
@@ -48,41 +42,39 @@ def affine(node: Node) -> dict[str, Array]:
     return {"weight": weight, "bias": weight * 0 if bias is None else bias}
 
 
-def _batch_norm(node: Node) -> WeightedOperator | None:
+def _batch_norm(node: Node) -> OperatorSpec | None:
     if node["input"].rank > 5:
         return None
     params = {"num_features": node["running_mean"].shape[0], "affine": bool(affine(node))}
-    return WeightedOperator(
-        f"nn.BatchNorm{max(node['input'].rank - 2, 1)}d",
-        params | _args(node, "eps"),
-        affine(node) | _args(node, "running_mean", "running_var"),
-    )
+    type = f"nn.BatchNorm{max(node['input'].rank - 2, 1)}d"
+    tensors = affine(node) | _args(node, "running_mean", "running_var")
+    return OperatorSpec(type, params | _args(node, "eps"), tensors)
 
 
-def _layer_norm(node: Node) -> WeightedOperator:
+def _layer_norm(node: Node) -> OperatorSpec:
     params = _args(node, "normalized_shape", "eps") | {"elementwise_affine": bool(affine(node))}
-    return WeightedOperator("nn.LayerNorm", params, affine(node))
+    return OperatorSpec("nn.LayerNorm", params, affine(node))
 
 
-def _group_norm(node: Node) -> WeightedOperator | None:
+def _group_norm(node: Node) -> OperatorSpec | None:
     if not isinstance(channels := node["input"].shape[1], int):
         return None
     params = {"num_channels": channels, "affine": bool(affine(node))}
-    return WeightedOperator("nn.GroupNorm", params | _args(node, "num_groups", "eps"), affine(node))
+    return OperatorSpec("nn.GroupNorm", params | _args(node, "num_groups", "eps"), affine(node))
 
 
-def _embedding(node: Node) -> WeightedOperator:
+def _embedding(node: Node) -> OperatorSpec:
     count, width = node["weight"].shape
     params = {"num_embeddings": count, "embedding_dim": width, "sparse": False}
-    return WeightedOperator("nn.Embedding", params, _args(node, "weight"))
+    return OperatorSpec("nn.Embedding", params, _args(node, "weight"))
 
 
-def _prelu(node: Node) -> WeightedOperator:
+def _prelu(node: Node) -> OperatorSpec:
     slopes = node["weight"].data.reshape(-1)
-    return WeightedOperator("nn.PReLU", {"num_parameters": len(slopes)}, {"weight": slopes})
+    return OperatorSpec("nn.PReLU", {"num_parameters": len(slopes)}, {"weight": slopes})
 
 
-def recurrent(nodes: list[Node]) -> WeightedOperator:
+def recurrent(nodes: list[Node]) -> OperatorSpec:
     """A stack of `lstm` or `gru` nodes, time first."""
     directions, _, width = nodes[0]["weight_ih"].shape
     has_bias = any(node[key] is not None for node in nodes for key in ("bias_ih", "bias_hh"))
@@ -101,8 +93,8 @@ def recurrent(nodes: list[Node]) -> WeightedOperator:
             for suffix, part in zip(("", "_reverse"), data, strict=False):
                 tensors[f"{key}_l{depth}{suffix}"] = part
     if nodes[0].op == "gru":
-        return WeightedOperator("nn.GRU", params, tensors)
-    return WeightedOperator("nn.LSTM", params | {"proj_size": 0}, tensors)
+        return OperatorSpec("nn.GRU", params, tensors)
+    return OperatorSpec("nn.LSTM", params | {"proj_size": 0}, tensors)
 
 
 _ACTIVATIONS = ("input", "indices", "h0", "c0")
@@ -126,18 +118,14 @@ def _path(node: Node) -> str | None:
     return node.scope[-1].path if node.scope else None
 
 
-def _rule(
-    describe: Callable[[Node], WeightedOperator | None], function: Rule | None = None
-) -> Rule:
+def _rule(describe: Callable[[Node], OperatorSpec | None], function: Rule | None = None) -> Rule:
     def rule(pnnx: Emitter, node: Node) -> Any:
         if not has_constant_weights(node) or (layer := describe(node)) is None:
             return function and function(pnnx, node)
         inputs = [node[key] for key in _ACTIVATIONS if key in node.args]
         if all(state.data is not None and not state.data.any() for state in inputs[1:]):
             del inputs[1:]  # A recurrent layer starts from zeros anyway.
-        return pnnx.add_with(
-            layer.type, inputs, layer.params, _path(node), layer.tensors, len(node.outputs)
-        )
+        return pnnx.add_spec(layer._replace(inputs=inputs, outputs=len(node.outputs)), _path(node))
 
     return rule
 
@@ -149,6 +137,10 @@ def _functional_convolution(pnnx: Emitter, node: Node) -> Any:
     return pnnx.add(type, **_args(node, *keys))
 
 
+def _functional_embedding(pnnx: Emitter, node: Node) -> Any:
+    return pnnx.add("F.embedding", input=node["indices"], weight=node["weight"])
+
+
 RULES: dict[str, Rule] = {
     "convolution": _rule(convolution, _functional_convolution),
     "linear": _rule(_linear, direct("F.linear")),
@@ -156,9 +148,6 @@ RULES: dict[str, Rule] = {
     "layer_norm": _rule(_layer_norm, direct("F.layer_norm")),
     "group_norm": _rule(_group_norm, direct("F.group_norm")),
     "prelu": _rule(_prelu, direct("F.prelu")),
-    "embedding": _rule(
-        _embedding,
-        lambda pnnx, node: pnnx.add("F.embedding", input=node["indices"], weight=node["weight"]),
-    ),
+    "embedding": _rule(_embedding, _functional_embedding),
     **dict.fromkeys(("lstm", "gru"), _rule(lambda node: recurrent([node]))),
 }

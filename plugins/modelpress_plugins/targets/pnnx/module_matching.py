@@ -4,17 +4,18 @@ A graph no longer holds a module's settings, only what the module did. So a modu
 them from the nodes, and a guess is kept only if it gives the nodes' numbers.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
 from modelpress.api import Dim, ModuleCall, Node, StageError, Value, run_node
-from modelpress_plugins.targets.pnnx.emitter import Emitter
+from modelpress_plugins.targets.pnnx.emitter import Emitter, OperatorSpec, Tensors
 from modelpress_plugins.targets.pnnx.interpreter import OperatorInterpreter, to_tensor
 from modelpress_plugins.targets.pnnx.operators import Malformed
 
@@ -23,23 +24,6 @@ Slots = list[Value | None]
 
 _TOLERANCE = 2e-5
 _UNKNOWN_SIZE = 13
-
-
-@dataclass(frozen=True)
-class Candidate:
-    type: str
-    inputs: Sequence[Value]
-    arguments: Mapping[str, Any]
-    tensors: Mapping[str, Any] | None
-    results: int
-
-    def emit(self, pnnx: Emitter, name: str, slots: Slots) -> None:
-        operands = pnnx.add_with(
-            self.type, self.inputs, self.arguments, name, self.tensors, len(slots)
-        )
-        for value, operand in zip(slots, operands, strict=True):
-            if value is not None:
-                pnnx.bind(value, operand)
 
 
 class CapturedCall:
@@ -62,51 +46,45 @@ class CapturedCall:
         type: str,
         /,
         *inputs: Value,
-        tensors: Mapping[str, Any] | None = None,
+        tensors: Tensors | None = None,
         results: int = 1,
         **arguments: Any,
-    ) -> Candidate:
+    ) -> OperatorSpec:
         """Guess an operator, as for `Emitter.add`. `results` is how many tensors it returns."""
-        return Candidate(type, inputs or self.tensors, arguments, tensors, results)
+        return OperatorSpec(type, arguments, tensors, inputs or self.tensors, results)
 
-
-class RandomRun:
-    """A call's outputs for one set of random inputs."""
-
-    def __init__(self, call: CapturedCall) -> None:
-        self._call = call
-        self._tensors: dict[Value, Any] | None = None
-        tensors = _random_inputs(call.inputs)
-        try:
-            with torch.no_grad():
-                for node in call.nodes:
-                    tensors.update(zip(node.outputs, run_node(node, tensors), strict=True))
-        except StageError:
-            return  # Its inputs depend on each other, as a tensor and its size do.
-        self._tensors = tensors
-
-    def slots_of(self, candidate: Candidate) -> Slots | None:
+    def slots_of(self, candidate: OperatorSpec) -> Slots | None:
         """Where the candidate returns each of the call's outputs, if it returns them all."""
-        outputs = self._call.outputs
-        for places in itertools.permutations(range(candidate.results), len(outputs)):
-            placed = dict(zip(places, outputs, strict=True))
+        for places in itertools.permutations(range(candidate.outputs), len(self.outputs)):
+            placed = dict(zip(places, self.outputs, strict=True))
             slots = [placed.get(place) for place in range(max(places) + 1)]
             if self._passes(candidate, slots):
                 return slots
         return None
 
-    def _passes(self, candidate: Candidate, slots: Slots) -> bool:
-        if (tensors := self._tensors) is None:
-            return False
-        pnnx = Emitter()
-        pnnx.begin(self._call.inputs)
-        candidate.emit(pnnx, "candidate", slots)
+    @functools.cached_property
+    def _random_run(self) -> dict[Value, Any] | None:
+        """Every value of the call, for one set of random inputs."""
+        tensors = _random_inputs(self.inputs)
         try:
-            program = OperatorInterpreter(pnnx.finish(self._call.outputs))
-            results = program(*(tensors[value] for value in self._call.inputs))
+            with torch.no_grad():
+                for node in self.nodes:
+                    tensors.update(zip(node.outputs, run_node(node, tensors), strict=True))
+        except StageError:
+            return None  # Its inputs depend on each other, as a tensor and its size do.
+        return tensors
+
+    def _passes(self, candidate: OperatorSpec, slots: Slots) -> bool:
+        if (tensors := self._random_run) is None:
+            return False
+        pnnx = Emitter(self.inputs)
+        pnnx.add_module(candidate, "candidate", slots)
+        try:
+            program = OperatorInterpreter(pnnx.finish(self.outputs))
+            results = program(*(tensors[value] for value in self.inputs))
         except Malformed:
             return False
-        return all(map(_agree, results, (tensors[value] for value in self._call.outputs)))
+        return all(map(_agree, results, (tensors[value] for value in self.outputs)))
 
 
 def _size_of(value: Value) -> Dim:
@@ -117,16 +95,13 @@ def _size_of(value: Value) -> Dim:
 
 def _random_inputs(values: Iterable[Value]) -> dict[Value, Any]:
     random = np.random.default_rng(0)
-    sizes: dict[Any, int] = {None: _UNKNOWN_SIZE}
+    # Dynamic dimensions get sizes that differ, so that no two axes can be confused.
+    sizes: dict[Dim, int] = defaultdict(lambda: _UNKNOWN_SIZE + len(sizes), {None: _UNKNOWN_SIZE})
     tensors = {}
     for value in values:
-        # Dynamic dimensions get sizes that differ, so that no two axes can be confused.
-        shape = [
-            dim if isinstance(dim, int) else sizes.setdefault(dim, _UNKNOWN_SIZE + len(sizes))
-            for dim in value.shape
-        ]
+        shape = [dim if isinstance(dim, int) else sizes[dim] for dim in value.shape]
         if (dim := _size_of(value)) is not None:
-            array = np.array(sizes.setdefault(dim, _UNKNOWN_SIZE + len(sizes)))
+            array = np.array(sizes[dim])
         elif np.dtype(value.dtype).kind == "f":
             array = 3 * random.standard_normal(shape, np.float32)
         else:

@@ -10,37 +10,41 @@ from torch import nn
 
 from modelpress.api import Node, TensorType, Value, values_in
 from modelpress_plugins.targets.pnnx import layers
+from modelpress_plugins.targets.pnnx.emitter import OperatorSpec
 from modelpress_plugins.targets.pnnx.functions import resize_arguments
-from modelpress_plugins.targets.pnnx.module_matching import Candidate, CapturedCall
+from modelpress_plugins.targets.pnnx.module_matching import CapturedCall
 
-ModuleRule: TypeAlias = Callable[[CapturedCall], Iterable[Candidate] | None]
+ModuleRule: TypeAlias = Callable[[CapturedCall], Iterable[OperatorSpec] | None]
 
 
 def _type(call: CapturedCall) -> str:
     return f"nn.{call.cls.rpartition('.')[2]}"
 
 
-def _without_settings(call: CapturedCall) -> Iterator[Candidate]:
+def _without_settings(call: CapturedCall) -> Iterator[OperatorSpec]:
     yield call.candidate(_type(call))
 
 
-def _from_op(op: str, settings: Callable[[Node], dict[str, Any]] | None = None) -> ModuleRule:
+def _arguments(node: Node, *left_out: str) -> dict[str, Any]:
+    return {key: item for key, item in node.args.items() if key not in ("input", *left_out)}
+
+
+def _from_op(op: str, settings: Callable[[Node], dict[str, Any]] = _arguments) -> ModuleRule:
     """A module whose settings are the arguments of one op, or follow from them."""
 
-    def rule(call: CapturedCall) -> Iterator[Candidate]:
-        for node in call.find(op):
-            params = settings(node) if settings else _without_input(node)
+    def rule(call: CapturedCall) -> Iterator[OperatorSpec]:
+        for params in map(settings, call.find(op)):
             if not any(values_in(params)):
                 yield call.candidate(_type(call), **params)
 
     return rule
 
 
-def _without_input(node: Node, *others: str) -> dict[str, Any]:
-    return {key: item for key, item in node.args.items() if key not in ("input", *others)}
+def _gelu_settings(node: Node) -> dict[str, Any]:
+    return {} if node["approximate"] == "none" else _arguments(node)
 
 
-def _padded_convolution(call: CapturedCall) -> Iterator[Candidate]:
+def _padded_convolution(call: CapturedCall) -> Iterator[OperatorSpec]:
     """Without a `pad` node, the op's own rule finds the module."""
     for pad, node in itertools.product(call.find("pad"), call.find("convolution")):
         if layers.has_constant_weights(node) and len(pad.inputs) == 1:
@@ -48,11 +52,11 @@ def _padded_convolution(call: CapturedCall) -> Iterator[Candidate]:
             sides = [*pad["pad"][::2], 0, 0][: len(node["stride"])][::-1]
             mode = "zeros" if pad["mode"] == "constant" else pad["mode"]
             for padding in (sides, "same"):
-                params: Any = layer.params | {"padding": padding, "padding_mode": mode}
+                params: Any = layer.arguments | {"padding": padding, "padding_mode": mode}
                 yield call.candidate(layer.type, tensors=layer.tensors, **params)
 
 
-def _padding(call: CapturedCall) -> Iterator[Candidate]:
+def _padding(call: CapturedCall) -> Iterator[OperatorSpec]:
     for node in call.find("pad"):
         if len(node.inputs) == 1:
             padding = [*node["pad"], *[0] * 6][: 2 * int(call.cls[-2])]
@@ -60,49 +64,45 @@ def _padding(call: CapturedCall) -> Iterator[Candidate]:
             yield call.candidate(_type(call), padding=padding, **value)
 
 
-def _instance_norm(call: CapturedCall) -> Iterator[Candidate]:
+def _instance_norm(call: CapturedCall) -> Iterator[OperatorSpec]:
     for node in filter(layers.has_constant_weights, call.find("group_norm")):
         tensors = layers.affine(node)
         params = {"num_features": node["num_groups"], "eps": node["eps"], "affine": bool(tensors)}
         yield call.candidate(_type(call), tensors=tensors, track_running_stats=False, **params)
 
 
-def _rms_norm(call: CapturedCall) -> Iterator[Candidate]:
+def _rms_norm(call: CapturedCall) -> Iterator[OperatorSpec]:
     weights = [v for node in call.find("mul") for v in node.inputs if v.data is not None]
+    tensors = {"weight": weights[-1]} if weights else {}
     for mean, add in itertools.product(call.find("mean"), call.find("add")):
         shape = [mean["input"].shape[dim] for dim in mean["dims"]]
         for eps in (v.data for v in add.inputs if v.data is not None and v.data.size == 1):
             params = {"normalized_shape": shape, "eps": eps.item()}
-            tensors = {"weight": weights[-1]} if weights else {}
-            yield call.candidate(
-                "nn.RMSNorm", tensors=tensors, elementwise_affine=bool(tensors), **params
-            )
+            params["elementwise_affine"] = bool(tensors)
+            yield OperatorSpec("nn.RMSNorm", params, tensors, call.tensors)
 
 
 def _shuffle(key: str) -> ModuleRule:
-    def rule(call: CapturedCall) -> Iterator[Candidate]:
+    def rule(call: CapturedCall) -> Iterator[OperatorSpec]:
         for node in call.find("permute"):
             sizes = {size for size in node["input"].shape if isinstance(size, int)}
-            guesses: list[Any] = [{key: size} for size in sorted(sizes)]
-            yield from (call.candidate(_type(call), **guess) for guess in guesses)
+            for size in sorted(sizes):
+                yield OperatorSpec(_type(call), {key: size}, inputs=call.tensors)
 
     return rule
 
 
-def _recurrent(call: CapturedCall) -> Iterator[Candidate]:
+def _recurrent(call: CapturedCall) -> Iterator[OperatorSpec]:
     nodes = call.find("lstm", "gru")
     if not nodes or not all(map(layers.has_constant_weights, nodes)):
         return
     layer = layers.recurrent(nodes)
-    sources = [
-        _source(call, nodes[0][key]) for key in ("input", "h0", "c0") if key in nodes[0].args
-    ]
+    keys = [key for key in ("input", "h0", "c0") if key in nodes[0].args]
+    sources = [_source(call, nodes[0][key]) for key in keys]
     inputs = [source for source in sources if source is not None]
     for given, batch_first in itertools.product((inputs, inputs[:1]), (False, True)):
-        params = layer.params | {"batch_first": batch_first}
-        yield call.candidate(
-            layer.type, *given, tensors=layer.tensors, results=len(sources), **params
-        )
+        params = layer.arguments | {"batch_first": batch_first}
+        yield OperatorSpec(layer.type, params, layer.tensors, given or call.tensors, len(sources))
 
 
 def _source(call: CapturedCall, value: Value) -> Value | None:
@@ -114,7 +114,7 @@ def _source(call: CapturedCall, value: Value) -> Value | None:
     return value
 
 
-def _attention(call: CapturedCall) -> Iterator[Candidate]:
+def _attention(call: CapturedCall) -> Iterator[OperatorSpec]:
     linears = call.find("linear")
     products = call.find("scaled_dot_product_attention", "matmul")
     if len(linears) < 2 or not products or not all(map(layers.has_constant_weights, linears)):
@@ -146,15 +146,8 @@ def _attention(call: CapturedCall) -> Iterator[Candidate]:
     }
     inputs: Any = sources[:1] if len(set(sources)) == 1 else sources
     for masks, batch_first in itertools.product(_masks(call, sources, products[0]), (False, True)):
-        yield call.candidate(
-            "nn.MultiheadAttention",
-            *inputs,
-            tensors=tensors,
-            results=2,
-            batch_first=batch_first,
-            **params,
-            **masks,
-        )
+        arguments = params | {"batch_first": batch_first} | masks
+        yield OperatorSpec("nn.MultiheadAttention", arguments, tensors, inputs, outputs=2)
 
 
 def _masks(call: CapturedCall, sources: list[Any], product: Node) -> Iterator[dict[str, Value]]:
@@ -179,22 +172,18 @@ _BY_NAME: dict[str, ModuleRule] = {
         ),
         _without_settings,
     ),
-    "GELU": _from_op(
-        "gelu", lambda node: {} if node["approximate"] == "none" else _without_input(node)
-    ),
+    "GELU": _from_op("gelu", _gelu_settings),
     "LeakyReLU": _from_op("leaky_relu"),
     "ELU": _from_op("elu"),
     "Softplus": _from_op("softplus"),
     "Softmax": _from_op("softmax"),
     "LogSoftmax": _from_op("log_softmax"),
     "Hardtanh": _from_op("clamp", lambda node: {"min_val": node["min"], "max_val": node["max"]}),
-    "MaxPool#d": _from_op("max_pool", lambda node: _without_input(node) | _NO_INDICES),
+    "MaxPool#d": _from_op("max_pool", lambda node: _arguments(node) | _NO_INDICES),
     "AvgPool#d": _from_op("avg_pool"),
-    "AvgPool1d": _from_op("avg_pool", lambda node: _without_input(node, "divisor_override")),
+    "AvgPool1d": _from_op("avg_pool", lambda node: _arguments(node, "divisor_override")),
     "AdaptiveAvgPool#d": _from_op("adaptive_avg_pool"),
-    "AdaptiveMaxPool#d": _from_op(
-        "adaptive_max_pool", lambda node: _without_input(node) | _NO_INDICES
-    ),
+    "AdaptiveMaxPool#d": _from_op("adaptive_max_pool", lambda node: _arguments(node) | _NO_INDICES),
     "Upsample": _from_op("interpolate", resize_arguments),
     "Conv#d": _padded_convolution,
     **dict.fromkeys(

@@ -12,17 +12,19 @@ from modelpress_plugins.targets.pnnx.operators import Operand
 
 ROOTS = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn, "Tensor": torch.Tensor}
 INFIX = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
+    "add": ("+", operator.add),
+    "sub": ("-", operator.sub),
+    "mul": ("*", operator.mul),
+    "div": ("/", operator.truediv),
+    "floor_divide": ("//", operator.floordiv),
+    "remainder": ("%", operator.mod),
+    "and": ("&", operator.and_),
+    "or": ("|", operator.or_),
+    "xor": ("^", operator.xor),
 }
-_BUILTINS: dict[str, Callable[..., Any]] = {"int": int, "[]": operator.getitem, **INFIX}
+"""Python's operators, by their names in a `pnnx.Expression`."""
+_BUILTINS: dict[str, Callable[..., Any]] = {"int": int, "[]": operator.getitem}
+_BUILTINS |= {name: function for name, (_, function) in INFIX.items()}
 
 SELF = "self"
 """The function of a call to the operator's own module."""
@@ -83,7 +85,7 @@ def render(term: Any, module: str = "") -> str:
                 parts = index if isinstance(index, tuple) else [index]
                 return f"{enclosed(subject)}[{', '.join(map(visit, parts))}]"
             case Call(name, args) if name in INFIX:
-                return f" {name} ".join(map(enclosed, args))
+                return f" {INFIX[name][0]} ".join(map(enclosed, args))
             case Call(name, args, kwargs):
                 if name.startswith("Tensor."):
                     name, args = enclosed(args[0]) + name.removeprefix("Tensor"), args[1:]

@@ -1,5 +1,6 @@
 """Running a pnnx build from its files."""
 
+import functools
 import statistics
 import time
 from collections import defaultdict
@@ -66,22 +67,17 @@ def profile(
     folder: Path, info: BuildInfo, inputs: Sequence[Array], threads: int | None
 ) -> dict[str, float]:
     model, layers = load(folder, info, threads), info.details["layers"]
-    calls = [_timed_call(model, inputs, layers) for _ in range(_PROFILED_CALLS)]
-    return {layer: statistics.median(call[layer] for call in calls) for layer in calls[0]}
+    times: dict[str, list[float]] = defaultdict(lambda: [0.0] * _PROFILED_CALLS)
+    last = 0.0
 
-
-def _timed_call(
-    model: Callable[..., Any], inputs: Sequence[Array], layers: Mapping[str, str]
-) -> dict[str, float]:
-    milliseconds: dict[str, float] = defaultdict(float)
-    last = time.perf_counter()
-
-    def charge(operator: Operator, _: list[Any]) -> None:
+    def charge(call: int, operator: Operator, _: list[Any]) -> None:
         nonlocal last
         now = time.perf_counter()
         if operator.name in layers:
-            milliseconds[layers[operator.name]] += (now - last) * 1000
+            times[layers[operator.name]][call] += (now - last) * 1000
         last = now
 
-    model(*inputs, observe=charge)
-    return milliseconds
+    for call in range(_PROFILED_CALLS):
+        last = time.perf_counter()
+        model(*inputs, observe=functools.partial(charge, call))
+    return {layer: statistics.median(milliseconds) for layer, milliseconds in times.items()}

@@ -4,7 +4,7 @@ from typing import Any
 
 from modelpress.api import Node, Value, torch_internals, values_in
 from modelpress_plugins.targets.pnnx.allowed_calls import torch_operator
-from modelpress_plugins.targets.pnnx.emitter import Emitter
+from modelpress_plugins.targets.pnnx.emitter import Emitter, OperatorSpec
 from modelpress_plugins.targets.pnnx.functions import dtype_name
 from modelpress_plugins.targets.pnnx.operators import Operand
 
@@ -19,7 +19,7 @@ def emit_unmapped(pnnx: Emitter, node: Node) -> list[Operand]:
         for parameter in torch_internals.schema_of(overload).arguments
         if parameter.name in node.args
     }
-    return pnnx.add_with(node.op, [], arguments, outputs=len(node.outputs))
+    return pnnx.add_spec(OperatorSpec(node.op, arguments, outputs=len(node.outputs)))
 
 
 def _argument(pnnx: Emitter, item: Any, type: str) -> Any:
