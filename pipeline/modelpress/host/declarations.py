@@ -53,6 +53,10 @@ class Stage(Declaration):
     """False for a stage that measures time, and so must always run."""
     zero_points: bool = False
     """Whether a target heeds `QuantizedWeight.zero_point`. If not, the host refuses such graphs."""
+    recommended: bool = False
+    """Whether an importer or a target suits nearly every model. Errors then offer it by name."""
+    suffixes: tuple[str, ...] = ()
+    """The model files for which `deploy inspect` prefers this importer, such as `.pt2`."""
 
     def __post_init__(self) -> None:
         if (self.takes, self.gives) not in _FLOWS:
@@ -77,6 +81,8 @@ class ModelSource(Declaration):
     """The function, as `"module:function"`."""
     options: type[Options]
     """The keys of a recipe's `model`: a subclass of `ModelOptions`."""
+    opens_files: bool = False
+    """Whether it loads a saved model from the option `path`, as `deploy inspect FILE` needs."""
 
 
 @dataclass(frozen=True, kw_only=True)

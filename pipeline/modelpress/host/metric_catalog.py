@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import get_args
 
+from modelpress.host.declarations import Stage
 from modelpress.host.metrics import Metric, MetricKind, drop_of
 from modelpress.host.registry import registry
 
@@ -64,3 +65,10 @@ def installed_metrics() -> MetricCatalog:
     ):
         catalog.setdefault(metric.name, metric)
     return catalog
+
+
+def validating_stages() -> str:
+    """For advice: how a recipe names the installed stages that validate builds."""
+    stages, validates = registry().declared(Stage), installed_metrics().show_validation
+    names = [s.name for s in stages if not callable(s.metrics) and validates(s.metrics)]
+    return " or ".join(f"`uses: {name}`" for name in names) or "a stage that validates"

@@ -127,14 +127,9 @@ class Registry:
     def names(self, kind: type[Declaration]) -> list[str]:
         return sorted(declaration.name for declaration in self.declared(kind))
 
-    def conflict(self, declaration: Declaration) -> str | None:
-        """Why a name is unusable, if more than one plugin claims it."""
-        claims = self._claims.get((type(declaration), declaration.name), [])
-        if len(claims) < 2:
-            return None
-        owners = " and ".join(str(plugin) for plugin, _ in claims)
-        label = KINDS[type(declaration)][0]
-        return f"the plugins {owners} both claim the {label} '{declaration.name}'. Uninstall one."
+    def recommended(self, gives: str) -> list[str]:
+        """The names of the stages to offer a user who needs a `graph` or a `build`."""
+        return [s.name for s in self.declared(Stage) if s.gives == gives and s.recommended]
 
     def find(self, kind: type[D], name: str) -> D:
         """The declaration called `name`, ready for use, or an `InputError` that says why not."""
@@ -145,9 +140,13 @@ class Registry:
             ]
             hint = suggest(name, self.names(kind))
             raise InputError(f"there is no {label} '{name}'. {hint}{''.join(broken)}")
-        declaration: D = self._claims[kind, name][0][1]
-        if conflict := self.conflict(declaration):
-            raise InputError(conflict)
+        claims = self._claims[kind, name]
+        if len(claims) > 1:
+            owners = " and ".join(str(plugin) for plugin, _ in claims)
+            raise InputError(
+                f"the plugins {owners} both claim the {label} '{name}'. Uninstall one."
+            )
+        declaration: D = claims[0][1]
         if missing := [p for p in declaration.packages if installed_version(p) is None]:
             raise InputError(
                 f"the {label} '{name}' needs a package that is not installed. "

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
+from modelpress.host.declarations import Stage
 from modelpress.host.metric_catalog import MetricCatalog, installed_metrics
 from modelpress.host.metrics import Metric
+from modelpress.host.registry import registry
 from modelpress.recipe.schema import Gate
 from modelpress.results.manifest import Baseline, BuildRecord, GateRecord
 
@@ -80,7 +82,9 @@ def _unmeasured(gate: Gate, metric: Metric, built: bool) -> Verdict:
     needs = metric.needs
     if metric.measure and not needs:
         labels = "labelled samples, and " * metric.needs_labels
-        needs = f"{labels}evaluate with `metrics: [{metric.name}]` or a task that lists it"
+        stages = [s.name for s in registry().declared(Stage) if "metrics" in s.options.model_fields]
+        asked = f"{' or '.join(stages)} with `metrics: [{metric.name}]`"
+        needs = f"{labels}{asked} or a task that lists it"
     reason = f"not measured: it needs {needs}" if needs else "no stage measured it"
     return "skipped" if gate.optional else "missed", reason if built else "nothing was built"
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from modelpress.errors import StageError, describe
+from modelpress.host.metric_catalog import validating_stages
 from modelpress.results.manifest import Manifest
 
 
@@ -21,7 +22,7 @@ def register_build(manifest: Manifest, register: Callable[[str, str, str | None]
     if (verdict := manifest.builds[build].verdict) != "passed":
         raise StageError(
             f"{failure}: its verdict is '{verdict}'. Only a build that has passed its "
-            "checks is registered: put a validate stage after it."
+            f"checks is registered: put {validating_stages()} after it."
         )
     try:
         register(build, name, wanted.get("alias"))

@@ -8,7 +8,8 @@ from typing import Any
 
 from modelpress.builds.layer_summary import summarize
 from modelpress.errors import InputError
-from modelpress.host.registry import implementation
+from modelpress.host.declarations import ModelSource, Stage
+from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import TensorType
 from modelpress.recipe.reading import Document
 from modelpress.runner.planning.plan import Plan, make_plan, plan_of
@@ -36,16 +37,26 @@ def inspect_path(path: Path, shapes: Sequence[str], settings: Sequence[str]) -> 
         return _inspect_model(make_plan(path, settings))
     if path.is_dir() or (path.with_name(FILE).exists() and path.suffix not in (".pt", ".pt2")):
         return _inspect_build(BuildInfo.read(path if path.is_dir() else path.parent))
-    model: dict[str, Any] = {"uses": "file", "path": str(path.absolute())}
+    source, importer = _readers_of(path)
+    model: dict[str, Any] = {"uses": source, "path": str(path.absolute())}
     if shapes:
         model["inputs"] = list(map(_shape, shapes))
-    importer = "torch-export" if path.suffix.lower() == ".pt2" else "torchscript"
     plan = plan_of(Document(path, {"name": "inspect", "model": model, "stages": [importer]}))
     if not shapes:
         loaded = implementation(plan.model.declaration.load)(plan.model.options)
         if isinstance(loaded, Model) and not loaded.inputs:
             return _inspect_script(loaded.module)
     return _inspect_model(plan)
+
+
+def _readers_of(path: Path) -> tuple[str, str]:
+    """The names of the model source and the importer for a model file."""
+    sources = [source.name for source in registry().declared(ModelSource) if source.opens_files]
+    importers = [s.name for s in registry().declared(Stage) if path.suffix.lower() in s.suffixes]
+    importers += registry().recommended("graph")
+    if not sources or not importers:
+        raise InputError(f"no installed plugin reads {path}. See `deploy plugins list`.")
+    return sources[0], importers[0]
 
 
 def _shape(text: str) -> list[int | str]:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource, ModelSource, Stage
-from modelpress.host.metric_catalog import MACS, SIZE, installed_metrics
+from modelpress.host.metric_catalog import MACS, SIZE, installed_metrics, validating_stages
 from modelpress.host.registry import registry, suggest
 from modelpress.host.trackers import Tracker
 from modelpress.options import Options
@@ -167,8 +167,9 @@ class _Planner:
         host_keys = ("id", "from", "cache")
         options = check(stage.options, entry.options, self.document, at, f"stage '{id}'", host_keys)
         if stage.needs_data and self.recipe.data is None:
+            sources = ", ".join(registry().names(DataSource))
             raise self.document.error(
-                at, f"stage '{id}' needs samples. Add data, such as `data: {{uses: images}}`."
+                at, f"stage '{id}' needs samples. Add `data: {{uses: NAME}}`, one of: {sources}."
             )
         data = self.recipe.data
         if stage.needs_data and "calibration" in stage.splits and data and data.calibration == 0:
@@ -196,11 +197,11 @@ class _Planner:
         kind = "graph" if stage.takes == "graph" else "build"
         offered = [name for name, gives in earlier.items() if gives in (kind, None)]
         if not offered:
-            example = "torchscript" if kind == "graph" else "onnx"
+            examples = " or ".join(f"`uses: {name}`" for name in registry().recommended(kind))
             raise self.document.error(
                 at,
                 f"stage '{id}' takes a {kind}, and no stage before it gives one. "
-                f"Add one, such as `uses: {example}`.",
+                f"Add one, such as {examples}.",
             )
         for name in dict.fromkeys(named or ()):
             if name not in offered:
@@ -251,7 +252,7 @@ class _Planner:
         if not any(id in step.inputs for step in validating):
             raise self.document.error(
                 ("register", "build"),
-                f"only a validated build is registered. Add `uses: validate` after '{id}'.",
+                f"only a validated build is registered. Add {validating_stages()} after '{id}'.",
             )
 
 

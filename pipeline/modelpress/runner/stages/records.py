@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from modelpress.files.hashes import files_in
-from modelpress.host.metric_catalog import MACS, SIZE, installed_metrics
+from modelpress.host.metric_catalog import MACS, SIZE, installed_metrics, validating_stages
 from modelpress.host.metrics import drop_of
 from modelpress.results.gates import judge, undecided
 from modelpress.results.manifest import Baseline, BuildRecord, Manifest, SourceRecord, SplitRecord
@@ -98,6 +98,6 @@ def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str
             record.verdict = "failed" if failed else "missed"
         elif catalog.show_validation(record.metrics):
             record.verdict = "passed"
-    if unchecked := [id for id, record in records.items() if record.verdict == "unchecked"]:
-        warn(f"nothing validated {', '.join(unchecked)}. End the stages with `uses: validate`.")
+    if unchecked := ", ".join(id for id in records if records[id].verdict == "unchecked"):
+        warn(f"nothing validated {unchecked}. End the stages with {validating_stages()}.")
     return records

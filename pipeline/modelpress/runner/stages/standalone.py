@@ -27,7 +27,8 @@ def run_stage(name: str, taken: Any, context: Context | None = None, /, **option
 def write_build(target: str, graph: Graph, folder: Path, /, **options: Any) -> Build:
     """Run a target stage. `modelpress.load(result.folder)` opens what it wrote."""
     if registry().find(Stage, target).gives != "build":
-        raise InputError(f"the stage '{target}' is not a target. Name one, such as onnx.")
+        examples = " or ".join(registry().recommended("build"))
+        raise InputError(f"the stage '{target}' is not a target. Name one, such as {examples}.")
     context = Context(folder / "build")
     context.folder.mkdir(parents=True)
     written = run_stage(target, graph, context, **options)
