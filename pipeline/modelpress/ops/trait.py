@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modelpress.errors import StageError
+from modelpress.host.registry import registry
 from modelpress.ir.graph import Node
 from modelpress.ir.types import TensorType
 
@@ -69,8 +70,8 @@ class UnsupportedOp(StageError):
 
     def __init__(self, target: str, node: Node, reason: str, way_out: str | None = None) -> None:
         op = node.op if "::" in node.op else f"aten::{node.op}"
-        other = "mkldnn" if target == "onnx" else "onnx"
-        way_out = way_out or f"Cut the model before that layer, or use the {other} target."
+        others = " or ".join(name for name in registry().recommended("build") if name != target)
+        way_out = way_out or f"Cut the model before that layer, or use the {others} target."
         super().__init__(
             f"{target} cannot express {op} (layer '{node.layer}'): {reason}.\n{way_out}"
         )

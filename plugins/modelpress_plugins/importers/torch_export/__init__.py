@@ -11,6 +11,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Import the model with torch.export, or from a .pt2 file.",
             takes="model",
             gives="graph",
+            suffixes=(".pt2",),
             run="modelpress_plugins.importers.torch_export.stage:run",
             packages=("torch",),
         )

@@ -19,6 +19,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Import the model by tracing or scripting it.",
             takes="model",
             gives="graph",
+            recommended=True,
             run="modelpress_plugins.importers.torchscript.stage:run",
             options=TorchScriptOptions,
             packages=("torch",),

@@ -98,6 +98,7 @@ def modelpress_model_sources() -> list[ModelSource]:
             summary="A TorchScript or .pt2 file.",
             load="modelpress_plugins.sources.models.file:load",
             options=FileOptions,
+            opens_files=True,
             packages=("torch",),
         ),
     ]

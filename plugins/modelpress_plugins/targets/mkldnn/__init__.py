@@ -30,6 +30,7 @@ def modelpress_stages() -> list[Stage]:
             takes="graph",
             gives="build",
             zero_points=True,
+            recommended=True,
             run="modelpress_plugins.targets.mkldnn.stage:run",
             options=MkldnnOptions,
             packages=("torch",),

@@ -19,6 +19,7 @@ def modelpress_stages() -> list[Stage]:
             takes="graph",
             gives="build",
             zero_points=True,
+            recommended=True,
             run="modelpress_plugins.targets.onnx.stage:run",
             options=OnnxOptions,
             packages=("onnx", "onnx-ir", "onnxruntime", "onnxscript", "torch"),
