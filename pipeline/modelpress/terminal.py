@@ -36,7 +36,6 @@ def say(console: Console, text: str, style: str | None = None) -> None:
 
 
 def show_table(
-    console: Console,
     header: Sequence[str],
     rows: Iterable[Sequence[str]],
     right: Collection[str] = (),
@@ -48,6 +47,6 @@ def show_table(
         table.add_column(title, justify="right" if title in right else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(plain(cell), (styles or {}).get(cell, "")) for cell in row))
-    if not console.is_terminal:  # A log has no width to fit.
-        table.width = console.measure(table, options=console.options.update_width(1000)).maximum
-    console.print(table, crop=False)
+    if not out.is_terminal:  # A log has no width to fit.
+        table.width = out.measure(table, options=out.options.update_width(1000)).maximum
+    out.print(table, crop=False)

@@ -13,7 +13,7 @@ from torch.nn import functional
 import modelpress
 from modelpress.recipe.json_schema import recipe_schema
 from modelpress.runner.planning.plan import make_plan
-from modelpress.runner.planning.plan_to_recipe import restate
+from modelpress.runner.planning.plan_to_recipe import recipe_text
 from tests.projects import forget_plugins, ran
 from tests.scaffold.installing import install
 
@@ -56,7 +56,7 @@ def test_recipes_are_checked_against_its_name(project):
     project.add_plugin("sixbit", SOURCE)
     assert "sixbit" in recipe_schema()["$defs"]["QuantizeOptions"]["properties"]["scheme"]["enum"]
     project.write_recipe(["torchscript", {"uses": "quantize", "scheme": "sixbit"}, "onnx"])
-    assert "scheme: sixbit}" in restate(make_plan(project.recipe), {})
+    assert "scheme: sixbit}" in recipe_text(make_plan(project.recipe), {})
     project.write_recipe(["torchscript", {"uses": "quantize", "scheme": "sixbits"}, "onnx"])
     with pytest.raises(modelpress.InputError, match=r"no scheme 'sixbits'. Did you mean 'sixbit'"):
         make_plan(project.recipe)

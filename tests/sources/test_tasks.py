@@ -15,7 +15,7 @@ from modelpress.host.registry import implementation, registry
 from modelpress.recipe.json_schema import recipe_schema
 from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import make_plan
-from modelpress.runner.planning.plan_to_recipe import restate
+from modelpress.runner.planning.plan_to_recipe import recipe_text
 from modelpress.sources.opening import open_model
 from modelpress.testing import model_of
 from tests.projects import ran
@@ -78,14 +78,14 @@ def test_a_bad_task_is_refused_with_the_recipe(mine, task, message):
         make_plan(mine.recipe, [f"model.task={task}"])
 
 
-def test_a_task_is_in_the_schema_and_survives_restating(project):
+def test_a_task_is_in_the_schema_and_survives_being_written_out(project):
     plan = make_plan(project.recipe, ["model.task={uses: auto, top_k: 2}"])
     validator = jsonschema.Draft202012Validator(recipe_schema())
     recipe = json.loads(json.dumps(plan.document.data))
     assert validator.is_valid(recipe)
     recipe["model"]["task"]["topk"] = 1
     assert not validator.is_valid(recipe)
-    again = make_plan(project.write("again.yaml", restate(plan, {})))
+    again = make_plan(project.write("again.yaml", recipe_text(plan, {})))
     assert again.model.options.task.options.top_k == 2
 
 

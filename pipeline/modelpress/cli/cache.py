@@ -1,6 +1,5 @@
 """`deploy cache`."""
 
-from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 
 from modelpress.cli.run import Artifacts
-from modelpress.runner.caching.cache import Cache
+from modelpress.runner.caching.cache import Cache, Stored
 from modelpress.terminal import out, say, show_table
 
 
@@ -24,21 +23,17 @@ def cache(
     store = Cache(artifacts)
     if clear or max_gb is not None:
         removed = store.trim(0 if clear else (max_gb or 0) * 1e9)
-        say(out, f"Removed {len(removed)} entries, {sum(e.bytes for e in removed) / 1e6:,.1f} MB.")
+        say(out, f"Removed {len(removed)} entries, {_megabytes(removed)} MB.")
     entries = store.entries()
-    by_stage = defaultdict(list)
-    for entry in entries:
-        by_stage[entry.uses].append(entry)
-    rows = [
-        [
-            uses,
-            str(len(group)),
-            f"{sum(entry.bytes for entry in group) / 1e6:,.1f}",
-            f"{datetime.fromtimestamp(group[-1].last_used):%Y-%m-%d %H:%M}",
-        ]
-        for uses, group in sorted(by_stage.items())
-    ]
+    rows = []
+    for uses in sorted({entry.uses for entry in entries}):
+        group = [entry for entry in entries if entry.uses == uses]
+        last_used = datetime.fromtimestamp(group[-1].last_used)
+        rows.append([uses, str(len(group)), _megabytes(group), f"{last_used:%Y-%m-%d %H:%M}"])
     if rows:
-        show_table(out, ["Stage", "Entries", "MB", "Last used"], rows, right=["Entries", "MB"])
-    size = sum(entry.bytes for entry in entries) / 1e6
-    say(out, f"{store.root} holds {len(entries)} entries, {size:,.1f} MB.")
+        show_table(["Stage", "Entries", "MB", "Last used"], rows, right=["Entries", "MB"])
+    say(out, f"{store.root} holds {len(entries)} entries, {_megabytes(entries)} MB.")
+
+
+def _megabytes(entries: list[Stored]) -> str:
+    return f"{sum(entry.bytes for entry in entries) / 1e6:,.1f}"

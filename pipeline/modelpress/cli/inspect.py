@@ -35,7 +35,7 @@ def inspect(
     header = ["Layer", "Ops", "Output", "Parameters", "MACs"]
     if not found.traced:
         header, rows = header[::3], [row[::3] for row in rows]
-    show_table(out, header, rows, right=["Parameters", "MACs"])
+    show_table(header, rows, right=["Parameters", "MACs"])
     parameters = sum(layer.parameters for layer in found.layers)
     macs = f"{sum(layer.macs for layer in found.layers):,}"
     unknown = "unknown. Give each input's shape, as in --input 1,3,224,224"

@@ -7,13 +7,8 @@ from typing import Annotated
 
 import typer
 
+from modelpress.host import listing
 from modelpress.host.declarations import Stage
-from modelpress.host.listing import (
-    CONFIGURABLE,
-    declarations_named,
-    describe_options,
-    describe_plugins,
-)
 from modelpress.host.metrics import Metric
 from modelpress.host.registry import KINDS, registry
 from modelpress.host.tasks import Task
@@ -28,7 +23,7 @@ def list_plugins(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """Show what each plugin provides, and why any cannot be used."""
-    plugins = describe_plugins()
+    plugins = listing.describe_plugins()
     if as_json:
         print(json.dumps(plugins, indent=1))
         return
@@ -37,7 +32,7 @@ def list_plugins(
         for plugin in plugins
         for item in plugin["provides"]
     ]
-    show_table(out, ["Name", "Kind", "From", "Summary"], sorted(rows, key=lambda row: row[1]))
+    show_table(["Name", "Kind", "From", "Summary"], sorted(rows, key=lambda row: row[1]))
     for plugin in plugins:
         problems = [plugin["error"], *(item["problem"] for item in plugin["provides"])]
         for problem in filter(None, problems):
@@ -46,7 +41,7 @@ def list_plugins(
 
 
 def _stage_names() -> list[str]:
-    return [name for kind in CONFIGURABLE for name in registry().names(kind)]
+    return [name for kind in listing.CONFIGURABLE for name in registry().names(kind)]
 
 
 @app.command()
@@ -54,7 +49,7 @@ def show(
     name: Annotated[str, typer.Argument(metavar="STAGE", autocompletion=_stage_names)],
 ) -> None:
     """Explain a stage, a model or data source, a task, a metric or a scheme."""
-    for declaration in declarations_named(name):
+    for declaration in listing.declarations_named(name):
         say(out, f"{name} ({KINDS[type(declaration)][0]}): {declaration.summary}", "bold")
         if isinstance(declaration, Stage):
             say(out, f"Takes: {declaration.takes}. Gives: {declaration.gives}.")
@@ -64,11 +59,9 @@ def show(
         if isinstance(declaration, Metric):
             labels = "It needs labels." if declaration.needs_labels else "It needs no labels."
             say(out, f"Unit: {declaration.unit or 'none'}. Better: {declaration.better}. {labels}")
-        rows = describe_options(getattr(declaration, "options", Options))
+        rows = listing.describe_options(getattr(declaration, "options", Options))
         for option, kind, default, meaning in rows:
-            note = (
-                f" ({default})" if default == "required" else default and f" (default: {default})"
-            )
+            note = {"": "", "required": " (required)"}.get(default, f" (default: {default})")
             say(out, f"\n  {option}: {kind}{note}", "cyan")
             if meaning:
                 say(out, textwrap.indent(textwrap.fill(meaning, 90), "      "))

@@ -13,6 +13,7 @@ from modelpress.terminal import err, out, say
 EXIT_CODES = {"passed": 0, "missed": 1, "failed": 3}
 INTERRUPTED = 130
 
+Recipes = Annotated[list[Path], typer.Argument(metavar="RECIPE...", readable=False)]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -28,7 +29,7 @@ Artifacts = Annotated[
 
 
 def run(
-    recipes: Annotated[list[Path], typer.Argument(metavar="RECIPE...", readable=False)],
+    recipes: Recipes,
     settings: Settings = None,
     artifacts: Artifacts = Path("artifacts"),
     no_cache: Annotated[
@@ -57,7 +58,7 @@ def run(
                 say(err, f"error: {result}", "red")
                 codes.append(2 if isinstance(result, InputError) else 3)
             else:
-                show_results(result, out)
+                show_results(result)
                 codes.append(EXIT_CODES[result.status])
                 lines.append(result.model_dump_json())
     except KeyboardInterrupt:
@@ -70,10 +71,7 @@ def run(
     raise typer.Exit(max(codes))
 
 
-def check(
-    recipes: Annotated[list[Path], typer.Argument(metavar="RECIPE...", readable=False)],
-    settings: Settings = None,
-) -> None:
+def check(recipes: Recipes, settings: Settings = None) -> None:
     """Check recipes whole and show their plans, without loading a model."""
     from modelpress.runner.planning.plan import make_plan
 

@@ -5,6 +5,9 @@ one answer for each plugin, and it returns such a list. Plugins are called in th
 names, except that for lowering rules the last name comes first, and the first rule for an op wins.
 """
 
+# The bodies of specifications never run.
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
@@ -29,61 +32,51 @@ hookimpl = pluggy.HookimplMarker("modelpress")
 @hookspec
 def modelpress_stages() -> Iterable[Stage]:
     """Stages for `uses`. Like all declarations, it must import nothing heavy."""
-    return ()
 
 
 @hookspec
 def modelpress_model_sources() -> Iterable[ModelSource]:
     """Sources for `model.uses`."""
-    return ()
 
 
 @hookspec
 def modelpress_data_sources() -> Iterable[DataSource]:
     """Sources for `data.uses`."""
-    return ()
 
 
 @hookspec
 def modelpress_runtimes() -> Iterable[Runtime]:
     """Runtimes, named as the target whose builds they run."""
-    return ()
 
 
 @hookspec
 def modelpress_tasks() -> Iterable[Task]:
     """Tasks for `model.task`."""
-    return ()
 
 
 @hookspec
 def modelpress_metrics() -> Iterable[Metric]:
     """Metrics, for gates, `search` and the reports."""
-    return ()
 
 
 @hookspec
 def modelpress_schemes() -> Iterable[Scheme]:
     """Quantization schemes for `quantize`."""
-    return ()
 
 
 @hookspec
 def modelpress_trackers() -> Iterable[Tracker]:
     """Trackers, which log runs, give their baselines and register their builds."""
-    return ()
 
 
 @hookspec
 def modelpress_commands() -> Iterable[Command]:
     """More commands for `deploy`."""
-    return ()
 
 
 @hookspec
 def modelpress_op_traits() -> Iterable[Trait]:
     """More ops. Called only once a graph is built or run, so it may import torch."""
-    return ()
 
 
 @hookspec

@@ -16,12 +16,8 @@ _ENTRIES = {ModelSource: Entry, DataSource: DataEntry, Stage: StageEntry, Task: 
 
 
 def recipe_schema() -> dict[str, Any]:
-    declared: list[Any] = [
-        d for plugin in registry().plugins for d in plugin.declarations if type(d) in _ENTRIES
-    ]
-    models: dict[Any, None] = dict.fromkeys(
-        [Recipe, *_ENTRIES.values(), *(d.options for d in declared)]
-    )
+    declared: list[Any] = [d for kind in _ENTRIES for d in registry().declared(kind)]
+    models: list[Any] = [Recipe, *_ENTRIES.values(), *(d.options for d in declared)]
     references, schema = models_json_schema([(model, "validation") for model in models])
 
     def definition(model: type) -> dict[str, Any]:

@@ -67,13 +67,9 @@ def facts(manifest: Manifest) -> list[Note]:
     """What stages found out or decided, where that can be said in a line."""
     notes = [Note(f"{id}: route", x.route) for id, x in manifest.builds.items() if x.route]
     for stage in manifest.stages:
-        for name, fact in stage.facts.items():
-            items = fact if isinstance(fact, list) else [fact]
-            if not any(isinstance(item, list | dict) for item in items):
-                words = (number(x) if isinstance(x, float) else str(x) for x in items)
-                notes.append(
-                    Note(f"{stage.id}: {name.replace('_', ' ')}", ", ".join(words) or "none")
-                )
+        for title, items in stage.listed_facts().items():
+            words = (number(x) if isinstance(x, float) else str(x) for x in items)
+            notes.append(Note(f"{stage.id}: {title}", ", ".join(words) or "none"))
     return notes
 
 
@@ -98,12 +94,11 @@ def baseline_changes(manifest: Manifest) -> tuple[list[str], dict[str, dict[str,
     if manifest.baseline is None:
         return [], {}
     like_cpus, catalog = manifest.baseline.cpu == manifest.environment.cpu, manifest.catalog()
+    earlier = manifest.baseline.builds
     builds = {
-        build_id: metric_changes(
-            catalog, manifest.baseline.builds[build_id], build.metrics, like_cpus
-        )
+        build_id: metric_changes(catalog, earlier[build_id], build.metrics, like_cpus)
         for build_id, build in manifest.builds.items()
-        if build_id in manifest.baseline.builds
+        if build_id in earlier
     }
     names = {name for changes in builds.values() for name, x in changes.items() if x.difference}
     return catalog.in_order(name for name in names if catalog[name].kind != "time"), builds

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from modelpress.reports.metric_formats import printable
-from modelpress.results.manifest import Manifest
+from modelpress.results.manifest import GateRecord, Manifest
 
 _GATE_TAGS = {"passed": None, "missed": "failure", "skipped": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -21,12 +21,7 @@ class _Case:
 def render_junit(manifest: Manifest) -> str:
     catalog = manifest.catalog()
     suites = {
-        "gates": [
-            _Case(
-                f"{x.metric} [{x.build}]" if x.build else x.metric, _GATE_TAGS[x.outcome], x.reason
-            )
-            for x in manifest.gates
-        ],
+        "gates": list(map(_gate_case, manifest.gates)),
         "validation": [
             _Case(build_id, "failure" if build.misses else None, "\n".join(build.misses))
             for build_id, build in manifest.builds.items()
@@ -44,6 +39,11 @@ def render_junit(manifest: Manifest) -> str:
             _add_suite(root, f"{name}.{kind}", cases)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _gate_case(gate: GateRecord) -> _Case:
+    name = f"{gate.metric} [{gate.build}]" if gate.build else gate.metric
+    return _Case(name, _GATE_TAGS[gate.outcome], gate.reason)
 
 
 def _add_suite(root: ElementTree.Element, name: str, cases: list[_Case]) -> None:

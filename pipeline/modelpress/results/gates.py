@@ -33,7 +33,7 @@ def judge(
             else:
                 verdicts = list(_bounds(gate, value))
                 if gate.max_regression is not None:
-                    verdicts.append(_regression(gate, catalog, str(id), metrics, baseline, cpu))
+                    verdicts.append(_regression(gate, str(id), metrics, baseline, cpu))
             outcomes = [outcome for outcome, _ in verdicts]
             outcome = min(outcomes, key=["missed", "passed", "skipped"].index)
             reason = "; ".join(text for o, text in verdicts if o == "missed" or outcome != "missed")
@@ -101,12 +101,7 @@ def _bounds(gate: Gate, value: float) -> Iterator[Verdict]:
 
 
 def _regression(
-    gate: Gate,
-    catalog: MetricCatalog,
-    id: str,
-    metrics: Mapping[str, float],
-    baseline: Baseline | None,
-    cpu: str,
+    gate: Gate, id: str, metrics: Mapping[str, float], baseline: Baseline | None, cpu: str
 ) -> Verdict:
     if baseline is None:
         return "skipped", "there is no earlier passing run to compare with"
@@ -114,6 +109,7 @@ def _regression(
     if gate.metric not in earlier:
         return "skipped", f"the baseline {baseline.run_id} has no such figure"
     before, now = earlier[gate.metric], metrics[gate.metric]
+    catalog = installed_metrics()
     metric = replace(catalog[gate.metric], better=gate.better or catalog[gate.metric].better)
     if metric.is_timed and baseline.cpu != cpu:
         return "skipped", f"the baseline was timed on another CPU, {baseline.cpu}"

@@ -57,6 +57,15 @@ class StageRecord(BaseModel):
     curves: dict[str, list[tuple[int, float]]] = {}
     """Steps and values, by name."""
 
+    def listed_facts(self) -> dict[str, list[Any]]:
+        """The facts that can be said in a line, each as a list of plain values under its title."""
+        lists = {name: x if isinstance(x, list) else [x] for name, x in self.facts.items()}
+        return {
+            name.replace("_", " "): items
+            for name, items in lists.items()
+            if not any(isinstance(item, list | dict) for item in items)
+        }
+
 
 class GateRecord(BaseModel):
     metric: str
@@ -96,26 +105,42 @@ class MlflowRecord(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The record of one run, as in its `manifest.json`."""
+
     format: int = FORMAT
+    """The version of this file's layout."""
     status: Status
+    """`missed` if a gate or validation missed, and `failed` if a stage did."""
     directory: str
+    """The run's folder, as an absolute path."""
     name: str
+    """The recipe's name."""
     run_id: str
+    """The start time and a random suffix. It names the run's folder."""
     started: str
     """ISO 8601, in UTC."""
     seconds: float
+    """How long the run took."""
     recipe: dict[str, Any]
     """As it was read, with the overrides applied."""
     source: SourceRecord
+    """The source model's metrics, and the hash of its weights."""
     data: dict[str, SplitRecord] = {}
+    """The size and the hash of each split, by name."""
     builds: dict[str, BuildRecord]
+    """Each build's files, metrics and verdict, by id."""
     stages: list[StageRecord]
+    """In the order in which they ran."""
     gates: list[GateRecord]
+    """One for each gate and each build that it covers."""
     warnings: list[str] = []
     """Those that belong to no stage."""
     environment: Environment
+    """The machine, and the versions of Python and the libraries."""
     baseline: Baseline | None = None
+    """The last passing run of the same name, if there is one."""
     mlflow: MlflowRecord = MlflowRecord()
+    """Where the run is logged, and what it registered."""
     metrics: dict[str, Metric] | None = None
     """The declarations of the metrics that occur, so that reports need none of their plugins."""
 
@@ -124,8 +149,10 @@ class Manifest(BaseModel):
         return installed_metrics() if self.metrics is None else MetricCatalog(self.metrics)
 
     def write(self, folder: Path) -> None:
+        """Write `manifest.json` into the folder, atomically."""
         write_atomically(folder / FILE, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
+        """Read a run folder's `manifest.json`, or raise `InputError`."""
         return read_document(cls, folder / FILE, FORMAT, "Give the folder of a finished run.")

@@ -1,4 +1,4 @@
-"""Which build a run has earned the right to register."""
+"""Registering the recipe's build, if it and its run have passed."""
 
 from collections.abc import Callable
 

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from modelpress.errors import InputError, StageError
 from modelpress.results.manifest import Manifest
 from modelpress.runner.planning.plan import Plan, make_plan
 from modelpress.runner.run import run_plan
-
-Result: TypeAlias = Manifest | InputError | StageError
 
 
 def run_recipes(
@@ -18,7 +15,7 @@ def run_recipes(
     artifacts: Path,
     use_cache: bool,
     ray_address: str | None,
-) -> Iterator[Result]:
+) -> Iterator[Manifest | InputError | StageError]:
     """Each recipe's manifest, or the error that left it without one, in the order given."""
     plans = _plans(recipes, settings)
     if ray_address is not None:

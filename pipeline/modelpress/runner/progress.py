@@ -76,10 +76,9 @@ class Reporter:
             say(err, f"{record.id:<20} failed: {record.error}", "red")
         else:
             say(err, f"{record.id:<20} {'cached' if record.cached else f'{record.seconds:.1f} s'}")
-        for name, fact in record.facts.items():
-            listed = fact if isinstance(fact, list) else [fact]
-            if listed and not any(isinstance(item, list | dict) for item in listed):
-                say(err, f"  {name.replace('_', ' ')}: {', '.join(map(str, listed))}", "dim")
+        for title, items in record.listed_facts().items():
+            if items:
+                say(err, f"  {title}: {', '.join(map(str, items))}", "dim")
         for warning in record.warnings:
             say(err, f"warning: {record.id}: {warning}", "yellow")
         self.notify("stage_finished", record=record.model_dump(mode="json"))

@@ -26,6 +26,21 @@ def run_on_ray(
         raise InputError("--ray needs a package that is not installed. Run: pip install ray")
     import ray
 
+    folder = Path.cwd()
+    prefixes = tuple(p for tracker in registry().declared(Tracker) for p in tracker.variables)
+    variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
+
+    def run_in_worker(recipe: Path) -> Manifest | InputError | StageError:
+        os.environ.update(variables)
+        os.environ.pop("GITHUB_STEP_SUMMARY", None)  # That file is on the machine that asked.
+        if not folder.is_dir():
+            return InputError(f"a Ray worker cannot see {folder}. Share it with every machine.")
+        os.chdir(folder)
+        try:
+            return run_plan(make_plan(recipe, settings), artifacts, use_cache)
+        except (InputError, StageError) as error:
+            return error
+
     dashboard: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
     try:
         ray.init(address, logging_level=logging.ERROR, **dashboard)
@@ -35,13 +50,8 @@ def run_on_ray(
         ) from error
     try:
         cores = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-        task = ray.remote(num_cpus=max(cores), max_calls=1, max_retries=RETRIES)(_run_recipe)
-        prefixes = tuple(p for tracker in registry().declared(Tracker) for p in tracker.variables)
-        variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
-        pending = [
-            task.remote(Path.cwd(), recipe, settings, artifacts, use_cache, variables)
-            for recipe in recipes
-        ]
+        task = ray.remote(num_cpus=max(cores), max_calls=1, max_retries=RETRIES)(run_in_worker)
+        pending = [task.remote(recipe) for recipe in recipes]
         for recipe, reference in zip(recipes, pending, strict=True):
             try:
                 result = ray.get(reference)
@@ -52,22 +62,3 @@ def run_on_ray(
             yield result
     finally:
         ray.shutdown()
-
-
-def _run_recipe(
-    folder: Path,
-    recipe: Path,
-    settings: Sequence[str],
-    artifacts: Path,
-    use_cache: bool,
-    environment: dict[str, str],
-) -> Manifest | InputError | StageError:
-    os.environ.update(environment)
-    os.environ.pop("GITHUB_STEP_SUMMARY", None)  # That file is on the machine that asked.
-    if not folder.is_dir():
-        return InputError(f"a Ray worker cannot see {folder}. Share it with every machine.")
-    os.chdir(folder)
-    try:
-        return run_plan(make_plan(recipe, settings), artifacts, use_cache)
-    except (InputError, StageError) as error:
-        return error

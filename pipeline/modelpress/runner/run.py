@@ -49,7 +49,7 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     with cache.in_use() as scratch:
         try:
             trackers.start(run_id)
-            execution = Execution(bench, keys, scratch, use_cache, trackers.wait, SubplansOfStep.of)
+            execution = Execution(bench, keys, scratch, use_cache, trackers.wait, SubplansOfStep)
             execution.run(plan.steps)
             manifest = manifest_of(execution, trackers.baseline(), directory, started)
             manifest.seconds = round(time.perf_counter() - clock, 3)

@@ -4,6 +4,7 @@ The checks carry the few ops that lead from the inputs to each index, and run th
 graph's own executor needs torch.
 """
 
+import operator
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -63,20 +64,10 @@ OPS: dict[str, Callable[..., Any]] = {
     **{op: _reduction(getattr(np, op)) for op in ("sum", "amin", "amax")},
     **{op: _unary(getattr(np, op)) for op in ("abs", "floor", "round", "isnan", "logical_not")},
     "neg": _unary(np.negative),
-    **{
-        op: _binary(getattr(np, op))
-        for op in ("add", "minimum", "maximum", "logical_and", "logical_or", "logical_xor")
-    },
-    "sub": _binary(np.subtract),
-    "mul": _binary(np.multiply),
-    "floor_divide": _binary(np.floor_divide),
-    "remainder": _binary(np.remainder),
-    "eq": _binary(np.equal),
-    "ne": _binary(np.not_equal),
-    "lt": _binary(np.less),
-    "le": _binary(np.less_equal),
-    "gt": _binary(np.greater),
-    "ge": _binary(np.greater_equal),
+    **{op: _binary(getattr(np, op)) for op in ("minimum", "maximum", "floor_divide", "remainder")},
+    **{op: _binary(getattr(np, op)) for op in ("logical_and", "logical_or", "logical_xor")},
+    **{op: _binary(getattr(operator, op)) for op in ("add", "sub", "mul")},
+    **{op: _binary(getattr(operator, op)) for op in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
 """Canonical ops, by their arguments in the graph."""
 

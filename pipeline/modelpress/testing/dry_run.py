@@ -106,7 +106,7 @@ class DryRun:
         self.bench.pickle_source()
         keys = Keys(self.bench.plan, self.model, self.bench.splits)
         execution = Execution(self.bench, keys, scratch, use_cache=False, done=self.done)
-        return SubplansOfStep.of(step, execution)
+        return SubplansOfStep(step, execution)
 
 
 def unpickled(path: str) -> Any:

@@ -85,17 +85,14 @@ class Client:
         self, parent_id: str, folder: Path, build_id: str, name: str, alias: str | None
     ) -> str:
         """Register a logged build, and return the URI of its version."""
-        from modelpress_plugins.mlflow.registration import (  # Slow, and rarely used.
-            register,
-            save_model,
-        )
+        from modelpress_plugins.mlflow import registration  # Slow, and rarely used.
 
         child = self._children(self._client.get_run(parent_id))[build_id]
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch, "model")
-            save_model(_build_folder(folder, build_id), model)
+            registration.save_model(_build_folder(folder, build_id), model)
             self._log_folder(child, model, "model")
-        return register(self._client, child, name, alias)
+        return registration.register(self._client, child, name, alias)
 
     def close(self, parent_id: str, manifest: Manifest, folder: Path) -> None:
         """Log the manifest, the recipe and the reports. Only then can the run be a baseline."""

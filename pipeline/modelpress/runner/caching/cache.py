@@ -8,7 +8,7 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from modelpress.errors import InputError
 from modelpress.files.hashes import files_in, folder_digests
 from modelpress.files.versioned_json import read_document
-from modelpress.runner.caching.digests import digest
+from modelpress.sources.digests import digest
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +55,6 @@ class Stored:
     last_used: float
 
 
-class DamagedEntry(Exception):
-    """An entry failed its check, and has been removed."""
-
-
 class Cache:
     def __init__(self, artifacts: Path) -> None:
         self.artifacts = artifacts
@@ -80,7 +76,8 @@ class Cache:
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
 
-    def fetch(self, key: str) -> Artifact | None:
+    def fetch(self, key: str, warn: Callable[[str], None]) -> Artifact | None:
+        """The stored result, if there is one. One that fails its check is removed."""
         folder = self._stages / key
         if not folder.exists():
             return None
@@ -94,7 +91,8 @@ class Cache:
         except (InputError, OSError) as error:
             log.debug("cannot check %s: %s", folder, error)
         self._remove(folder)
-        raise DamagedEntry
+        warn("its cache entry was damaged, and is rebuilt.")
+        return None
 
     def store(self, folder: Path, key: str, uses: str, keep: bool) -> Artifact:
         """Hash a finished result and, if `keep`, move it into the cache in one step."""

@@ -20,7 +20,7 @@ from modelpress.serving.build_info import BuildInfo
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code, holds_code
 from modelpress.sources.digests import digest
-from modelpress.sources.samples import Samples, arrays_digest
+from modelpress.sources.samples import Samples, Split, arrays_digest
 from modelpress.sources.task_handler import task_of
 
 HOST = "modelpress"
@@ -44,7 +44,7 @@ class Keys:
         if not isinstance(self.weights, str):
             raise InputError(f"{type(model).__name__}.weights_digest() must return a string.")
         self._task = task_of(model)
-        self.samples = {name: _samples_digest(drawn) for name, drawn in splits.items()}
+        self.samples = {name: _samples_digest(drawn.split) for name, drawn in splits.items()}
         self.imported: list[Imported] = []
         """The runner adds to it for each step that `must_import`."""
         self._splits = {name: self._split(name, drawn) for name, drawn in splits.items()}
@@ -124,10 +124,8 @@ class Keys:
 
     def _outputs_digest(self, name: str) -> str:
         if name not in self._outputs:
-            batches = self._drawn[name].split.batches()
-            self._outputs[name] = digest(
-                [arrays_digest(self._model.run(b.inputs)) for b in batches]
-            )
+            outputs = (self._model.run(batch.inputs) for batch in self._drawn[name].split.batches())
+            self._outputs[name] = digest(list(map(arrays_digest, outputs)))
         return self._outputs[name]
 
     def _split(self, name: str, drawn: Drawn) -> str:
@@ -141,8 +139,8 @@ class Keys:
         )
 
 
-def _samples_digest(drawn: Drawn) -> str:
-    return digest([drawn.split.samples.digest(index) for index in drawn.split.indices])
+def _samples_digest(split: Split) -> str:
+    return digest([split.samples.digest(index) for index in split.indices])
 
 
 def _code_of(declaration: Declaration) -> list[Any]:

@@ -91,10 +91,8 @@ class _Planner:
         """The kind of each step so far; None where the stage is unknown."""
 
     def plan(self) -> Plan:
-        recipe = self.recipe
-        model = self.attempt(
-            self.configure, ModelSource, recipe.model.uses, recipe.model.options, ("model",)
-        )
+        recipe, source = self.recipe, self.recipe.model
+        model = self.attempt(self.configure, ModelSource, source.uses, source.options, ("model",))
         data, draws = self.data(recipe.data) if recipe.data else (None, {})
         steps = [self.attempt(self.step, entry, i) for i, entry in enumerate(recipe.stages)]
         if not self.problems:
@@ -132,9 +130,9 @@ class _Planner:
 
     def data(self, entry: DataEntry) -> tuple[Configured[DataSource], dict[str, Draw]]:
         main = self.attempt(self.configure, DataSource, entry.uses, entry.options, ("data",))
-        # As typed, because pydantic's copy of a string forgets that it came from `--set`.
-        given = {name: self.document.data["data"][name] for name in _given_splits(entry)}
-        draws = {name: self.attempt(self.draw, entry, name, given[name]) for name in given if main}
+        typed = self.document.data["data"]  # pydantic's copy forgets which text came from `--set`.
+        given = [name for name in DRAWN_SPLITS if main and getattr(entry, name) is not None]
+        draws = {name: self.attempt(self.draw, entry, name, typed[name]) for name in given}
         return main, draws
 
     def draw(self, entry: DataEntry, name: str, given: int | dict[str, Any]) -> Draw:
@@ -166,28 +164,23 @@ class _Planner:
                 )
         host_keys = ("id", "from", "cache")
         options = check(stage.options, entry.options, self.document, at, f"stage '{id}'", host_keys)
-        if stage.needs_data and self.recipe.data is None:
+        data = self.recipe.data
+        if stage.needs_data and data is None:
             sources = ", ".join(registry().names(DataSource))
             raise self.document.error(
                 at, f"stage '{id}' needs samples. Add `data: {{uses: NAME}}`, one of: {sources}."
             )
-        data = self.recipe.data
         if stage.needs_data and "calibration" in stage.splits and data and data.calibration == 0:
             raise self.document.error(
                 ("data", "calibration"), f"stage '{id}' needs calibration samples. Give a count."
             )
-        inputs = self.inputs(id, stage, entry.source, earlier, at)
+        inputs = self.inputs(id, stage, entry.source or (), earlier, at)
         # No key could cover all that the user's code may read or import.
         cache = entry.cache and stage.cacheable and not holds_code(options)
         return Step(id, stage, options, inputs, cache)
 
     def inputs(
-        self,
-        id: str,
-        stage: Stage,
-        named: Sequence[str] | None,
-        earlier: Mapping[str, str | None],
-        at: Key,
+        self, id: str, stage: Stage, named: Sequence[str], earlier: dict[str, str | None], at: Key
     ) -> tuple[str, ...]:
         if stage.takes == "model":
             if named:
@@ -203,14 +196,14 @@ class _Planner:
                 f"stage '{id}' takes a {kind}, and no stage before it gives one. "
                 f"Add one, such as {examples}.",
             )
-        for name in dict.fromkeys(named or ()):
+        for name in dict.fromkeys(named):
             if name not in offered:
                 raise self.document.error(
                     (*at, "from"),
                     f"stage '{id}' takes a {kind} from '{name}', which is not an earlier stage "
                     f"that gives one. {suggest(name, offered)}",
                 )
-        if kind == "graph" and len(named or ()) > 1:
+        if kind == "graph" and len(named) > 1:
             raise self.document.error((*at, "from"), f"stage '{id}' takes one graph. Name one.")
         return tuple(dict.fromkeys(named or (offered if kind == "build" else offered[-1:])))
 
@@ -231,9 +224,8 @@ class _Planner:
             raise self.document.error(
                 (*at, "metric"), f"no stage measures '{gate.metric}'. Did you mean '{close[0]}'?"
             )
-        if gate.max_regression is not None and not (
-            gate.better or self.metrics[gate.metric].better
-        ):
+        better = gate.better or self.metrics[gate.metric].better
+        if gate.max_regression is not None and not better:
             raise self.document.error(
                 at, f"say which way '{gate.metric}' regresses: add `better: higher` or `lower`."
             )
@@ -246,15 +238,9 @@ class _Planner:
                 "`deploy plugins list` shows any plugin that failed to load.",
             )
         self.require_build(id, ("register", "build"))
-        validating = [
-            s for s in steps if self.metrics.show_validation(s.stage.metric_names(s.options))
-        ]
-        if not any(id in step.inputs for step in validating):
+        measured = [step.stage.metric_names(step.options) for step in steps if id in step.inputs]
+        if not any(map(self.metrics.show_validation, measured)):
             raise self.document.error(
                 ("register", "build"),
                 f"only a validated build is registered. Add {validating_stages()} after '{id}'.",
             )
-
-
-def _given_splits(entry: DataEntry) -> list[str]:
-    return [name for name in DRAWN_SPLITS if getattr(entry, name) is not None]

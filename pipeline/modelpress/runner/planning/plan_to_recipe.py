@@ -16,8 +16,8 @@ from modelpress.sources.code import Code
 from modelpress.sources.task_choice import TaskEntry
 
 
-def restate(plan: Plan, splits: Mapping[str, Drawn]) -> str:
-    """Paths become absolute, and splits get the sizes that they had."""
+def recipe_text(plan: Plan, splits: Mapping[str, Drawn]) -> str:
+    """The plan as YAML. Paths become absolute, and splits get the sizes that they had."""
     recipe: dict[str, Any] = {"version": VERSION, "name": plan.name, "model": _entry(plan.model)}
     if plan.data is not None:
         recipe["data"] = _entry(plan.data)

@@ -1,6 +1,6 @@
 """Dividing the samples, so that none serves two purposes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,9 +38,11 @@ def draw_splits(plan: Plan, model: AbstractModel, warn: Callable[[str], None]) -
         drawn_before = sum(draw.count or 0 for draw in draws.values() if draw.separate is None)
         draws["tuning"] = Draw(max(1, min(DEFAULT_TUNING, (len(main) - drawn_before) // 2)))
 
+    # Calibration first, so that no other count changes which samples it gets.
+    in_order = [(name, draws[name]) for name in DRAWN_SPLITS if name in draws]
     drawn: dict[str, Drawn] = {}
     taken: set[str] = set()
-    for name, draw in _in_order(draws):
+    for name, draw in in_order:
         if draw.separate is not None:
             samples = _open(draw.separate, model, warn)
             free = _without(taken, samples)
@@ -57,7 +59,7 @@ def draw_splits(plan: Plan, model: AbstractModel, warn: Callable[[str], None]) -
     left = _without(taken, main)
     if shared := len(main) - len(left):
         warn(f"{shared} samples are also in a separate split's source, and are not evaluated on.")
-    for name, draw in _in_order(draws):
+    for name, draw in in_order:
         if draw.separate is None and draw.count:
             drawn[name] = Drawn(Split(main, left[: draw.count], fixed_batch), plan.data)
             left = left[draw.count :]
@@ -88,11 +90,6 @@ def _warn_of_duplicates(
                 f"{count} of the {len(evaluated)} evaluation samples are duplicates of {name} "
                 "samples, which flatters the builds. Remove the duplicates from the data."
             )
-
-
-def _in_order(draws: Mapping[str, Draw]) -> Iterator[tuple[str, Draw]]:
-    """Calibration first, so that no other count changes which samples it gets."""
-    return ((name, draws[name]) for name in DRAWN_SPLITS if name in draws)
 
 
 def _open(

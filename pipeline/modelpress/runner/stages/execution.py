@@ -13,12 +13,12 @@ from pathlib import Path
 from modelpress.errors import InputError, describe
 from modelpress.files.hashes import folder_digests
 from modelpress.results.manifest import StageRecord
-from modelpress.runner.caching.cache import Artifact, DamagedEntry
-from modelpress.runner.caching.digests import digest
+from modelpress.runner.caching.cache import Artifact
 from modelpress.runner.caching.keys import Imported, Keys
 from modelpress.runner.planning.plan import Step
 from modelpress.runner.stages.context import Findings, Subplans
 from modelpress.runner.stages.steps import Notes, Workbench
+from modelpress.sources.digests import digest
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +60,8 @@ class Execution:
         try:
             notes = self._fetch_or_perform(step, inputs, folder, record)
         except InputError as error:
-            raise InputError(
-                f"{self.bench.plan.document.path}: stage '{step.id}': {error}"
-            ) from error
+            recipe = self.bench.plan.document.path
+            raise InputError(f"{recipe}: stage '{step.id}': {error}") from error
         except (Exception, SystemExit) as error:
             log.debug("stage '%s' failed", step.id, exc_info=True)
             record.error = describe(error)
@@ -104,12 +103,7 @@ class Execution:
         return notes
 
     def _fetch(self, step: Step, key: str, record: StageRecord) -> bool:
-        try:
-            found = self.bench.cache.fetch(key)
-        except DamagedEntry:
-            record.warnings.append("its cache entry was damaged, and is rebuilt.")
-            return False
-        if found is not None:
+        if found := self.bench.cache.fetch(key, record.warnings.append):
             record.cached, self.done[step.id] = True, found
         return record.cached
 
@@ -117,6 +111,5 @@ class Execution:
 def _release_memory() -> None:
     """Graphs hold cycles, and glibc keeps freed memory, which the workers to come will need."""
     gc.collect()
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    if trim is not None:
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -77,11 +77,8 @@ class Workbench:
         context.folder.mkdir(parents=True)
         taken = self._taken(step, done)
         result = call_stage(stage, taken, step.options, context)
-        notes = Notes(
-            warnings=list(dict.fromkeys(context.warnings)),
-            facts=context.facts,
-            curves=context.curves,
-        )
+        warnings = list(dict.fromkeys(context.warnings))
+        notes = Notes(warnings=warnings, facts=context.facts, curves=context.curves)
         if stage.gives == "graph":
             save_graph(result, folder / "graph")
         elif stage.gives == "build":

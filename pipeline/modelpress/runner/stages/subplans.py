@@ -1,20 +1,16 @@
 """Letting a stage run stages of its own, as `search` does."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelpress.recipe.reading import Document
-from modelpress.runner.caching.cache import Artifact, Cache
-from modelpress.runner.caching.keys import Imported, Keys
+from modelpress.runner.caching.cache import Cache
+from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import Plan, Step, plan_of
-from modelpress.runner.planning.plan_to_recipe import restate
+from modelpress.runner.planning.plan_to_recipe import recipe_text
 from modelpress.runner.planning.splits import Drawn, draw_splits
 from modelpress.runner.progress import SilentReporter
 from modelpress.runner.stages.context import Outcome
@@ -25,45 +21,21 @@ from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.opening import open_model
 
 
-@dataclass
 class SubplansOfStep:
     """The host's `Subplans`. Unpickled in another process, it opens the model and data again."""
 
-    document: Document
-    lineage: list[int]
-    """The positions of the stages that lead to the step's graph."""
-    graph_id: str
-    graph: Artifact
-    imported: list[Imported]
-    cache: Cache
-    scratch: Path
-    working_directory: Path
-    opened: tuple[AbstractModel, Mapping[str, Drawn]] | None
-    keys: Keys | None = None
-
-    @classmethod
-    def of(cls, step: Step, execution: Execution) -> SubplansOfStep:
+    def __init__(self, step: Step, execution: Execution) -> None:
         bench = execution.bench
-        positions = {other.id: position for position, other in enumerate(bench.plan.steps)}
-        lineage: list[int] = []
-        ancestor = step
-        while ancestor.inputs:
-            lineage.insert(0, positions[ancestor.inputs[0]])
-            ancestor = bench.plan.steps[lineage[0]]
+        self.document = bench.plan.document
+        self.working_directory = Path.cwd()
+        self.lineage = _lineage(step, bench.plan.steps)
+        self.graph_id, self.graph = step.inputs[0], execution.done[step.inputs[0]]
+        self.imported = execution.keys.imported
+        self.scratch = execution.scratch
         # Even in a run without the cache, trials share what they have in common.
-        cache = bench.cache if execution.use_cache else Cache(execution.scratch)
-        graph, opened = execution.done[step.inputs[0]], (bench.model, bench.splits)
-        return cls(
-            bench.plan.document,
-            lineage,
-            step.inputs[0],
-            graph,
-            execution.keys.imported,
-            cache,
-            execution.scratch,
-            Path.cwd(),
-            opened,
-        )
+        self.cache = bench.cache if execution.use_cache else Cache(execution.scratch)
+        self.opened: tuple[AbstractModel, Mapping[str, Drawn]] | None = bench.model, bench.splits
+        self.keys: Keys | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"opened": None, "keys": None}
@@ -90,7 +62,7 @@ class SubplansOfStep:
 
     def recipe(self, stages: Sequence[Mapping[str, Any]]) -> str:
         _, splits = self._open()
-        return restate(self._plan(stages), splits)
+        return recipe_text(self._plan(stages), splits)
 
     def _plan(self, stages: Sequence[Mapping[str, Any]]) -> Plan:
         recipe = self.document.data
@@ -105,3 +77,11 @@ class SubplansOfStep:
             model = open_model(plan.model.declaration.name, plan.model.options)
             self.opened = model, draw_splits(plan, model, SilentReporter().warn)
         return self.opened
+
+
+def _lineage(step: Step, steps: Sequence[Step]) -> list[int]:
+    """The positions of the stages that lead to the step's graph."""
+    if not step.inputs:
+        return []
+    position = [other.id for other in steps].index(step.inputs[0])
+    return [*_lineage(steps[position], steps), position]
