@@ -43,6 +43,7 @@ def int8_saturates() -> bool:
 
 
 def usable_cores() -> int:
+    """How many logical cores this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

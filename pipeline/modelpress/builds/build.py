@@ -16,8 +16,12 @@ from modelpress.serving.build_info import BuildInfo
 
 @dataclass(frozen=True)
 class Build:
+    """A finished build, as a stage that takes builds gets it."""
+
     id: str
+    """The id of the stage that wrote it."""
     folder: Path
+    """Its files, with `build.json`. `modelpress.load` opens it."""
     graph_folder: Path
     """Where the graph that it was written from is saved."""
     simulation_folder: Path
@@ -25,6 +29,7 @@ class Build:
 
     @cached_property
     def info(self) -> BuildInfo:
+        """Its `build.json`."""
         return BuildInfo.read(self.folder)
 
     def start(self, threads: int | None = None) -> Worker:

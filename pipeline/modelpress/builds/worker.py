@@ -32,6 +32,7 @@ class Worker:
 
     def __init__(self, label: str, factory: str, *args: Any) -> None:
         self.label = label
+        """What its errors call it."""
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         self._process = self._start(theirs.fileno())

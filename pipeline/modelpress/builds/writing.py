@@ -25,6 +25,7 @@ class Written:
     target: str
     """The name of the `Runtime` that runs them."""
     precision: Precision = "fp32"
+    """`fp32`, `fp16`, `bf16`, `int8` or `int4`."""
     graph: Graph | None = None
     """Canonical ops that simulate the build, rounding included. Default: the graph it was given.
 

@@ -51,6 +51,7 @@ class Entry(Options):
     model_config = ConfigDict(extra="allow")
 
     uses: str
+    """The name of a stage or a source, as `deploy plugins list` shows it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -82,8 +83,11 @@ class DataEntry(Entry):
 
 class Gate(Options):
     metric: str
+    """The name of the metric that it bounds."""
     min: FiniteFloat | None = None
+    """The lowest value that passes."""
     max: FiniteFloat | None = None
+    """The highest value that passes."""
     max_regression: Annotated[FiniteFloat, Field(ge=0)] | str | None = None
     """How much worse than in the last passing run: in the metric's unit, or such as `5%`."""
     better: Literal["higher", "lower"] | None = None
@@ -115,6 +119,7 @@ class Registration(Options):
     name: Annotated[Text, Field(pattern=r"^[^/:@]+$")] | None = None
     """The registered model. Default: the recipe's name."""
     alias: Annotated[Text, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    """An alias to move to the new version, such as `champion`."""
 
     @field_validator("alias")
     @classmethod
@@ -126,13 +131,19 @@ class Registration(Options):
 
 class Recipe(Options):
     version: int = VERSION
+    """The version of the recipe format."""
     name: FolderName
     """Names the folder of the runs, and the MLflow experiment."""
     model: Entry
+    """The model's source, and that source's options."""
     data: DataEntry | None = None
+    """The samples' source, its options, and the sizes of the splits."""
     stages: list[StageEntry] = Field(min_length=1)
+    """The steps, in the order in which they run."""
     gates: list[Gate] | None = None
+    """Bounds on the builds' metrics. A run that misses one exits with 1."""
     registration: Registration | None = Field(None, alias="register")
+    """The build to register when the run passes."""
 
     @model_validator(mode="before")
     @classmethod

@@ -24,9 +24,14 @@ class LayerSummary(BaseModel):
 
 
 class BuildInfo(BaseModel):
+    """A build's `build.json`: what it takes and gives, and how to run it."""
+
     format: int = FORMAT
+    """The version of this file's layout."""
     target: str
+    """The name of the `Runtime` that runs it."""
     precision: Precision
+    """What its weights are stored or computed in."""
     release: str | None = None
     """The version of modelpress that wrote the build."""
     source: str | None = None
@@ -34,25 +39,32 @@ class BuildInfo(BaseModel):
     checksums: dict[str, str] = {}
     """The SHA-256 of each other file, by its path in the folder."""
     inputs: list[TensorSpec]
+    """In the order of a call's arguments."""
     outputs: list[TensorSpec]
+    """In the order of a call's results."""
     dims: dict[str, int] = {}
     """The size at which each dynamic dimension was captured."""
     preprocess: dict[str, Any] | str | None = None
+    """The fields of the model's `Preprocess`, or the `file.py:function` that stands for it."""
     labels: list[str] | None = None
+    """The class names, by index."""
     task: dict[str, Any] | None = None
     """The model's task, if it has one: `uses`, and all of its options."""
     assumes: list[Literal["vnni"]] = []
     """What an x86 CPU must have for the build to be accurate."""
     input_checks: InputChecks = InputChecks()
+    """The inputs that a call refuses: indices outside their tables, and NaN."""
     details: dict[str, Any] = {}
     """Whatever else the target's runtime needs to know."""
     layers: list[LayerSummary] = []
     """Of the graph that the build was written from."""
 
     def write(self, folder: Path) -> None:
+        """Write `build.json` into the folder."""
         (folder / FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> "BuildInfo":
+        """Read a build folder's `build.json`, or raise `InputError`."""
         way_out = "Give a whole build folder, such as artifacts/resnet50/latest/onnx-int8."
         return read_document(cls, folder / FILE, FORMAT, way_out)

@@ -28,6 +28,7 @@ class ImageTransform:
     def __init__(self, model: TakesInputs, settings: Preprocess) -> None:
         shape, self.dtype = model.inputs[0].shape, model.inputs[0].dtype
         self.settings = settings
+        """The `Preprocess` that it applies."""
         if (
             len(model.inputs) > 1
             or len(shape) != 4
@@ -41,10 +42,13 @@ class ImageTransform:
                 "file.py:function, from an image to the inputs."
             )
         self.channels_first = shape[1] in _MODES
+        """Whether a sample is [channels, height, width], and not [height, width, channels]."""
         channels, *sides = shape[1:] if self.channels_first else (shape[3], *shape[1:3])
         self.mode = _MODES[int(channels or 0)]
+        """Pillow's name for the model's channels: `L` or `RGB`."""
         captured = [dim if isinstance(dim, int) else model.dims[str(dim)] for dim in sides]
         self.size = _pair(settings.crop) if settings.crop else (captured[0], captured[1])
+        """The height and width of a sample."""
         if any(isinstance(d, int) and d != side for d, side in zip(sides, self.size, strict=True)):
             raise InputError(
                 f"model.preprocess crops to {list(self.size)}, but the model's input is "
@@ -62,6 +66,7 @@ class ImageTransform:
             )
 
     def __call__(self, image: Image.Image) -> Array:
+        """One sample, without a batch axis, in the dtype of the model's input."""
         image = self._resize_and_crop(image if image.mode == self.mode else image.convert("L"))
         pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
         if self.dtype != "uint8":

@@ -35,7 +35,9 @@ class LoadedBuild:
     ) -> None:
         """`loader_of(target)` gives the `load` function of that target's runtime."""
         self.folder = folder
+        """The build's folder."""
         self.info = BuildInfo.read(folder)
+        """Its `build.json`."""
         if verify:
             verify_checksums(folder, self.info.checksums)
         if "vnni" in self.info.assumes and int8_saturates():
@@ -65,6 +67,7 @@ class LoadedBuild:
         return route if isinstance(route, str) else None
 
     def __call__(self, *inputs: Any) -> list[Array]:
+        """Run it on one array for each input. Inputs that do not fit raise `InputError`."""
         arrays = self._checked(inputs)
         try:
             return list(self._run(*arrays))

@@ -8,17 +8,20 @@ from pydantic import PositiveFloat, PositiveInt, field_validator
 from modelpress.options import Options
 
 Array: TypeAlias = NDArray[Any]
+"""A NumPy array of any dtype."""
 
 
 class TensorSpec(Options):
     """An input or output."""
 
     name: str = ""
+    """Default for an input: `input`, or `input_0`, `input_1` and so on."""
     shape: tuple[int | str | None, ...]
     """A string is a dynamic dimension. In an output, None is a size known only after running."""
     dtype: Literal[
         "float32", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"
     ] = "float32"
+    """The type of its elements, by NumPy's name."""
 
 
 class Preprocess(Options):
@@ -33,8 +36,11 @@ class Preprocess(Options):
     crop_offset: Literal["nearest", "down"] = "nearest"
     """How half a pixel of margin is rounded: as torchvision does, or as transformers does."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    """The filter of the resize."""
     mean: tuple[float, ...] = (0.0,)
+    """Subtracted after scaling to 0..1: one value for each channel, or one for all."""
     std: tuple[PositiveFloat, ...] = (1.0,)
+    """What the result is then divided by, in the same form."""
 
     @field_validator("mean", "std", mode="before", json_schema_input_type=float | list[float])
     @classmethod
