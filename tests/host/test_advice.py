@@ -40,7 +40,7 @@ def test_a_plan_offers_the_stages_that_it_lacks(project):
     with pytest.raises(InputError, match=r"such as `uses: torchscript`\.$"):
         make_plan(project.recipe)
     project.write_recipe(["torchscript", "onnx"])
-    with pytest.raises(InputError, match="Add `uses: validate` or `uses: prove` after 'onnx'"):
+    with pytest.raises(InputError, match="Add `uses: prove` or `uses: validate` after 'onnx'"):
         make_plan(project.recipe, {"register.build": "onnx"})
 
 
