@@ -16,7 +16,8 @@ _ENTRIES = {ModelSource: Entry, DataSource: DataEntry, Stage: StageEntry, Task: 
 
 
 def recipe_schema() -> dict[str, Any]:
-    declared: list[Any] = [d for kind in _ENTRIES for d in registry().declared(kind)]
+    kinds: list[type[Any]] = list(_ENTRIES)
+    declared = [d for kind in kinds for d in registry().declared(kind)]
     models: list[Any] = [Recipe, *_ENTRIES.values(), *(d.options for d in declared)]
     references, schema = models_json_schema([(model, "validation") for model in models])
 
