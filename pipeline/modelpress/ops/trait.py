@@ -18,6 +18,7 @@ TAGS = (
     "product",
     "rearrangement",
     "recurrent",
+    "rounding",
     "weighted",
 )
 """`Trait.tags` says what each one means."""
@@ -57,6 +58,7 @@ class Trait:
     - `pooling`: a maximum or mean over windows in the axes after batch and channels.
     - `rearrangement`: each element of its outputs is a copy of one of the input's.
     - `expansion`: its one output repeats a few elements, so a large one is never stored.
+    - `rounding`: its one output is its `input` as a lower precision would hold it.
     - `product`: a convolution or matrix product.
     - `weighted`: a product with a `weight` whose first axis counts channels.
     - `attention`, `recurrent`: a whole layer of that kind.

@@ -103,7 +103,7 @@ TRAITS = (
         fake_quantize_reference,
         same_type,
         arguments=arguments_of(fake_quantize_reference),
-        tags=["elementwise"],
+        tags=["elementwise", "rounding"],
     ),
     Trait(
         "fake_quantize_dynamic",
@@ -111,6 +111,13 @@ TRAITS = (
         fake_quantize_dynamic_reference,
         same_type,
         arguments=arguments_of(fake_quantize_dynamic_reference),
+        tags=["rounding"],
     ),
-    Trait("round_to", round_to_kernel, round_to_reference, infer_round_to, tags=["elementwise"]),
+    Trait(
+        "round_to",
+        round_to_kernel,
+        round_to_reference,
+        infer_round_to,
+        tags=["elementwise", "rounding"],
+    ),
 )
