@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
-from modelpress.api import AbstractModel, Graph, Node, Value
-from modelpress_plugins.measuring.validate.layers import ROUNDINGS
+from modelpress.api import AbstractModel, Graph, Node, Value, ops_tagged
+from modelpress_plugins.measuring.validate.layers import static_roundings
 
 MOST = 3
 """How many layers are named."""
@@ -66,11 +66,8 @@ def _weights(node: Node) -> list[Value]:
 def _by_layer(simulation: Graph, exact: Graph) -> dict[str, _Rounding]:
     """A quantizer between two layers counts for both, as either one keeps it there."""
     own = {value.name for node in exact.walk() for value in node.outputs}
-    added = [
-        node
-        for node in simulation.walk()
-        if node.op in (*ROUNDINGS, "fake_quantize_dynamic") and node.output.name not in own
-    ]
+    ops = ops_tagged("rounding")
+    added = [node for node in simulation.walk() if node.op in ops and node.output.name not in own]
     roundings, unclaimed = defaultdict[str, _Rounding](_Rounding), dict.fromkeys(added)
     for node in filter(_weights, simulation.walk()):
         roundings[node.layer].constants |= {v.name for v in node.inputs if v.data is not None}
@@ -86,7 +83,7 @@ def _quantizers_around(layer: Node) -> Iterator[Node | None]:
     yield from (value.producer for value in layer.inputs)
     result = layer.outputs[0]
     if (user := result.sole_user) and len(user.inputs) == len(user.outputs) == 1:
-        result = result if user.op in ROUNDINGS else user.output
+        result = result if user.op in static_roundings() else user.output
     yield result.sole_user
 
 

@@ -113,17 +113,20 @@ class Fidelity:
         if graph.scheme and graph.scheme.static and not explained:
             clipped = clipped_layer(graph, worst, [self._trials[n] for n in numbers])
             sentences += [clipped] if clipped else []
-        return sentences if explained else [*sentences, _way_out(graph, list(worst))]
+        return sentences if explained else [*sentences, self._way_out(graph, list(worst))]
 
-
-def _way_out(graph: Graph, layers: Sequence[str]) -> str:
-    if graph.scheme is None:
-        return "Build it at a higher precision."
-    # Code in the root module has no path, and is excluded by its op.
-    exclude = f"`exclude: {[layer.strip('()') for layer in layers]}`"
-    if graph.scheme.activations is None:
-        return f"Give quantize {exclude} to keep them in float, or more bits or smaller groups."
-    return (
-        f"Give quantize {exclude} to keep them in float, a budget such as `max_kl` for a "
-        "classifier, or `scheme: weights` on onnx and openvino."
-    )
+    def _way_out(self, graph: Graph, layers: Sequence[str]) -> str:
+        if graph.scheme is None:
+            return "Build it at a higher precision."
+        # Code in the root module has no path, and is excluded by its op.
+        paths = [layer.strip("()") for layer in layers]
+        advice = f"Give quantize `exclude: {paths}` to keep them in float, or"
+        if graph.scheme.activations is None:
+            return f"{advice} more bits or smaller groups."
+        advice += " `scheme: weights` on onnx and openvino."
+        task, name = self._context.task, self._context.task.fidelity.name
+        if task.unmet_need(name, graph, self._trials[0].source):
+            return advice
+        # Of the measures that need no labels, quantize has a budget only for this one.
+        bound = "quantize's `max_kl`" if name == "kl" else f"a `search` with a limit on `{name}`"
+        return f"{advice} To have the choice made for you, use {bound}."

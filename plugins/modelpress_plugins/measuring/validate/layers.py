@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from modelpress.api import Array, Graph, Node, Value, execute
+from modelpress.api import Array, Graph, Node, Value, execute, ops_tagged
 from modelpress_plugins.measuring.validate.distances import (
     Distance,
     inner_error,
@@ -16,10 +16,13 @@ from modelpress_plugins.measuring.validate.distances import (
     rms_error,
 )
 
-ROUNDINGS = ("fake_quantize", "round_to")
-
 ROUNDING_NOISE = 0.02
 """Kernels that round a tie the other way, or keep a sum in float, stay well below this."""
+
+
+def static_roundings() -> frozenset[str]:
+    """The ops that round to a fixed grid, and not to one that they find from the whole tensor."""
+    return ops_tagged("rounding") & ops_tagged("elementwise")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class FusedRegion:
     @property
     def layers(self) -> list[str]:
         """Those with weights first: a fused activation is rarely the one at fault."""
-        nodes = sorted(self.nodes, key=lambda n: ("weight" not in n.args, n.op in ROUNDINGS))
+        roundings = static_roundings()
+        nodes = sorted(self.nodes, key=lambda n: ("weight" not in n.args, n.op in roundings))
         return list(dict.fromkeys(node.layer for node in nodes))
 
 
@@ -89,10 +93,10 @@ def rank(
 
 
 def _simulated_values(simulation: Graph, inputs: Sequence[Array]) -> dict[str, Array]:
-    values = {}
+    values, roundings = {}, static_roundings()
 
     def keep(value: Value, array: Array) -> None:
-        if value.producer and (value.producer.op in ROUNDINGS or value in simulation.outputs):
+        if value.producer and (value.producer.op in roundings or value in simulation.outputs):
             values[value.name] = array
 
     execute(simulation, inputs, observe=keep)
@@ -108,16 +112,17 @@ def _own_errors(
 ) -> dict[Value, float]:
     errors: dict[Value, float] = {}
     unrounded: dict[Value, Array] = {}
+    skipped = static_roundings() if skip_rounding else ()
 
     def substitute(value: Value, array: Array) -> Array:
         node = value.producer
-        if skip_rounding and node is not None and node.op in ROUNDINGS:
+        if node is not None and node.op in skipped:
             array = unrounded.get(node["input"], array)
         if node is not None and node.block is graph and value.name in probed:
             actual = probed[value.name]
             errors[value] = inner_error(distance, actual, array)
             array = actual.astype(array.dtype) if actual.shape == array.shape else array
-        if skip_rounding and any(user.op in ROUNDINGS for user in value.users):
+        if any(user.op in skipped for user in value.users):
             unrounded[value] = array
         return array
 

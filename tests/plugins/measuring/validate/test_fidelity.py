@@ -1,5 +1,6 @@
 """Builds that match their simulation, and have lost the model's job all the same."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -9,8 +10,9 @@ from ruamel.yaml import YAML
 from torch import nn
 
 import modelpress
-from modelpress.api import Context
+from modelpress.api import Builder, Context, execute
 from modelpress.testing import build, import_graph, model_of, run_stage, split_of
+from modelpress_plugins.measuring.validate.error_attribution import worst_rounded
 
 CENTRES = np.random.default_rng(0).normal(size=(5, 12)).astype("f4") * 2
 
@@ -240,6 +242,57 @@ def test_the_advice_names_the_layer_and_mends_the_build(tmp_path, net, samples, 
     advised = YAML(typ="safe").load(re.search("`(exclude: .*?)`", run.miss)[1])["exclude"]
     assert culprit in advised and "no longer follows" in run.miss
     assert Run(*given, tmp_path / "mended", exclude=advised, **options).error < 0.1
+
+
+DISTANCE_TASK = """
+from modelpress.api import Metric, Task, hookimpl
+
+def gap(rows):
+    return abs(rows.output - rows.source).mean(1)
+
+@hookimpl
+def modelpress_metrics():
+    return [Metric(name="gap", better="lower", perfect=0, measure="distances:gap")]
+
+@hookimpl
+def modelpress_tasks():
+    handler = "modelpress.api:TaskHandler"
+    return [Task(name="distance", handler=handler, label="number", fidelity="gap")]
+"""
+
+
+def test_the_advised_bound_is_on_a_measure_that_the_task_and_output_have(project):
+    project.add_plugin("distances", DISTANCE_TASK)
+    torch.manual_seed(0)
+    net, samples = BoxAwareHead(), (boxed_images(30, 1), boxed_images(20, 2))
+    run = Run(net, *samples, project.folder / "scores")
+    assert "quantize's `max_kl`" in run.miss
+    run.context = Context(None, dataclasses.replace(run.model, task="distance"), run.context.splits)
+    (miss,) = run.validate().misses
+    assert "a limit on `gap`" in miss and "max_kl" not in miss
+    net.out = nn.Linear(32, 1)
+    miss = Run(net, *samples, project.folder / "number").miss
+    assert "`exclude: " in miss and "max_kl" not in miss
+
+
+def test_a_plugins_rounding_op_is_blamed_by_its_tag(project):
+    plugin = """
+        from modelpress.api import Trait, hookimpl
+
+        @hookimpl
+        def modelpress_op_traits():
+            return [Trait("to_whole", lambda input: input.round(), tags=["rounding"])]
+        """
+    project.add_plugin("whole", plugin)
+    exact = import_graph(model_of(classifier(nn.Identity()), [[8, 12]]))
+    simulation, inputs = exact.copy(), [clusters(8, 1)]
+    last = list(simulation.nodes)[-1]
+    last["input"] = Builder.at(last).op("to_whole", input=last["input"])
+
+    def harm(graph):
+        return np.abs(execute(graph, inputs)[0] - execute(exact, inputs)[0]).max()
+
+    assert list(worst_rounded(simulation, exact, harm)) == ["2"]
 
 
 def test_a_graph_that_is_meant_to_differ_may_not_lose_its_job(tmp_path):
