@@ -41,6 +41,11 @@ class Objective:
         self._teacher = Teacher(context.model, graph, device, train.fixed_batch, inputs)
         example = self.batches.plain(0, self._teacher)
         self.loss = Loss(example, context.task, options, context.warn)
+        if train.labelled and not example.labels and options.label_weight:
+            context.warn(
+                "the labels are strings or mappings, and distill trains only on numbers, so it "
+                "learns from the source alone. Set label_weight to 0 if that is meant."
+            )
         self.student = Student(graph, device)
 
         # `vmap` is right by construction, but refuses control flow and sizes that depend on data.

@@ -88,6 +88,15 @@ def test_labels_teach_what_the_source_does_not_know(tmp_path):
     assert before < 0.6 and after > 0.85
 
 
+@pytest.mark.parametrize("label", ["cat", {"boxes": [[0, 0, 2, 2]]}], ids=["string", "mapping"])
+@pytest.mark.parametrize("weight", [0.25, 0])
+def test_labels_that_are_no_numbers_are_not_dropped_in_silence(label, weight, tmp_path):
+    context = lessons(tmp_path, (TRAIN[:8], np.array([label] * 8)), None)
+    run_stage("distill", pruned(), context, epochs=1, precision="fp32", label_weight=weight)
+    assert "without labels" in context.facts["training"]
+    assert any("strings or mappings" in text for text in context.warnings) == bool(weight)
+
+
 def test_training_that_does_harm_is_thrown_away(tmp_path):
     context, graph = lessons(tmp_path), imported_resnet()[1]
     for rate in (1.0, 1e12):
