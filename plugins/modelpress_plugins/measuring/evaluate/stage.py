@@ -19,6 +19,7 @@ from modelpress.api import (
     Tally,
     TaskHandler,
     Worker,
+    installed_metrics,
     load_graph,
     start_workers,
     suggest,
@@ -37,6 +38,11 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
         context.warn("there is nothing to evaluate on: the recipe has no `data`.")
         return Findings()
     own = {name: OwnMetric(code, split.labelled) for name, code in options.metrics.items() if code}
+    for name in filter(installed_metrics().__contains__, own):
+        context.warn(
+            f"{own[name].code} has the name of the installed metric '{name}', and so gets its "
+            "title, its unit and which way is better. If it measures something else, rename it."
+        )
     asked = context.task.other_metrics(name for name in options.metrics if name not in own)
     batches = context.track(split.batches(), "evaluating", split.batch_count())
     answered = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in _turns(batches))

@@ -117,6 +117,15 @@ def test_a_plugins_metric_gets_the_plain_output_where_there_are_no_classes(proje
     assert found.metrics == pytest.approx({"gap": gap, "gap_drop": 0}, abs=1e-5)
 
 
+@pytest.mark.parametrize(("name", "warned"), [("spread_error", True), ("rows", False)])
+def test_an_own_metric_with_an_installed_ones_name_is_warned_of(tmp_path, name, warned):
+    (tmp_path / "mine.py").write_text("def count(outputs):\n    return len(outputs[0])")
+    metrics = {name: f"{tmp_path / 'mine.py'}:count"}
+    found, warnings = evaluated(tmp_path, nn.Linear(4, 3), {"x": noise(20, 4)}, metrics=metrics)
+    assert found.metrics[name] == 20
+    assert (f"the name of the installed metric '{name}'" in warnings) == warned
+
+
 def noise(*shape):
     return np.random.default_rng(0).normal(size=shape).astype("f4")
 
