@@ -17,6 +17,7 @@ from modelpress.api import (
 )
 from modelpress.testing import import_graph, model_of
 from modelpress_plugins.compression.prune.channels import Channels
+from modelpress_plugins.measuring.validate.error_attribution import worst_rounded
 
 
 class Net(nn.Module):
@@ -36,6 +37,21 @@ def imported(net):
 
 def asinh(tags):
     return Trait("aten::asinh", lambda self: torch.asinh(self), tags=tags)
+
+
+@pytest.mark.parametrize("tags", [[], ["rounding"]])
+def test_validate_blames_the_layer_that_a_rounding_op_serves(install, tags):
+    install(Trait("to_whole", lambda input: input.round(), tags=tags))
+    exact, x = imported(Net(torch.relu))
+    simulation, inputs = exact.copy(), [x.numpy()]
+    first = next(iter(simulation.nodes))
+    first.update(input=Builder.at(first).op("to_whole", input=first["input"]))
+
+    def harm(graph):
+        return np.abs(execute(graph, inputs)[0] - execute(exact, inputs)[0]).max()
+
+    # Without the tag it is never taken out, and so every layer seems to do the same harm.
+    assert (list(worst_rounded(simulation, exact, harm)) == ["first"]) == bool(tags)
 
 
 @pytest.mark.parametrize(("tags", "width"), [([], 8), (["elementwise"], 1)])

@@ -10,9 +10,8 @@ from ruamel.yaml import YAML
 from torch import nn
 
 import modelpress
-from modelpress.api import Builder, Context, execute
+from modelpress.api import Context
 from modelpress.testing import build, import_graph, model_of, run_stage, split_of
-from modelpress_plugins.measuring.validate.error_attribution import worst_rounded
 
 CENTRES = np.random.default_rng(0).normal(size=(5, 12)).astype("f4") * 2
 
@@ -273,26 +272,6 @@ def test_the_advised_bound_is_on_a_measure_that_the_task_and_output_have(project
     net.out = nn.Linear(32, 1)
     miss = Run(net, *samples, project.folder / "number").miss
     assert "`exclude: " in miss and "max_kl" not in miss
-
-
-def test_a_plugins_rounding_op_is_blamed_by_its_tag(project):
-    plugin = """
-        from modelpress.api import Trait, hookimpl
-
-        @hookimpl
-        def modelpress_op_traits():
-            return [Trait("to_whole", lambda input: input.round(), tags=["rounding"])]
-        """
-    project.add_plugin("whole", plugin)
-    exact = import_graph(model_of(classifier(nn.Identity()), [[8, 12]]))
-    simulation, inputs = exact.copy(), [clusters(8, 1)]
-    last = list(simulation.nodes)[-1]
-    last["input"] = Builder.at(last).op("to_whole", input=last["input"])
-
-    def harm(graph):
-        return np.abs(execute(graph, inputs)[0] - execute(exact, inputs)[0]).max()
-
-    assert list(worst_rounded(simulation, exact, harm)) == ["2"]
 
 
 def test_a_graph_that_is_meant_to_differ_may_not_lose_its_job(tmp_path):
