@@ -42,7 +42,7 @@ def run(builds: Sequence[Build], options: BenchmarkOptions, context: Context) ->
             for suffix, (count, size) in settings.items():
                 if count != threads:
                     continue
-                running = _those_that_run(workers, inputs[size], errors)
+                running = _working(workers, inputs[size], errors)
                 rounds = context.track(range(options.rounds), f"timing{suffix}", options.rounds)
                 times = interleave(running, inputs[size], rounds)
                 _record(findings, times, {suffix, ""} if suffix == first else {suffix})
@@ -74,7 +74,7 @@ def _inputs(context: Context, batch_size: int | None) -> list[Array]:
     return next(enough.batches(size)).inputs
 
 
-def _those_that_run(
+def _working(
     workers: Mapping[str, Worker], inputs: Sequence[Array], errors: dict[str, str]
 ) -> dict[str, Worker]:
     for id in workers.keys() - {SOURCE} - errors.keys():

@@ -46,18 +46,6 @@ def worst_error(actual: Outputs, expected: Outputs) -> float:
     return max(map(max_error, actual, expected))
 
 
-def pooled(
-    distance: Distance, actual: Sequence[Outputs], expected: Sequence[Outputs]
-) -> list[float]:
-    """Each output's distance over all trials at once, which is steadier than any one trial's."""
-    return [
-        distance(
-            *(np.concatenate([run[index].ravel() for run in runs]) for runs in (actual, expected))
-        )
-        for index in range(len(expected[0]))
-    ]
-
-
 def defect(actual: Outputs, expected: Outputs, names: Sequence[str]) -> str | None:
     """What makes two results impossible to compare, if anything."""
     if len(actual) != len(expected):

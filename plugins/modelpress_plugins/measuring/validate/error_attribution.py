@@ -2,22 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 
 from modelpress.api import AbstractModel, Graph, Node, Value, ops_tagged
-from modelpress_plugins.measuring.validate.layers import static_roundings
+from modelpress_plugins.measuring.validate.layers import static_roundings, with_exact_constants
 
 MOST = 3
 """How many layers are named."""
-
-
-@dataclass
-class _Rounding:
-    """The names of the values that are rounded for one layer's sake."""
-
-    constants: set[str] = field(default_factory=set)
-    activations: set[str] = field(default_factory=set)
 
 
 def worst_rounded(
@@ -29,10 +20,11 @@ def worst_rounded(
     """
     roundings = _by_layer(simulation, exact)
     layers, found = list(roundings), dict[str, float]()
+    every = set[str]().union(*roundings.values())
 
     def entry(start: int, end: int) -> tuple[float, int, int]:
-        chosen = [roundings[layer] for layer in layers[start:end]]
-        return -harm(_rounding_only(chosen, roundings.values(), simulation, exact)), start, end
+        kept = set[str]().union(*(roundings[layer] for layer in layers[start:end]))
+        return -harm(_without_rounding(every - kept, simulation, exact)), start, end
 
     runs = [entry(0, len(layers))] if layers else []
     while runs and len(found) < MOST and -runs[0][0] > max(found.values(), default=0) / 3:
@@ -63,19 +55,22 @@ def _weights(node: Node) -> list[Value]:
     return constants if node.op == "matmul" or any("weight" in name for name in node.args) else []
 
 
-def _by_layer(simulation: Graph, exact: Graph) -> dict[str, _Rounding]:
-    """A quantizer between two layers counts for both, as either one keeps it there."""
+def _by_layer(simulation: Graph, exact: Graph) -> dict[str, set[str]]:
+    """The names of the values that are rounded for each layer's sake.
+
+    A quantizer between two layers counts for both, as either one keeps it there.
+    """
     own = {value.name for node in exact.walk() for value in node.outputs}
     ops = ops_tagged("rounding")
     added = [node for node in simulation.walk() if node.op in ops and node.output.name not in own]
-    roundings, unclaimed = defaultdict[str, _Rounding](_Rounding), dict.fromkeys(added)
+    roundings, unclaimed = defaultdict[str, set[str]](set), dict.fromkeys(added)
     for node in filter(_weights, simulation.walk()):
-        roundings[node.layer].constants |= {v.name for v in node.inputs if v.data is not None}
+        roundings[node.layer] |= {v.name for v in node.inputs if v.data is not None}
         for quantizer in set(added).intersection(_quantizers_around(node)):
-            roundings[node.layer].activations.add(quantizer.output.name)
+            roundings[node.layer].add(quantizer.output.name)
             unclaimed.pop(quantizer, None)
     for node in unclaimed:
-        roundings[node.layer].activations.add(node.output.name)
+        roundings[node.layer].add(node.output.name)
     return roundings
 
 
@@ -87,16 +82,8 @@ def _quantizers_around(layer: Node) -> Iterator[Node | None]:
     yield result.sole_user
 
 
-def _rounding_only(
-    chosen: Collection[_Rounding], every: Collection[_Rounding], simulation: Graph, exact: Graph
-) -> Graph:
-    kept = {name for rounding in chosen for name in rounding.constants | rounding.activations}
-    undone = {name for r in every for name in r.constants | r.activations} - kept
-    graph, originals = simulation.copy(), {value.name: value for value in exact.constants()}
-    for value in graph.constants():
-        original = originals.get(value.name)
-        if value.name in undone and original is not None and original.type == value.type:
-            value.data = original.data
+def _without_rounding(undone: set[str], simulation: Graph, exact: Graph) -> Graph:
+    graph = with_exact_constants(simulation, (v for v in exact.constants() if v.name in undone))
     for node in graph.walk():
         if node.outputs and node.outputs[0].name in undone:
             node.output.replace_uses(node["input"])

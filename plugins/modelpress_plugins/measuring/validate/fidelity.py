@@ -1,8 +1,8 @@
-"""Holding each build to the source on real samples, whatever its graph and simulation allow."""
+"""Comparing each build with the source on real samples, whatever its simulation allows."""
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from modelpress.api import Build, BuildFindings, Context, Graph, execute, load_graph
 from modelpress_plugins.measuring.validate import ValidateOptions
@@ -28,7 +28,7 @@ class Fidelity:
         assert context.model is not None
         self._first = [trial for trial in trials if trial.typical]
         self._model, self._options, self._context = context.model, options, context
-        self._latest: tuple[Graph, Spread] | None = None
+        self._spread = lru_cache(maxsize=1)(self._find_spread)
 
     @cached_property
     def _trials(self) -> list[ReferenceRun]:
@@ -63,30 +63,25 @@ class Fidelity:
                 f"it no longer follows the source: the error of {subject} is {ratio:.3g} times "
                 f"{measure}, and max_spread_error allows {bound:g}.",
                 *misfits,
-                *self._causes(build, graph, results, ratio, explained=bool(misfits)),
+                *self._causes(build, graph, results, explained=bool(misfits)),
                 "If the loss is meant, raise validate's max_spread_error or set it to null.",
             ]
             found.misses.append(" ".join(sentences))
 
-    def _spread(self, graph: Graph) -> Spread:
-        if self._latest is None or self._latest[0] is not graph:
-            self._latest = graph, Spread(graph, self._model, self._trials)
-            if not self._latest[1].varies:
-                self._context.warn(
-                    "the source gives one answer to every evaluation sample, so spread_error is "
-                    "measured against that answer's size. Give more samples, that differ."
-                )
-        return self._latest[1]
+    def _find_spread(self, graph: Graph) -> Spread:
+        spread = Spread(graph, self._model, self._trials)
+        if not spread.varies:
+            self._context.warn(
+                "the source gives one answer to every evaluation sample, so spread_error is "
+                "measured against that answer's size. Give more samples, that differ."
+            )
+        return spread
 
     def _causes(
-        self,
-        build: Build,
-        graph: Graph,
-        results: Mapping[int, Outputs],
-        ratio: float,
-        explained: bool,
+        self, build: Build, graph: Graph, results: Mapping[int, Outputs], explained: bool
     ) -> list[str]:
         spread = self._spread(graph)
+        ratio = spread.error(results).ratio
         count = max(1, BLAME_SAMPLES // (self._context.splits["evaluation"].fixed_batch or BATCH))
         numbers = sorted(results, key=lambda n: -spread.error({n: results[n]}).ratio)[:count]
         # The worst samples err more than the average one, so errors on them are scaled back.
@@ -110,10 +105,11 @@ class Fidelity:
             return ["Lower validate's tolerance to find the layer that diverges."]
         named = ", ".join(f"'{layer}' ({alone:.2g})" for layer, alone in worst.items())
         sentences = [f"The layers that cause most of it, each with its error alone: {named}."]
-        if graph.scheme and graph.scheme.static and not explained:
-            clipped = clipped_layer(graph, worst, [self._trials[n] for n in numbers])
-            sentences += [clipped] if clipped else []
-        return sentences if explained else [*sentences, self._way_out(graph, list(worst))]
+        if explained:
+            return sentences
+        if graph.scheme and graph.scheme.static:
+            sentences += clipped_layer(graph, worst, [self._trials[n] for n in numbers])
+        return [*sentences, self._way_out(graph, list(worst))]
 
     def _way_out(self, graph: Graph, layers: Sequence[str]) -> str:
         if graph.scheme is None:

@@ -5,8 +5,7 @@ starts from the inputs that it really had, and what then differs at its output i
 """
 
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from modelpress.api import Array, Graph, Node, Value, execute, ops_tagged
 from modelpress_plugins.measuring.validate.distances import (
@@ -25,19 +24,13 @@ def static_roundings() -> frozenset[str]:
     return ops_tagged("rounding") & ops_tagged("elementwise")
 
 
-@dataclass(frozen=True)
-class FusedRegion:
-    """The nodes between exposed values, which the runtime may have run as one."""
-
-    nodes: list[Node]
-    inputs: list[Value]
-
-    @property
-    def layers(self) -> list[str]:
-        """Those with weights first: a fused activation is rarely the one at fault."""
-        roundings = static_roundings()
-        nodes = sorted(self.nodes, key=lambda n: ("weight" not in n.args, n.op in roundings))
-        return list(dict.fromkeys(node.layer for node in nodes))
+def with_exact_constants(simulation: Graph, exact: Iterable[Value]) -> Graph:
+    """A copy of the simulation, in which these constants are no longer rounded."""
+    graph, originals = simulation.copy(), {value.name: value for value in exact}
+    for value in graph.constants():
+        if value.name in originals and originals[value.name].type == value.type:
+            value.data = originals[value.name].data
+    return graph
 
 
 def locate(
@@ -50,7 +43,7 @@ def locate(
     if not probed:
         return "Its runtime shows no intermediate values, so the layer is unknown."
     distance = rms_error if tolerance is None else max_error
-    own = _own_errors(graph, inputs, probed, distance, skip_rounding=False)
+    own = _own_errors(graph, inputs, probed, distance)
     limit = ROUNDING_NOISE if tolerance is None else tolerance
     # An error below the limit can grow beyond it downstream; it still towers over the others.
     largest = max(own.values(), default=0.0)
@@ -59,14 +52,14 @@ def locate(
     value = next((value for value, error in own.items() if error > limit), None)
     if value is None:
         return "No single layer stands out: the errors add up over many."
-    segment, arrived = _segment(value, probed), {}
+    (first, *others), region_inputs = _fused_region(value, probed)
+    arrived = {}
 
     def compare(seen: Value, array: Array) -> None:
-        if seen in segment.inputs and seen.name in probed:
+        if seen in region_inputs:
             arrived[seen] = inner_error(distance, probed[seen.name], array)
 
     execute(graph, inputs, observe=compare)
-    first, *others = segment.layers
     fused = f" (run as one with {', '.join(map(repr, others[:4]))})" if others else ""
     return (
         f"The first layer that diverges is '{first}'{fused}: its error is {own[value]:.3g}, "
@@ -78,16 +71,13 @@ def rank(
     simulation: Graph, exact: Graph, inputs: Sequence[Array], probed: Mapping[str, Array]
 ) -> dict[str, float]:
     """The relative error that each layer adds by rounding its weights and result, largest first."""
-    if not probed:
-        probed = _simulated_values(simulation, inputs)
-    unrounded = simulation.copy()
-    weights = {value.name: value for value in exact.constants()}
-    for value in unrounded.constants():
-        if value.name in weights and weights[value.name].type == value.type:
-            value.data = weights[value.name].data
+    probed = probed or _simulated_values(simulation, inputs)
+    unrounded = with_exact_constants(simulation, exact.constants())
     errors: dict[str, float] = {}
-    for value, error in _own_errors(unrounded, inputs, probed, rms_error, True).items():
-        layer = _segment(value, probed).layers[0]
+    for value, error in _own_errors(
+        unrounded, inputs, probed, rms_error, static_roundings()
+    ).items():
+        (layer, *_), _ = _fused_region(value, probed)
         errors[layer] = max(errors.get(layer, 0.0), error)
     return dict(sorted(errors.items(), key=lambda item: -item[1]))
 
@@ -108,11 +98,11 @@ def _own_errors(
     inputs: Sequence[Array],
     probed: Mapping[str, Array],
     distance: Distance,
-    skip_rounding: bool,
+    skipped: Collection[str] = (),
 ) -> dict[Value, float]:
+    """Each exposed value's error. The `skipped` ops pass their input on as it is."""
     errors: dict[Value, float] = {}
     unrounded: dict[Value, Array] = {}
-    skipped = static_roundings() if skip_rounding else ()
 
     def substitute(value: Value, array: Array) -> Array:
         node = value.producer
@@ -130,12 +120,20 @@ def _own_errors(
     return errors
 
 
-def _segment(value: Value, probed: Mapping[str, Array]) -> FusedRegion:
-    segment, pending = FusedRegion([], []), [value]
+def _fused_region(value: Value, probed: Mapping[str, Array]) -> tuple[list[str], list[Value]]:
+    """The layers between `value` and the exposed values before it, and those values.
+
+    The runtime may have run these layers as one. Those with weights come first, as a fused
+    activation is rarely the one at fault.
+    """
+    nodes: list[Node] = []
+    inputs: list[Value] = []
+    pending, roundings = [value], static_roundings()
     while pending:
         node = pending.pop(0).producer
-        if node is not None and node not in segment.nodes:
-            segment.nodes.append(node)
+        if node is not None and node not in nodes:
+            nodes.append(node)
             for read in node.inputs:
-                (segment.inputs if read.name in probed else pending).append(read)
-    return segment
+                (inputs if read.name in probed else pending).append(read)
+    nodes.sort(key=lambda node: ("weight" not in node.args, node.op in roundings))
+    return list(dict.fromkeys(node.layer for node in nodes)), inputs

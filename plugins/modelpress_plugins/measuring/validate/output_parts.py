@@ -29,10 +29,12 @@ class Part:
     """A mask over one row."""
 
 
-def makers(graph: Graph, output: Value, inputs: Sequence[Array]) -> tuple[list[str], Array | None]:
-    """The op of each kind of maker of an output and, if there are several, each element's kind."""
+def producers(
+    graph: Graph, output: Value, inputs: Sequence[Array]
+) -> tuple[list[str], Array | None]:
+    """The op of each kind of node behind an output and, if several, each element's kind."""
     sources = origins(output)
-    made_by = {value: _kind_of_maker(value) for value in sources}
+    made_by = {value: _kind_of_producer(value) for value in sources}
     kinds = sorted(set(made_by.values()))
     ops = [op for op, _ in kinds]
     if len(ops) == 1 or not output.dtype.startswith("float"):
@@ -57,7 +59,7 @@ def makers(graph: Graph, output: Value, inputs: Sequence[Array]) -> tuple[list[s
     return ops, tensors[output].numpy()
 
 
-def _kind_of_maker(value: Value) -> tuple[str, tuple[int, ...]]:
+def _kind_of_producer(value: Value) -> tuple[str, tuple[int, ...]]:
     """Its op, and the widths of the layers behind that, in which a detector's levels are alike."""
     if value.producer is None:
         return "", ()

@@ -37,23 +37,23 @@ def misfit_inputs(graph: Graph, trials: Sequence[ReferenceRun]) -> list[str]:
 
 def clipped_layer(
     graph: Graph, layers: Collection[str], trials: Sequence[ReferenceRun]
-) -> str | None:
-    """A sentence on the one of these layers whose input or result overshoots its range most."""
+) -> list[str]:
+    """A sentence on the one of these layers, if any, whose values overshoot their range most."""
     watched = {
         value: node.layer
         for node in graph.nodes
         if node.layer in layers
         for value in (*node.inputs, *node.outputs)
     }
-    worst, note = CLIPPED, None
+    worst, notes = CLIPPED, []
 
     def watch(value: Value, array: Array) -> None:
-        nonlocal worst, note
+        nonlocal worst
         if value in watched and value.range and (seen := _span([array])):
             share = _overshoot(value.range, seen) / (value.range[1] - value.range[0] or 1e-30)
             if share > worst:
                 worst = share
-                note = (
+                notes.append(
                     f"At '{watched[value]}' the evaluation samples span {_text(seen)}, outside the "
                     f"calibrated range, {_text(value.range)}. Calibrate on samples like them, "
                     "with `ranges: minmax`."
@@ -61,7 +61,7 @@ def clipped_layer(
 
     for trial in trials:
         execute(graph, trial.inputs, observe=watch)
-    return note
+    return notes[-1:]
 
 
 def _span(arrays: Sequence[Array]) -> tuple[float, float] | None:

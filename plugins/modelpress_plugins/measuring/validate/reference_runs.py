@@ -19,14 +19,17 @@ PROBES = ((0.0, 1.0), (1.0, 0.5), (-1.0, 2.0))
 """The means and spreads of random inputs: far apart, to take branches that the trace did not."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ReferenceRun:
     name: str
-    """No two trials have the same."""
     inputs: list[Array]
     source: list[Array]
     typical: bool
     """Whether it is like the data. Int8 ranges fit no other input."""
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(output).all() for output in self.source)
 
 
 Answer: TypeAlias = Callable[[ReferenceRun], Sequence[Array]]
@@ -40,13 +43,13 @@ def make_trials(context: Context, count: int) -> list[ReferenceRun]:
     trials = [ReferenceRun(name, inputs, model.run(inputs), True) for name, inputs in typical]
     for name, inputs in _unusual(model):
         try:
-            source = model.run(inputs)
+            trial = ReferenceRun(name, inputs, model.run(inputs), False)
         except Exception as error:  # noqa: BLE001 - the user's forward() may raise anything
             context.warn(f"the source refuses {name} ({describe(error):.200}), so it is left out.")
             continue
         # Where the source itself has no answer, the input is outside its domain.
-        if all(np.isfinite(output).all() for output in source):
-            trials.append(ReferenceRun(name, inputs, source, False))
+        if trial.is_finite:
+            trials.append(trial)
     return trials
 
 
@@ -65,7 +68,7 @@ def further_trials(
             break
         trials.append(ReferenceRun(name, inputs, model.run(inputs), True))
         room -= sum(output.nbytes for output in trials[-1].source)
-    return [trial for trial in trials if all(np.isfinite(output).all() for output in trial.source)]
+    return [trial for trial in trials if trial.is_finite]
 
 
 def _evenly(indices: Sequence[int], count: int) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from modelpress.api import AbstractModel, Array, Graph
 from modelpress_plugins.measuring.validate.distances import Outputs
-from modelpress_plugins.measuring.validate.output_parts import CONSTANT, Part, find_parts, makers
+from modelpress_plugins.measuring.validate.output_parts import CONSTANT, Part, find_parts, producers
 from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
 from modelpress_plugins.measuring.validate.rows import RowLayout
 
@@ -63,7 +63,7 @@ class _Output:
         self._layout = RowLayout(value, index, model, trials)
         rows = self._layout.rows(dict(enumerate(self._source)))
         self.varies = bool((rows != rows[:1]).any())
-        ops, codes = makers(graph, value, trials[0].inputs)
+        ops, codes = producers(graph, value, trials[0].inputs)
         is_whole = rows.dtype.kind != "f"
         self._ranks = is_whole and any(op in ("topk", "nonzero") or "sort" in op for op in ops)
         self._chooses = rows.dtype == bool or (is_whole and bool(_CHOOSING.intersection(ops)))

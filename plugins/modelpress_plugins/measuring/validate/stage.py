@@ -1,17 +1,19 @@
 """The `validate` stage."""
 
+import functools
 import math
-from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from modelpress.api import (
+    Array,
     Build,
     BuildFindings,
     Context,
     Findings,
-    Graph,
     StageError,
     Worker,
     execute,
@@ -19,10 +21,10 @@ from modelpress.api import (
 )
 from modelpress_plugins.measuring.validate import ValidateOptions
 from modelpress_plugins.measuring.validate.distances import (
+    Distance,
     Outputs,
     defect,
     max_error,
-    pooled,
     rms_error,
     worst_error,
 )
@@ -31,6 +33,8 @@ from modelpress_plugins.measuring.validate.layers import locate, rank
 from modelpress_plugins.measuring.validate.modules import locate_in_source
 from modelpress_plugins.measuring.validate.reference_runs import Answer, ReferenceRun, make_trials
 
+Results = dict[ReferenceRun, Outputs]
+
 ALLOWANCES = (("RMS error", rms_error, 2.0), ("largest error", max_error, 2.5))
 """How many times its simulation's error a low-precision build may have. A maximum is noisier."""
 
@@ -38,15 +42,13 @@ ALLOWANCES = (("RMS error", rms_error, 2.0), ("largest error", max_error, 2.5))
 def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> Findings:
     trials = make_trials(context, options.samples)
     fidelity = Fidelity(trials, options, context)
-    by_graph = defaultdict(list)
-    for build in builds:
-        by_graph[build.graph_folder].append(build)
+    # The builds of one graph follow each other, so that only one graph is in memory.
+    folders = [build.graph_folder for build in builds]
+    ordered = sorted(builds, key=lambda build: folders.index(build.graph_folder))
     findings, reference = Findings(), None
-    ordered = [build for group in by_graph.values() for build in group]
     for build in context.track(ordered, "checking", len(ordered)):
-        if build is by_graph[build.graph_folder][0]:
-            reference = _Reference(load_graph(build.graph_folder), trials, options, context)
-        assert reference is not None
+        if reference is None or reference.folder != build.graph_folder:
+            reference = _Reference(build.graph_folder, trials, options.tolerance, context)
         try:
             with build.start() as worker:
                 answer = _answering_once(worker)
@@ -60,51 +62,39 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
 
 def _answering_once(worker: Worker) -> Answer:
     """The checks share their first trials, which the build need not run again."""
-    answers: dict[str, Outputs] = {}
-
-    def answer(trial: ReferenceRun) -> Outputs:
-        if trial.name not in answers:
-            answers[trial.name] = worker.call("run", trial.inputs)
-        return answers[trial.name]
-
-    return answer
+    return functools.cache(lambda trial: worker.call("run", trial.inputs))
 
 
 class _Reference:
-    """A graph, with its result for each trial, that builds are held to."""
+    """A graph, with its result for each trial, that builds are compared with."""
 
     def __init__(
-        self,
-        graph: Graph,
-        trials: Sequence[ReferenceRun],
-        options: ValidateOptions,
-        context: Context,
+        self, folder: Path, trials: Sequence[ReferenceRun], tolerance: float, context: Context
     ) -> None:
-        self.graph, self.tolerance, self.context = graph, options.tolerance, context
-        self.results: list[tuple[ReferenceRun, Outputs]] = []
+        self.folder, self.graph = folder, load_graph(folder)
+        self.tolerance, self.context = tolerance, context
+        self.results: Results = {}
         self.misses: list[str] = []
         for number, trial in enumerate(trials):
+            # The first runs on NumPy, which shares no kernel with the source or any build.
+            backend: Literal["torch", "numpy"] = "torch" if number else "numpy"
             try:
-                # The first runs on NumPy, which shares no kernel with the source or any build.
-                outputs = execute(graph, trial.inputs, backend="torch" if number else "numpy")
+                self.results[trial] = execute(self.graph, trial.inputs, backend=backend)
             except StageError as error:
                 self.misses = [f"the graph fails on {trial.name}, which the source takes: {error}"]
-            else:
-                self.results.append((trial, outputs))
         self.misses = self.misses or self._against_source()
 
     def _against_source(self) -> list[str]:
-        assert self.context.model is not None
-        for trial, outputs in self.results:
-            if not all(np.isfinite(output).all() for output in trial.source):
+        model = self.context.model
+        assert model is not None
+        for trial, outputs in self.results.items():
+            if not trial.is_finite:
                 return [
                     f"the source itself gives NaN or infinity on {trial.name}, so nothing can be "
                     "checked. Mend the model, or give `data` that it is made for."
                 ]
             if not self.graph.lossy and (fault := self._float_fault(outputs, trial.source)):
-                where = locate_in_source(
-                    self.graph, self.context.model, trial.inputs, self.tolerance
-                )
+                where = locate_in_source(self.graph, model, trial.inputs, self.tolerance)
                 return [
                     f"the graph differs from the source on {trial.name}: {fault}. {where} If the "
                     "model branches on its data, import it with `mode: script`."
@@ -119,48 +109,33 @@ class _Reference:
 
     def judge(self, build: Build, worker: Worker, answer: Answer) -> BuildFindings:
         exact = build.info.precision == "fp32"
-        results = [(trial, outputs) for trial, outputs in self.results if exact or trial.typical]
-        actual = [answer(trial) for trial, _ in results]
-        errors = [
-            worst_error(a, trial.source) for a, (trial, _) in zip(actual, results, strict=True)
-        ]
+        actual = {trial: answer(trial) for trial in self.results if exact or trial.typical}
+        errors = [worst_error(outputs, trial.source) for trial, outputs in actual.items()]
         found = BuildFindings(metrics={"max_error": max(errors, default=math.inf)})
         found.misses += self.misses
-        if results:
-            judge = self._judge_float if exact else self._judge_rounded
-            judge(build, worker, results, actual, found)
+        if exact:
+            found.misses += self._float_misses(build, worker, actual)
+        elif actual:
+            self._judge_rounded(build, worker, actual, found)
         return found
 
-    def _judge_float(
-        self,
-        build: Build,
-        worker: Worker,
-        results: Sequence[tuple[ReferenceRun, Outputs]],
-        actual: Sequence[Outputs],
-        found: BuildFindings,
-    ) -> None:
-        for (trial, expected), outputs in zip(results, actual, strict=True):
-            if fault := self._float_fault(outputs, expected):
+    def _float_misses(self, build: Build, worker: Worker, actual: Results) -> list[str]:
+        for trial, outputs in actual.items():
+            if fault := self._float_fault(outputs, self.results[trial]):
                 simulation = load_graph(build.simulation_folder)
                 probed = self._probe(build, worker, trial)
                 where = locate(simulation, trial.inputs, probed, self.tolerance)
-                found.misses.append(f"it differs from its graph on {trial.name}: {fault}. {where}")
-                return
+                return [f"it differs from its graph on {trial.name}: {fault}. {where}"]
+        return []
 
     def _judge_rounded(
-        self,
-        build: Build,
-        worker: Worker,
-        results: Sequence[tuple[ReferenceRun, Outputs]],
-        actual: Sequence[Outputs],
-        found: BuildFindings,
+        self, build: Build, worker: Worker, actual: Results, found: BuildFindings
     ) -> None:
         simulation = load_graph(build.simulation_folder)
-        trials, expected = [trial for trial, _ in results], [outputs for _, outputs in results]
-        simulated = [execute(simulation, trial.inputs) for trial in trials]
-        fault = self._rounded_fault(actual, simulated, expected)
-        gaps = list(map(worst_error, actual, simulated))
-        trial = trials[gaps.index(max(gaps)) if fault else 0]
+        simulated = {trial: execute(simulation, trial.inputs) for trial in actual}
+        fault = self._rounded_fault(actual, simulated)
+        furthest = max(actual, key=lambda trial: worst_error(actual[trial], simulated[trial]))
+        trial = furthest if fault else next(iter(actual))
         probed = self._probe(build, worker, trial)
         if fault:
             where = locate(simulation, trial.inputs, probed, None)
@@ -168,16 +143,14 @@ class _Reference:
         if build.info.precision == "int8":
             found.layers["error"] = rank(simulation, self.graph, trial.inputs, probed)
 
-    def _rounded_fault(
-        self, actual: Sequence[Outputs], simulated: Sequence[Outputs], expected: Sequence[Outputs]
-    ) -> str | None:
+    def _rounded_fault(self, actual: Results, simulated: Results) -> str | None:
         names = self.graph.output_names
         for what, runs in (("", actual), ("in simulation, ", simulated)):
-            for outputs, wanted in zip(runs, expected, strict=True):
-                if flaw := defect(outputs, wanted, names):
+            for trial, outputs in runs.items():
+                if flaw := defect(outputs, self.results[trial], names):
                     return what + flaw
         for measure, distance, allowance in ALLOWANCES:
-            errors = (pooled(distance, runs, expected) for runs in (actual, simulated))
+            errors = (_pooled(distance, runs, self.results) for runs in (actual, simulated))
             for name, real, foreseen in zip(names, *errors, strict=True):
                 if not real <= allowance * foreseen + self.tolerance:
                     return (
@@ -186,10 +159,20 @@ class _Reference:
                     )
         return None
 
-    def _probe(self, build: Build, worker: Worker, trial: ReferenceRun) -> dict[str, np.ndarray]:
+    def _probe(self, build: Build, worker: Worker, trial: ReferenceRun) -> dict[str, Array]:
         """The verdict is in by now, and must stand even if the runtime cannot explain it."""
         try:
             return worker.call("probe", trial.inputs)
         except StageError as error:
             self.context.warn(f"cannot read the intermediate values of '{build.id}': {error}")
             return {}
+
+
+def _pooled(distance: Distance, actual: Results, expected: Results) -> list[float]:
+    """Each output's distance over all trials at once, which is steadier than any one trial's."""
+
+    def joined(results: Results) -> list[Array]:
+        by_output = zip(*(results[trial] for trial in actual), strict=True)
+        return [np.concatenate(arrays, axis=None) for arrays in by_output]
+
+    return list(map(distance, joined(actual), joined(expected)))
