@@ -2,34 +2,15 @@
 
 import inspect
 import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from modelpress.api import Array, Batch, Code, InputError, Model, Samples, describe
+from modelpress.api import Array, Code, InputError, Model, Samples, describe
 from modelpress_plugins.sources.data import ArraysOptions
-from modelpress_plugins.sources.data.inputs import LABEL_KEYS, cast, check_batch_axis, sample_shape
+from modelpress_plugins.sources.data.inputs import LABEL_KEYS, check_batch_axis, conform_batch
 from modelpress_plugins.sources.data.labels import LabelChecker
-
-
-@dataclass
-class Arrays(Samples):
-    inputs: Sequence[Array]
-    labels: Array | None
-    notes: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        self.labelled = self.labels is not None
-
-    def __len__(self) -> int:
-        return len(self.inputs[0])
-
-    def batch(self, indices: Sequence[int]) -> Batch:
-        rows = list(indices)
-        labels = None if self.labels is None else self.labels[rows]
-        return Batch([array[rows] for array in self.inputs], labels)
+from modelpress_plugins.sources.data.samples import ListedSamples
 
 
 def load(options: ArraysOptions, model: Model) -> Samples:
@@ -45,11 +26,10 @@ def load(options: ArraysOptions, model: Model) -> Samples:
             f"the arrays in {path} need the same number of samples along their first axis, and "
             f"at least one: {found}."
         )
-    inputs = []
-    for key, spec in zip(keys, model.inputs, strict=True):
-        array, where = arrays.pop(key), f"'{key}' in {path}"
-        shape = sample_shape(array.shape[1:], spec, where)
-        inputs.append(cast(array, spec, where).reshape(len(array), *shape))
+    inputs = [
+        conform_batch(arrays.pop(key), spec, f"'{key}' in {path}")
+        for key, spec in zip(keys, model.inputs, strict=True)
+    ]
     labels = None
     if label_key:
         labels = LabelChecker(model).of_batch(arrays.pop(label_key), f"'{label_key}' in {path}")
@@ -61,7 +41,8 @@ def load(options: ArraysOptions, model: Model) -> Samples:
         )
     if isinstance(model.preprocess, Code):
         notes.append(f"{path} is taken as ready inputs: model.preprocess is not applied to it.")
-    return Arrays(inputs, labels, notes)
+    rows = range(len(inputs[0]))
+    return ListedSamples(rows, lambda chosen: [array[chosen] for array in inputs], labels, notes)
 
 
 def _read(path: Path) -> dict[str, Array]:

@@ -11,9 +11,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from modelpress.api import AbstractModel, InputError
+import numpy as np
 
-NO_SCORES = "the labels are ignored, as no output of the model is a score for each class."
+from modelpress.api import AbstractModel, Array, InputError
+
+Given = Mapping[str, int | str]
+"""`data.classes`."""
+
 _ASSUMED = (
     "the model has 1,000 classes and no labels, so ImageNet's order is assumed. If it has "
     "another, set model.labels or data.classes."
@@ -35,19 +39,32 @@ def class_count(model: AbstractModel) -> int | None:
     return expected if expected in widths else max(widths, default=None)
 
 
-class Classes:
-    def __init__(self, model: AbstractModel, count: int, given: Mapping[str, int | str]) -> None:
+def class_indices(
+    named: Iterable[tuple[str, str]], model: AbstractModel, given: Given, notes: list[str]
+) -> Array | None:
+    """For each name and what carries it, as in "the folder photos/cat", the model's class."""
+    if (count := class_count(model)) is None:
+        notes.append("the labels are ignored, as no output of the model is a score for each class.")
+        return None
+    classes, known, indices = _Classes(model, count, given, notes), {}, []
+    for name, where in named:
+        if name not in known:
+            known[name] = classes.index(name, where)
+        indices.append(known[name])
+    return np.array(indices, np.int64)
+
+
+class _Classes:
+    def __init__(self, model: AbstractModel, count: int, given: Given, notes: list[str]) -> None:
         if model.labels is not None and len(model.labels) != count:
             raise InputError(
                 f"model.labels has {len(model.labels)} names, but the model scores {count} "
                 "classes. Give one name for each, in order."
             )
-        self.notes: list[str] = []
-        self._own_labels, self._count = model.labels, count
+        self._own_labels, self._count, self._notes = model.labels, count, notes
         self._given = {_plain(name): target for name, target in given.items()} | dict(given)
 
     def index(self, name: str, where: str) -> int:
-        """`where` says what carries the name, as in "the folder photos/cat"."""
         target = self._given.get(name, self._given.get(_plain(name)))
         found = [target] if isinstance(target, int) else self._candidates(target or name)
         if len(found) == 1 and 0 <= found[0] < self._count:
@@ -124,7 +141,7 @@ class Classes:
     @cached_property
     def _labels(self) -> Sequence[str]:
         if self._own_labels is None and self._count == 1000:
-            self.notes.append(_ASSUMED)
+            self._notes.append(_ASSUMED)
             return list(self._imagenet.label_descriptions())
         return self._own_labels or ()
 

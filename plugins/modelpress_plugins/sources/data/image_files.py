@@ -95,17 +95,15 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"it has more than the limit of {MAX_PIXELS:,} pixels"
     try:
         if not path.is_file():
-            raise UnreadableImage(path, "it is a broken link or not a regular file")
+            raise InputError("it is a broken link or not a regular file")
         # Pillow warns of odd metadata, and of sizes between its own limit and ours.
         with (
             warnings.catch_warnings(action="ignore"),
             Image.open(path, formats=list(_EXTENSIONS)) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
-                raise UnreadableImage(path, too_large)
+                raise InputError(too_large)
             yield image
-    except UnreadableImage:
-        raise
     except Image.DecompressionBombError as error:
         raise UnreadableImage(path, too_large) from error
     except Image.UnidentifiedImageError as error:

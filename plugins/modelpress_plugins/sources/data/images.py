@@ -5,47 +5,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from modelpress.api import AbstractModel, Array, Batch, InputError, Samples, task_of
+from modelpress.api import AbstractModel, Array, InputError, Samples, task_of
 from modelpress_plugins.sources.data import ImagesOptions, image_files
-from modelpress_plugins.sources.data.classes import NO_SCORES, Classes, class_count
-from modelpress_plugins.sources.data.inputs import check_batch_axis, stack
+from modelpress_plugins.sources.data.classes import class_indices
+from modelpress_plugins.sources.data.inputs import check_batch_axis
 from modelpress_plugins.sources.data.photos import PhotoCrops
-from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
+from modelpress_plugins.sources.data.preprocessing import image_preprocessing
+from modelpress_plugins.sources.data.samples import ListedSamples
 
 
-@dataclass
-class ImageFolder(Samples):
-    root: Path
-    files: Sequence[str]
-    labels: Array | None
-    preprocessing: ImagePreprocessing
-    notes: Sequence[str] = ()
+@dataclass(kw_only=True)
+class ImageFolder(ListedSamples):
+    """Hashes the files as they are, which is quicker than decoding them."""
 
-    def __post_init__(self) -> None:
-        self.labelled = self.labels is not None
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def batch(self, indices: Sequence[int]) -> Batch:
-        paths = [self.root / self.files[index] for index in indices]
-        samples = [self.preprocessing.apply(image_files.read(path), str(path)) for path in paths]
-        labels = None if self.labels is None else self.labels[list(indices)]
-        return Batch(stack(samples, "model.preprocess"), labels)
+    preprocessing_digest: str
 
     def digest(self, index: int) -> str:
         label = None if self.labels is None else self.labels[index]
-        facts = f"{self.identity(index)} {label} {self.preprocessing.digest}"
+        facts = f"{self.identity(index)} {label} {self.preprocessing_digest}"
         return hashlib.sha256(facts.encode()).hexdigest()
 
     def identity(self, index: int) -> str:
-        path = self.root / self.files[index]
         try:
-            return hashlib.sha256(path.read_bytes()).hexdigest()
+            return hashlib.sha256(self.raw[index].read_bytes()).hexdigest()
         except OSError as error:
-            raise image_files.UnreadableImage(path, str(error.strerror)) from error
+            raise image_files.UnreadableImage(self.raw[index], str(error.strerror)) from error
 
 
 def load(options: ImagesOptions, model: AbstractModel) -> Samples:
@@ -61,18 +45,19 @@ def load(options: ImagesOptions, model: AbstractModel) -> Samples:
         notes.append(f"a folder of images has no labels for the task '{task.name}'.")
     elif options.labelled and not in_folders:
         notes.append(f"{root} has no class folders; top-1 needs labelled images.")
-    elif options.labelled and (count := class_count(model)):
-        classes = Classes(model, count, options.classes)
-        folders = [name.partition("/")[0] for name in in_folders]
-        index = {f: classes.index(f, f"the folder {root / f}") for f in dict.fromkeys(folders)}
-        labels = np.array([index[folder] for folder in folders], np.int64)
-        notes += classes.notes
-        if loose := [name for name in files if "/" not in name]:
-            notes.append(f"left out {_counted(loose, 'image')} in {root} but in no class folder.")
-        files = in_folders
     elif options.labelled:
-        notes.append(NO_SCORES)
-    return ImageFolder(root, files, labels, preprocessing, notes)
+        folders = [name.partition("/")[0] for name in in_folders]
+        named = ((folder, f"the folder {root / folder}") for folder in folders)
+        labels = class_indices(named, model, options.classes, notes)
+    if labels is not None and (loose := [name for name in files if "/" not in name]):
+        notes.append(f"left out {_counted(loose, 'image')} in {root} but in no class folder.")
+        files = in_folders
+
+    def read(paths: list[Path]) -> list[Array]:
+        return preprocessing.batch((image_files.read(path), str(path)) for path in paths)
+
+    paths = [root / name for name in files]
+    return ImageFolder(paths, read, labels, notes, preprocessing_digest=preprocessing.digest)
 
 
 def _pictures(root: Path, notes: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Holding what a user's file or function gives to the inputs that the model takes."""
+"""Checking and converting a user's samples to the shapes and dtypes of the model's inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -54,6 +54,12 @@ def cast(array: Array, spec: TensorSpec, where: str) -> Array:
         f"{where} is {array.dtype}, {fault}; the input '{spec.name}' takes {spec.dtype}. "
         "Convert the data, or set the dtype in model.inputs."
     )
+
+
+def conform_batch(array: Array, spec: TensorSpec, where: str) -> Array:
+    """A batch for one input, in that input's shape and dtype."""
+    shape = sample_shape(array.shape[1:], spec, where)
+    return cast(array, spec, where).reshape(len(array), *shape)
 
 
 def as_array(value: Any, where: str) -> Array:
@@ -125,7 +131,7 @@ def prepares_itself(task: TaskHandler) -> bool:
 
 
 def prepared(task: TaskHandler, raw: Sequence[Any], where: str) -> list[Array]:
-    """A batch from the task's `prepare`, held to the model's inputs."""
+    """A batch from the task's `prepare`, checked against the model's inputs."""
     origin = f"the task '{task.task.name}'"
     try:
         arrays = [as_array(array, origin) for array in task.prepare(raw)]
@@ -138,10 +144,7 @@ def prepared(task: TaskHandler, raw: Sequence[Any], where: str) -> list[Array]:
     where = f"what {origin} made of {where}"
     if [array.shape[:1] for array in arrays] != [(len(raw),)] * len(task.inputs):
         raise InputError(f"{where} is not one array for each input, with a row for each sample.")
-    return [
-        cast(array, spec, where).reshape(len(raw), *sample_shape(array.shape[1:], spec, where))
-        for array, spec in zip(arrays, task.inputs, strict=True)
-    ]
+    return [conform_batch(x, spec, where) for x, spec in zip(arrays, task.inputs, strict=True)]
 
 
 def _written(shape: Sequence[Any]) -> str:

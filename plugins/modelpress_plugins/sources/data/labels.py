@@ -1,4 +1,4 @@
-"""Holding labels to what the model's task says that a label is."""
+"""Checking labels against the kind that the model's task declares."""
 
 from collections.abc import Mapping
 from functools import cached_property

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from modelpress.api import Batch, InputError, Samples
+from modelpress.api import Array, InputError
 from modelpress_plugins.sources.data import image_files
-from modelpress_plugins.sources.data.inputs import stack
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing
+from modelpress_plugins.sources.data.samples import ListedSamples
 
 _SCENES = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 _OTHERS = ("camera.png", "coins.png", "brick.png", "grass.png", "ihc.png", "retina.jpg")
@@ -25,7 +25,7 @@ _NOTE = (
 )
 
 
-class PhotoCrops(Samples):
+class PhotoCrops(ListedSamples):
     def __init__(self, count: int, preprocessing: ImagePreprocessing) -> None:
         folder = Path(str(metadata.distribution("scikit-image").locate_file("skimage/data")))
         paths = {name: folder / name for name in _ROTATION}
@@ -33,18 +33,14 @@ class PhotoCrops(Samples):
             raise InputError(f"scikit-image lacks {missing[0]}. Set data.path to your own images.")
         self._photos = {name: image_files.read(path) for name, path in paths.items()}
         self._hashes = {n: hashlib.sha256(p.read_bytes()).hexdigest() for n, p in paths.items()}
-        self._count, self._preprocessing = count, preprocessing
-        self.notes = (_NOTE, *preprocessing.notes)
+        self._preprocessing = preprocessing
+        super().__init__(range(count), self._read, notes=(_NOTE, *preprocessing.notes))
 
-    def __len__(self) -> int:
-        return self._count
-
-    def batch(self, indices: Sequence[int]) -> Batch:
-        samples = []
-        for name, box in map(self._crop, indices):
-            crop = self._photos[name].crop(box)
-            samples.append(self._preprocessing.apply(crop, f"a crop of {name}"))
-        return Batch(stack(samples, "model.preprocess"))
+    def _read(self, indices: Sequence[int]) -> list[Array]:
+        return self._preprocessing.batch(
+            (self._photos[name].crop(box), f"a crop of {name}")
+            for name, box in map(self._crop, indices)
+        )
 
     def digest(self, index: int) -> str:
         name, box = self._crop(index)

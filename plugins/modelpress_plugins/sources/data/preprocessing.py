@@ -1,12 +1,17 @@
 """How a model's images are prepared: by its task, or by a function of the user's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from PIL import Image
 
 from modelpress.api import AbstractModel, Array, Code, ImageTransform, Preprocess, task_of
-from modelpress_plugins.sources.data.inputs import prepared, prepares_itself, user_preprocessing
+from modelpress_plugins.sources.data.inputs import (
+    prepared,
+    prepares_itself,
+    stack,
+    user_preprocessing,
+)
 
 _UNKNOWN = (
     "the model's preprocessing is not known, so images are only resized, cropped and scaled to "
@@ -21,6 +26,9 @@ class ImagePreprocessing:
     digest: str
     notes: tuple[str, ...] = ()
 
+    def batch(self, named: Iterable[tuple[Image.Image, str]]) -> list[Array]:
+        return stack([self.apply(image, name) for image, name in named], "model.preprocess")
+
 
 def image_preprocessing(model: AbstractModel) -> ImagePreprocessing:
     inputs = repr([(spec.shape[1:], spec.dtype) for spec in model.inputs])
@@ -33,9 +41,8 @@ def image_preprocessing(model: AbstractModel) -> ImagePreprocessing:
         return [array[0] for array in prepared(task, [image], name)]
 
     if prepares_itself(task):
-        return ImagePreprocessing(
-            apply, f"{task.task.name}{task.options!r}{model.preprocess!r}{inputs}"
-        )
+        digest = f"{task.task.name}{task.options!r}{model.preprocess!r}{inputs}"
+        return ImagePreprocessing(apply, digest)
     transform = ImageTransform(model, model.preprocess or Preprocess())
     digest = f"{transform.settings!r}{transform.size}{inputs}"
     notes = [_UNKNOWN] if model.preprocess is None and transform.dtype != "uint8" else []

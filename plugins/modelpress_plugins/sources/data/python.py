@@ -76,9 +76,8 @@ def load(options: PythonOptions, model: AbstractModel) -> Samples:
         return records[0]
 
     def stream() -> Iterator[Record]:
-        for index, entry in enumerate(
-            map(source.__getitem__, range(length)) if indexed else source
-        ):
+        entries = map(source.__getitem__, range(length)) if indexed else source
+        for index, entry in enumerate(entries):
             yield from recorder.records(entry, f"sample {index} from {origin}")
 
     read: Callable[[int], Record] = single

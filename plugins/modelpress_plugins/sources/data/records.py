@@ -1,4 +1,4 @@
-"""Making sense of one item of a user's data set."""
+"""Splitting one item of a user's data set into inputs and a label."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property

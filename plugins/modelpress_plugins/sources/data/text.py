@@ -2,15 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from modelpress.api import AbstractModel, Array, Batch, Code, InputError, Samples, suggest, task_of
+from modelpress.api import AbstractModel, Array, Code, InputError, Samples, suggest, task_of
 from modelpress_plugins.sources.data import TextOptions
-from modelpress_plugins.sources.data.classes import NO_SCORES, Classes, class_count
+from modelpress_plugins.sources.data.classes import class_indices
 from modelpress_plugins.sources.data.inputs import (
     check_batch_axis,
     prepared,
@@ -18,31 +17,13 @@ from modelpress_plugins.sources.data.inputs import (
     user_preprocessing,
 )
 from modelpress_plugins.sources.data.labels import LabelChecker
+from modelpress_plugins.sources.data.samples import ListedSamples
 from modelpress_plugins.sources.data.tables import Table, column_key, read_table
 
 _TEXT = ("text", "sentence")
 _LABEL = ("label", "labels", "class", "target")
 _WITHHELD = {"", "-1"}
 """What test sets have in place of their labels."""
-
-
-@dataclass
-class Texts(Samples):
-    texts: Sequence[Any]
-    """Each a string, or a pair of them."""
-    labels: Array | None
-    encode: Callable[[Sequence[Any]], list[Array]]
-    notes: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        self.labelled = self.labels is not None
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def batch(self, indices: Sequence[int]) -> Batch:
-        labels = None if self.labels is None else self.labels[list(indices)]
-        return Batch(self.encode([self.texts[index] for index in indices]), labels)
 
 
 def text_encoder(model: AbstractModel) -> Callable[[Sequence[Any]], list[Array]]:
@@ -76,13 +57,13 @@ def load(options: TextOptions, model: AbstractModel) -> Samples:
         )
     if not table.rows:
         raise InputError(f"{options.path} has a header and no rows. Add some.")
-    texts: list[Any] = _cells(table, text, options)
+    texts: list[Any] = [cell for cell, _ in _cells(table, text, options)]
     if pair is not None:
-        texts = list(zip(texts, _cells(table, pair, options), strict=True))
+        texts = list(zip(texts, (cell for cell, _ in _cells(table, pair, options)), strict=True))
     if not isinstance(model.preprocess, Code):
         encode(texts[:1])  # A missing tokenizer is named before any complaint about the labels.
     labels = _labels(table, label, options, model, notes) if options.labelled else None
-    return Texts(texts, labels, encode, notes)
+    return ListedSamples(texts, encode, labels, notes)
 
 
 def _column(table: Table, options: TextOptions, option: str, usual: Sequence[str]) -> str | None:
@@ -107,37 +88,27 @@ def _labels(
             f"{options.path} has no labels, which top-1 and the like need; see data.label_column."
         )
         return None
+    cells = _cells(table, column, options)
     if (checker := LabelChecker(model)).kind != "class":
-        cells = zip(table.rows, _cells(table, column, options), strict=True)
-        rows = [checker.of_text(cell, f"{options.path}:{line}") for (line, _), cell in cells]
-        return np.concatenate(rows)
-    if (count := class_count(model)) is None:
-        notes.append(NO_SCORES)
-        return None
-    classes = Classes(model, count, options.classes)
-    names = _cells(table, column, options)
-    indices: dict[str, int] = {}
-    for (line, _), name in zip(table.rows, names, strict=True):
-        if name not in indices:
-            indices[name] = classes.index(name, f"the label '{name}' at {options.path}:{line}")
-    notes += classes.notes
-    return np.array([indices[name] for name in names], np.int64)
+        return np.concatenate([checker.of_text(cell, where) for cell, where in cells])
+    named = ((name, f"the label '{name}' at {where}") for name, where in cells)
+    return class_indices(named, model, options.classes, notes)
 
 
-def _cells(table: Table, column: str, options: TextOptions) -> list[str]:
-    cells = []
+def _cells(table: Table, column: str, options: TextOptions) -> Iterator[tuple[str, str]]:
+    """Each row's text in this column, and its file and line."""
     for line, row in table.rows:
-        value = row.get(column)
-        if isinstance(value, list | tuple) or not _written(value):
-            fault = "is a list or an object" if isinstance(value, list | tuple) else "is empty"
-            raise InputError(f"{options.path}:{line}: '{column}' {fault}. Fix or remove the row.")
-        if re.search("[\ud800-\udfff]", cell := _written(value)):
-            raise InputError(
-                f"{options.path}:{line}: '{column}' has half of a Unicode character, as left by "
-                "cutting a text short. Fix or remove the row."
-            )
-        cells.append(cell)
-    return cells
+        value, where = row.get(column), f"{options.path}:{line}"
+        if isinstance(value, list | tuple):
+            fault = "is a list or an object"
+        elif not (cell := _written(value)):
+            fault = "is empty"
+        elif re.search("[\ud800-\udfff]", cell):
+            fault = "has half of a Unicode character, as left by cutting a text short"
+        else:
+            yield cell, where
+            continue
+        raise InputError(f"{where}: '{column}' {fault}. Fix or remove the row.")
 
 
 def _written(value: Any) -> str:
