@@ -22,10 +22,8 @@ def moved(images: torch.Tensor, kinds: Collection[str], rng: np.random.Generator
     count, sides = len(images), np.array(images.shape[:1:-1])
     scale, offset = np.ones((count, 2)), np.zeros((count, 2))
     if "crop" in kinds:
-        area, aspect = (
-            rng.uniform(SMALLEST_CROP, 1, (count, 1)),
-            rng.uniform(0.75, 1.33, (count, 1)),
-        )
+        area = rng.uniform(SMALLEST_CROP, 1, (count, 1))
+        aspect = rng.uniform(0.75, 1.33, (count, 1))
         scale = np.sqrt(area * aspect ** [1, -1]).clip(max=1)
         offset += rng.uniform(-1, 1, (count, 2)) * (1 - scale)
     if "shift" in kinds:

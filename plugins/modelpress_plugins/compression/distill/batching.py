@@ -47,9 +47,7 @@ def first_right(
     for way in ways:
         try:
             for got, want in zip(way(function, inputs, size), expected, strict=True):
-                reach = float(want.detach().float().nan_to_num(0, 0, 0).abs().sum()) / max(
-                    want.numel(), 1
-                )
+                reach = float(want.detach().float().nan_to_num(0, 0, 0).abs().mean().nan_to_num())
                 torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3 * reach, equal_nan=True)
         except Exception as error:  # noqa: BLE001 - the user's module may raise anything
             log.debug("cannot run %s: %s", way.__name__, describe(error))

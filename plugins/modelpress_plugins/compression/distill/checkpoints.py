@@ -1,6 +1,7 @@
 """All that a run needs to go on as if it had never stopped, in one safetensors file."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import safetensors
@@ -24,10 +25,6 @@ class Progress(BaseModel):
     best_epoch: int = 0
 
 
-class Damaged(Exception):
-    """A checkpoint cannot be read."""
-
-
 def write(folder: Path, progress: Progress, state: State) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
     folder.mkdir(parents=True, exist_ok=True)
@@ -39,8 +36,8 @@ def write(folder: Path, progress: Progress, state: State) -> None:
     partial.replace(folder / FILE)
 
 
-def read(folder: Path) -> tuple[Progress, State] | None:
-    if not (folder / FILE).exists():
+def read(folder: Path | None, warn: Callable[[str], None]) -> tuple[Progress, State] | None:
+    if folder is None or not (folder / FILE).exists():
         return None
     try:
         with safetensors.safe_open(folder / FILE, "pt") as file:
@@ -50,4 +47,5 @@ def read(folder: Path) -> tuple[Progress, State] | None:
             state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             return Progress.model_validate_json(metadata["progress"]), state
     except (safetensors.SafetensorError, OSError, ValueError, KeyError) as error:
-        raise Damaged(str(error)) from error
+        warn(f"training starts again, as its checkpoint is damaged: {error}")
+        return None

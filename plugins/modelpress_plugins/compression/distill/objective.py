@@ -14,7 +14,7 @@ from modelpress_plugins.compression.distill.batching import Way, at_once, one_by
 from modelpress_plugins.compression.distill.devices import has_bf16
 from modelpress_plugins.compression.distill.loss import Loss
 from modelpress_plugins.compression.distill.student import Student, channels_last
-from modelpress_plugins.compression.distill.teacher import Teacher
+from modelpress_plugins.compression.distill.teacher import make_teacher
 from modelpress_plugins.compression.distill.teacher_outputs import TrainingBatch, TrainingBatches
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Objective:
                 "distill's augment changes images, and the model has no float input of the shape "
                 "[batch, channels, height, width]. Remove it."
             )
-        self._teacher = Teacher(context.model, graph, device, train.fixed_batch, inputs)
+        self._teacher = make_teacher(context.model, graph, self._size, inputs)
         example = self.batches.plain(0, self._teacher)
         self.loss = Loss(example, context.task, options, context.warn)
         if train.labelled and not example.labels and options.label_weight:
@@ -53,8 +53,8 @@ class Objective:
         # bf16 has no more bits than the integers whose rounding is to be simulated.
         automatic = [True, False] if has_bf16(device) and graph.scheme is None else [False]
         precisions = {"auto": automatic, "bf16": [True], "fp32": [False]}[options.precision]
-        *hopes, last = [(way, bf16) for way in ways for bf16 in precisions]
-        self._way, self.bf16 = next((hope for hope in hopes if self._works(example, *hope)), last)
+        *faster, last = [(way, bf16) for way in ways for bf16 in precisions]
+        self._way, self.bf16 = next((pair for pair in faster if self._works(example, *pair)), last)
         if not self._loss_of(example, self._way, self.bf16).requires_grad:
             raise StageError(
                 "distill has nothing to train: no float output of the graph depends on a "

@@ -19,31 +19,28 @@ class Student(nn.Module):
         graph = simulated(graph, dynamic=True)
         self._executor = Executor(graph, device)
         pair_safe = graph.portable and graph.scheme is not None and graph.scheme.saturates
-        self._trained = [value for value in graph.constants() if _is_trainable(value)]
-        self.weights = nn.ModuleList(
-            IntegerWeight(value, pair_safe)
+        self._trained: dict[Value, FloatWeight] = {
+            value: IntegerWeight(value, pair_safe)
             if value.quantized
             else FloatWeight(torch.tensor(value.data))
-            for value in self._trained
-        ).to(device)
+            for value in filter(_is_trainable, graph.constants())
+        }
+        self.weights = nn.ModuleList(self._trained.values()).to(device)
 
     def constants(self) -> Tensors:
-        pairs = zip(self._trained, self.weights, strict=True)
-        return {value: channels_last(weight()) for value, weight in pairs}
+        return {value: channels_last(weight()) for value, weight in self._trained.items()}
 
     def forward(self, inputs: Sequence[torch.Tensor], constants: Tensors) -> list[torch.Tensor]:
         return self._executor(inputs, constants)
 
     def constrain(self) -> None:
-        for weight in self.weights:
-            assert isinstance(weight, FloatWeight)
+        for weight in self._trained.values():
             weight.constrain()
 
     def store(self, graph: Graph) -> None:
         """Put the weights into the graph that this was made from."""
         constants = {value.name: value for value in graph.constants()}
-        for value, weight in zip(self._trained, self.weights, strict=True):
-            assert isinstance(weight, FloatWeight)
+        for value, weight in self._trained.items():
             weight.store(constants[value.name])
 
 

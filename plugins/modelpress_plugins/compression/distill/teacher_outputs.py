@@ -4,7 +4,7 @@ A batch keeps its samples from epoch to epoch, so that it is read, and if it is 
 also answered, only once. Splits come shuffled.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +12,14 @@ import torch
 
 from modelpress.api import InputError, Split
 from modelpress_plugins.compression.distill.augmentation import is_image, mixed, moved
+from modelpress_plugins.compression.distill.batching import Function
 
 MOST_BYTES = 2 * 2**30
 """Batches beyond this are read and answered again in every epoch."""
 
-Tensors = list[torch.Tensor]
-
 
 class TrainingBatch(NamedTuple):
-    inputs: Tensors
+    inputs: list[torch.Tensor]
     labels: Sequence[tuple[float, torch.Tensor]] = ()
     """Labels with their shares: mixed images have two."""
     answers: Sequence[torch.Tensor] = ()
@@ -46,14 +45,13 @@ class TrainingBatches:
         arrays, labels, _ = self._samples.batch(self._batches[index])
         is_numeric = labels is not None and labels.dtype.kind in "biuf"
         shares = [(1.0, torch.tensor(labels, device=self._device))] if is_numeric else []
-        batch = TrainingBatch(
-            [torch.tensor(array, device=self._device) for array in arrays], shares
-        )
+        inputs = [torch.tensor(array, device=self._device) for array in arrays]
+        batch = TrainingBatch(inputs, shares)
         if self._has_room(batch.inputs):
             self._kept[index] = batch
         return batch
 
-    def plain(self, index: int, teacher: Callable[[Tensors], Tensors]) -> TrainingBatch:
+    def plain(self, index: int, teacher: Function) -> TrainingBatch:
         batch = self.read(index)
         if not batch.answers:
             batch = _answered(batch, teacher)
@@ -62,11 +60,7 @@ class TrainingBatches:
         return batch
 
     def augmented(
-        self,
-        index: int,
-        teacher: Callable[[Tensors], Tensors],
-        kinds: Collection[str],
-        rng: np.random.Generator,
+        self, index: int, teacher: Function, kinds: Collection[str], rng: np.random.Generator
     ) -> TrainingBatch:
         batch = self._moved(index, kinds, rng)
         if "mix" in kinds:
@@ -97,7 +91,7 @@ class TrainingBatches:
         return self._bytes <= MOST_BYTES
 
 
-def _answered(batch: TrainingBatch, teacher: Callable[[Tensors], Tensors]) -> TrainingBatch:
+def _answered(batch: TrainingBatch, teacher: Function) -> TrainingBatch:
     answers = teacher(batch.inputs)
     if any(answer.isnan().any() for answer in answers):
         raise InputError(

@@ -23,14 +23,14 @@ POINTS_PER_CURVE = 200
 
 class Training:
     def __init__(
-        self, course: Objective, options: DistillOptions, rate: float, context: Context
+        self, objective: Objective, options: DistillOptions, rate: float, context: Context
     ) -> None:
-        self._course, self._options, self._rate, self._context = course, options, rate, context
-        self._student = course.student
+        self._objective, self._student = objective, objective.student
+        self._options, self._rate, self._context = options, rate, context
         self._optimizer = torch.optim.Adam(
             self._student.parameters(), rate, betas=(0.9, 0.99), eps=1e-12, fused=True
         )
-        self._steps = options.epochs * len(course.batches)
+        self._steps = options.epochs * len(objective.batches)
         self.progress = Progress()
         self._best = self._weights()
 
@@ -42,12 +42,12 @@ class Training:
     def run(self) -> None:
         """Train, and leave the student with the weights of its best epoch."""
         if not self._resume():
-            self._judge()
-        saved, per_epoch = time.monotonic(), len(self._course.batches)
+            self._evaluate()
+        saved, per_epoch = time.monotonic(), len(self._objective.batches)
         remaining = range(self.progress.step, self._steps)
         for _ in self._context.track(remaining, "training", len(remaining)):
             epoch_ends = (self.progress.step + 1) % per_epoch == 0
-            if not self._step() or (epoch_ends and not self._judge()):
+            if not self._step() or (epoch_ends and not self._evaluate()):
                 self._context.warn(
                     f"training diverged at step {self.progress.step}. Lower the learning_rate."
                 )
@@ -58,15 +58,14 @@ class Training:
         self._student.load_state_dict(self._best)
 
     def _step(self) -> bool:
-        step, seed, count = self.progress.step, self._options.seed, len(self._course.batches)
+        step, seed, count = self.progress.step, self._options.seed, len(self._objective.batches)
         index = _order(seed, step // count, count)[step % count]
-        loss = self._course.training_loss(index, np.random.default_rng([seed, 1, step]))
+        loss = self._objective.training_loss(index, np.random.default_rng([seed, 1, step]))
         if not loss.isfinite():
             return False
         done = (step + 0.5) / self._steps
-        self._optimizer.param_groups[0]["lr"] = self._rate * min(
-            done / WARM_UP, (1 - done) / (1 - WARM_UP)
-        )
+        share = min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        self._optimizer.param_groups[0]["lr"] = self._rate * share
         self._optimizer.zero_grad()
         try:
             loss.backward()
@@ -84,8 +83,8 @@ class Training:
             self.progress.recent = []
         return True
 
-    def _judge(self) -> bool:
-        error = self._course.held_out_loss()
+    def _evaluate(self) -> bool:
+        error = self._objective.held_out_loss()
         if not math.isfinite(error):
             if self.errors:
                 return False
@@ -111,12 +110,7 @@ class Training:
         checkpoints.write(self._context.checkpoints, self.progress, state)
 
     def _resume(self) -> bool:
-        try:
-            found = self._context.checkpoints and checkpoints.read(self._context.checkpoints)
-        except checkpoints.Damaged as error:
-            self._context.warn(f"training starts again, as its checkpoint is damaged: {error}")
-            return False
-        if not found:
+        if not (found := checkpoints.read(self._context.checkpoints, self._context.warn)):
             return False
         self.progress, state = found
         parts: dict[str, State] = {}

@@ -114,6 +114,22 @@ class Classification(TaskHandler):
         options: Any,
         warn: Callable[[str], None],
     ) -> tuple[Callable[..., Mapping[int, Any]] | None, Callable[..., Any] | None]:
-        from modelpress_plugins.tasks.classification.losses import losses  # It imports torch.
+        from modelpress_plugins.tasks.classification.losses import ScoreLoss  # It imports torch.
 
-        return losses(source[0], labels, self.labels, options, warn)
+        if (scores := class_scores(source[0])) is None:
+            if options.loss == "kl":
+                raise InputError(
+                    "distill's loss is kl, and the model's first output is not a score per class. "
+                    "Use mse."
+                )
+            return None, None
+        labelled = labels is not None and labels.size == len(scores) and labels.dtype.kind in "iub"
+        is_classifier = labelled or len(self.labels or ()) == scores.shape[1]
+        if options.loss == "auto" and not is_classifier:
+            warn(
+                "neither the model nor the data has class labels, so the loss is mse. If the "
+                "first output is class scores, set loss to kl: mse can lower their top-1."
+            )
+        loss = ScoreLoss(scores.shape[1], are_probabilities(scores), options.temperature)
+        divergence = loss.divergence if is_classifier or options.loss == "kl" else None
+        return divergence, loss.cross_entropy if labelled else None

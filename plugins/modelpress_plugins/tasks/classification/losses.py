@@ -1,47 +1,18 @@
 """What `distill` minimizes for class scores: softened KL divergence, and cross-entropy."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
 
-from modelpress.api import Array, InputError, are_probabilities, class_scores
+from modelpress.api import InputError
 
 SMALLEST_PROBABILITY = 1e-12
 
 
-def losses(
-    output: Array,
-    labels: Array | None,
-    names: Sequence[str] | None,
-    options: Any,
-    warn: Callable[[str], None],
-) -> tuple[Callable[..., Mapping[int, Tensor]] | None, Callable[..., Tensor] | None]:
-    if (scores := class_scores(output)) is None:
-        if options.loss == "kl":
-            raise InputError(
-                "distill's loss is kl, and the model's first output is not a score per class. "
-                "Use mse."
-            )
-        return None, None
-    labelled = labels is not None and labels.size == len(scores) and labels.dtype.kind in "iub"
-    is_classifier = labelled or len(names or ()) == scores.shape[1]
-    if options.loss == "auto" and not is_classifier:
-        warn(
-            "neither the model nor the data has class labels, so the loss is mse. If the "
-            "first output is class scores, set loss to kl: mse can lower their top-1."
-        )
-    loss = _ScoreLoss(scores.shape[1], are_probabilities(scores), options.temperature)
-    return (
-        loss.divergence if is_classifier or options.loss == "kl" else None,
-        loss.cross_entropy if labelled else None,
-    )
-
-
 @dataclass(frozen=True)
-class _ScoreLoss:
+class ScoreLoss:
     classes: int
     of_probabilities: bool
     temperature: float
