@@ -17,8 +17,11 @@ MOST_READ = 500_000
 
 class Limit(Options):
     metric: str
+    """The name of the metric to limit."""
     min: FiniteFloat | None = None
+    """The lowest value allowed."""
     max: FiniteFloat | None = None
+    """The highest value allowed."""
 
     @model_validator(mode="after")
     def _has_a_bound(self) -> Self:
@@ -85,9 +88,8 @@ class SearchOptions(Options):
             entries = stages_from(self.stages, answers.get)
             stages = [check_stage_entry(entry, info) for entry in entries]
             flows = [(stage.takes, stage.gives, stage.runs_stages) for stage in stages]
-            if flows != [("graph", "graph", False)] * (len(flows) - 1) + [
-                ("graph", "build", False)
-            ]:
+            wanted = [("graph", "graph", False)] * (len(flows) - 1) + [("graph", "build", False)]
+            if flows != wanted:
                 raise ValueError("a trial's stages must change the graph and end with one target")
         return self
 

@@ -63,9 +63,8 @@ def _suggest(asked: optuna.Trial, name: str, span: Range) -> Any:
     if span.is_integer:
         low, high, step = int(span.low), int(span.high), int(span.step or 1)
         return asked.suggest_int(name, low, high, step=step, log=span.log)
-    return float(
-        f"{asked.suggest_float(name, span.low, span.high, step=span.step, log=span.log):.6g}"
-    )
+    value = asked.suggest_float(name, span.low, span.high, step=span.step, log=span.log)
+    return float(f"{value:.6g}")
 
 
 def _every_combination(options: SearchOptions) -> list[dict[str, Any]] | None:

@@ -25,15 +25,11 @@ class Range:
             return cls(tuple(value["choose"]))
         ends, step = value.get("between"), value.get("step")
         if value.keys() <= {"between", "step", "log"} and isinstance(ends, list) and len(ends) == 2:
-            numbers = [*ends, 1 if step is None else step]
-            if (
-                all(type(n) in (int, float) for n in numbers)
-                and ends[0] < ends[1]
-                and numbers[2] > 0
-            ):
-                log = value.get("log") is True
-                if not log or (ends[0] > 0 and step is None):
-                    return cls((), ends[0], ends[1], step, log)
+            numbers, log = [*ends, 1 if step is None else step], value.get("log") is True
+            is_numeric = all(type(n) in (int, float) for n in numbers)
+            is_rising = is_numeric and ends[0] < ends[1] and numbers[2] > 0
+            if is_rising and (not log or (ends[0] > 0 and step is None)):
+                return cls((), ends[0], ends[1], step, log)
         raise ValueError(
             f"'{name}' is not a range. Write {{choose: [a, b]}}, or {{between: [low, high]}} with "
             "a positive `step` or, above zero, `log: true`"

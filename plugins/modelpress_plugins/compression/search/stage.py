@@ -30,7 +30,7 @@ def run(graph: Graph, options: SearchOptions, context: Context) -> Written:
     subplans = context.subplans
     if subplans is None:
         raise StageError("search runs only within a recipe.")
-    options = _asking_evaluate(options, context)
+    options = _with_extra_metrics(options, context)
     proposals = Proposals(options)
     with open_pool(subplans, options) as pool:
         done = _try_all(proposals, pool, subplans, options)
@@ -44,10 +44,10 @@ def run(graph: Graph, options: SearchOptions, context: Context) -> Written:
         _time(finalists, subplans, options)
     if not (finalists := _best_first(finalists, options)):
         raise StageError(_why_none_won(proposals.trials, options))
-    return _deliver(finalists[0], proposals.trials, subplans, options, context)
+    return _write_winner(finalists[0], proposals.trials, options, context)
 
 
-def _asking_evaluate(options: SearchOptions, context: Context) -> SearchOptions:
+def _with_extra_metrics(options: SearchOptions, context: Context) -> SearchOptions:
     """The same options, with `evaluate` asked for the metrics that the task does not list."""
     given = options.evaluate.get("metrics") or []
     given = [given] if isinstance(given, str) else given
@@ -73,7 +73,7 @@ def _try_all(
     while trials := proposals.ask(pool.size):
         outcomes = pool.run([trial.entries() + checks for trial in trials])
         for trial, outcome in zip(trials, outcomes, strict=True):
-            _take(trial, outcome)
+            _record_outcome(trial, outcome)
         # Here, and only now that every trial has ended, so that nothing runs beside the clock.
         _time([trial for trial in trials if not trial.problem], subplans, options)
         for trial in trials:
@@ -83,7 +83,7 @@ def _try_all(
             yield trial
 
 
-def _take(trial: Trial, outcome: Outcome | str) -> None:
+def _record_outcome(trial: Trial, outcome: Outcome | str) -> None:
     if isinstance(outcome, str) or outcome.problems:
         trial.problem = outcome if isinstance(outcome, str) else outcome.problems[0]
     else:
@@ -119,24 +119,20 @@ def _why_none_won(trials: Sequence[Trial], options: SearchOptions) -> str:
     )
 
 
-def _deliver(
-    winner: Trial,
-    trials: Sequence[Trial],
-    subplans: Subplans,
-    options: SearchOptions,
-    context: Context,
+def _write_winner(
+    winner: Trial, trials: Sequence[Trial], options: SearchOptions, context: Context
 ) -> Written:
-    build = winner.build
-    assert build is not None
+    build, subplans = winner.build, context.subplans
+    assert build is not None and subplans is not None
     shutil.copytree(build.folder, context.folder, dirs_exist_ok=True)
     measuring = [{"uses": uses, **given} for uses, given in options.measuring.items()]
     recipe = subplans.recipe(winner.entries(id="winner") + measuring)
     (context.folder / "recipe.yaml").write_text(recipe, encoding="utf-8")
     front = [trial.number for trial in pareto_front(trials, options)]
-    account = {"winner": winner.number, "pareto_front": front}
-    document = {"format": FORMAT, **account, "trials": [trial.account() for trial in trials]}
+    outcome = {"winner": winner.number, "pareto_front": front}
+    document = {"format": FORMAT, **outcome, "trials": [trial.to_json() for trial in trials]}
     (context.folder / "search.json").write_text(json.dumps(document, indent=1), encoding="utf-8")
-    context.facts |= {"trials": len(trials), **account, "winning_stages": json.dumps(winner.stages)}
+    context.facts |= {"trials": len(trials), **outcome, "winning_stages": json.dumps(winner.stages)}
     simulated = build.simulation_folder != build.graph_folder
     return Written(
         build.info.target,

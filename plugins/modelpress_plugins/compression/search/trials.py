@@ -30,15 +30,14 @@ class Trial:
         return [entries[0] | ({"from": graph} if graph else {}), *entries[1:]]
 
     def meets(self, options: SearchOptions) -> bool:
-        limits = options.subject_to
-        return not self.problem and all(m.excess(self.metrics[m.metric]) <= 0 for m in limits)
+        return not self.problem and all(excess <= 0 for excess in self.costs(options)[1:])
 
     def costs(self, options: SearchOptions) -> list[float]:
         """The goal, then each limited metric, all signed so that less is better."""
         goal = self.metrics[options.goal] * (-1 if options.maximize else 1)
         return [goal, *(limit.excess(self.metrics[limit.metric]) for limit in options.subject_to)]
 
-    def account(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         facts = ("number", "stages", "metrics", "problem", "cached_stages")
         return {name: getattr(self, name) for name in facts}
 
