@@ -39,14 +39,14 @@ def score_kind(output: Value, scores: Array) -> ScoreKind:
     `independent` scores each lie between 0 and 1, as after a sigmoid, and `features` come from
     another activation or a table. `logits` is what is left, and may be a regression's result.
     """
-    behind = _makers(output, {"interpolate", *ops_tagged("activation")})
+    behind = _producers(output, {"interpolate", *ops_tagged("activation")})
     widths = [node["weight"].shape[0] for node in behind if node.op in ops_tagged("weighted")]
     if scores.shape[1] == 1 or output.rank < 2 or (output.rank > 2 and widths == [1]):
         return "one_channel"
-    last = {node.op for node in _makers(output, ())}
+    last = {node.op for node in _producers(output, ())}
     ops = {
         node.op
-        for node in _makers(
+        for node in _producers(
             output, ops_tagged("pooling") | {"mean", "sum", "amax", "mul", "div", "sub"}
         )
     }
@@ -67,7 +67,7 @@ def score_kind(output: Value, scores: Array) -> ScoreKind:
     return "features" if ops & {*ops_tagged("activation"), "embedding"} else "logits"
 
 
-def _makers(output: Value, through: Collection[str]) -> list[Node]:
+def _producers(output: Value, through: Collection[str]) -> list[Node]:
     return [value.producer for value in origins(output, through) if value.producer]
 
 

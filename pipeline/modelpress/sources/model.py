@@ -22,23 +22,33 @@ if TYPE_CHECKING:
 
 @dataclass
 class Model(AbstractModel):
-    """A PyTorch module as the source. `AbstractModel` describes the other fields and methods."""
+    """A PyTorch module as the source. `AbstractModel` says more of each field and method."""
 
     kind: ClassVar[str] = "a PyTorch module"
+    """What messages call it."""
 
     module: Any
     """An eager or TorchScript `torch.nn.Module` that takes the inputs by position."""
     inputs: Sequence[TensorSpec] = ()
+    """What the module takes, in order."""
     dims: Mapping[str, int] = field(default_factory=dict)
+    """The size at which to capture each dynamic dimension."""
     preprocess: Preprocess | Code | None = None
+    """How a raw sample becomes the inputs."""
     labels: Sequence[str] | None = None
+    """The class names, in order."""
     program: Any = None
     """The `torch.export.ExportedProgram` that `module` came from, for a `.pt2` file."""
     tokenize: Callable[[Sequence[str]], Sequence[Array]] | None = None
+    """For a text model: from sentences to one padded array per input."""
     integer_limits: Mapping[str, int] = field(default_factory=dict)
+    """By input name, the bound below which random integers are valid. Default: 2."""
     notes: Sequence[str] = ()
+    """What the user should know about the model. Each is shown as a warning."""
     task: Any = field(default=None, kw_only=True)
+    """What the inputs and outputs mean, written as a recipe's `model.task`."""
     state: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    """By input name, the position of the output that feeds it in the next call."""
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Run the module eagerly, on copies, as it may write to its inputs."""

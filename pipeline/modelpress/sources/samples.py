@@ -90,6 +90,7 @@ class Split:
     """The batch size that the model demands, unless its batch is dynamic."""
 
     def __len__(self) -> int:
+        """How many samples it has."""
         return len(self.indices)
 
     @property

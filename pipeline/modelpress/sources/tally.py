@@ -37,7 +37,7 @@ class Tally:
     def __init__(self, metrics: Iterable[Metric]) -> None:
         self._accumulators: dict[str, tuple[Metric, Any]] = {}
         for metric in metrics:
-            with _blaming(metric):
+            with _naming_on_error(metric):
                 measure = implementation(str(metric.measure))
                 is_mean = not isinstance(measure, type)
                 self._accumulators[metric.name] = metric, _Mean(measure) if is_mean else measure()
@@ -50,7 +50,7 @@ class Tally:
         """Count a batch. None is a batch with nothing to count."""
         for name, (metric, accumulator) in self._accumulators.items():
             if rows is not None and (rows.labels is not None or not metric.needs_labels):
-                with _blaming(metric):
+                with _naming_on_error(metric):
                     accumulator.add(rows)
                 self._counted.add(name)
 
@@ -58,7 +58,7 @@ class Tally:
         """By name, without the metrics that applied to no batch."""
         values = {}
         for name, (metric, accumulator) in self._accumulators.items():
-            with _blaming(metric):
+            with _naming_on_error(metric):
                 if name in self._counted and (value := accumulator.value()) is not None:
                     values[name] = float(value)
         return values
@@ -129,7 +129,7 @@ class _Drop:
 
 
 @contextlib.contextmanager
-def _blaming(metric: Metric) -> Iterator[None]:
+def _naming_on_error(metric: Metric) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # A plugin's code may raise anything.

@@ -68,7 +68,7 @@ def described_task(task: Any) -> dict[str, Any] | None:
 
 def fallback_task() -> TaskEntry:
     """For a model that has no task."""
-    names = [task.name for task in installed_tasks() if task.fallback]
+    names = [task.name for task in registry().declared(Task) if task.fallback]
     if len(names) != 1:
         raise InputError(
             f"the model has no task, and {len(names)} installed tasks offer to stand in. Give "
@@ -77,10 +77,6 @@ def fallback_task() -> TaskEntry:
     entry = chosen_task(names[0])
     assert entry is not None
     return entry
-
-
-def installed_tasks() -> list[Task]:
-    return [d for plugin in registry().plugins for d in plugin.declarations if isinstance(d, Task)]
 
 
 def metrics_of(task: Task) -> dict[str, Metric]:

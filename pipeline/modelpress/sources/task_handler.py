@@ -18,7 +18,7 @@ from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
 from modelpress.sources.samples import Batch
 from modelpress.sources.tally import Rows
-from modelpress.sources.task_choice import chosen_task, fallback_task, installed_tasks, metrics_of
+from modelpress.sources.task_choice import chosen_task, fallback_task, metrics_of
 
 
 class TaskHandler:
@@ -132,7 +132,7 @@ class TaskHandler:
         declared = registry().names(Metric)  # A drop comes with its metric.
         asked = dict.fromkeys(x if x in declared else x.removesuffix("_drop") for x in names)
         others = [name for name in asked if name not in own]
-        for task in installed_tasks():
+        for task in registry().declared(Task):
             if taken := [name for name in others if name in (*task.metrics, task.fidelity)]:
                 raise InputError(
                     f"'{taken[0]}' is a metric of the task '{task.name}', and the model's task is "
