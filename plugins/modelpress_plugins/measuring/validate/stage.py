@@ -132,7 +132,7 @@ class _Reference:
         self, build: Build, worker: Worker, actual: Results, found: BuildFindings
     ) -> None:
         simulation = load_graph(build.simulation_folder)
-        simulated = {trial: execute(simulation, trial.inputs) for trial in actual}
+        simulated: Results = {trial: execute(simulation, trial.inputs) for trial in actual}
         fault = self._rounded_fault(actual, simulated)
         furthest = max(actual, key=lambda trial: worst_error(actual[trial], simulated[trial]))
         trial = furthest if fault else next(iter(actual))
