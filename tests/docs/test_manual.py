@@ -49,6 +49,18 @@ def test_recipe_fragments_have_only_real_stages_and_options(page):
         )
 
 
+@pytest.mark.parametrize("example", ["metric", "regression", "sixbit"])
+def test_the_plugin_page_shows_each_examples_whole_module_and_parts_of_its_recipe(example):
+    shown = [
+        (language, text, (ROOT / name).read_text())
+        for language, name, text in blocks(ROOT / "docs/plugins.md")
+        if name.startswith(f"examples/modelpress-{example}/")
+    ]
+    assert {"python", "yaml"} <= {language for language, _, _ in shown}
+    for language, text, file in shown:
+        assert text == file if language == "python" else text in file
+
+
 def train_on_shapes(folder):
     rng, photos, classes = np.random.default_rng(0), [], np.arange(160) % 2
     for number, kind in enumerate(classes):
