@@ -17,6 +17,7 @@ import modelpress
 from modelpress.api import DataSource, Metric, ModelOptions, ModelSource, Scheme, Stage, Task
 from modelpress.cli.commands import app
 from modelpress.host.listing import describe_options
+from modelpress.host.metric_catalog import installed_metrics
 from modelpress.host.registry import KINDS, registry
 from modelpress.recipe.schema import Recipe
 
@@ -71,6 +72,14 @@ def built_in(kind: type) -> list[Any]:
     return [found for plugin in own for found in plugin.declarations if type(found) is kind]
 
 
+def built_in_metrics() -> list[Metric]:
+    """Those of the host and the built-in plugins, with their drops, in the reports' order."""
+    others = [plugin for plugin in registry().plugins if plugin.distribution != "modelpress"]
+    foreign = {d.name for plugin in others for d in plugin.declarations if type(d) is Metric}
+    foreign |= {f"{name}_drop" for name in foreign}
+    return [metric for name, metric in installed_metrics().items() if name not in foreign]
+
+
 def nested_models(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
     """The options that are mappings with keys of their own, or lists of such."""
 
@@ -93,8 +102,12 @@ def option_table(model: Any, without: Iterable[str] = ()) -> str:
 def with_options(declaration: Any, without: Iterable[str] = ()) -> Blocks:
     yield f"### {declaration.name}"
     yield declaration.summary
-    yield option_table(declaration.options, without)
-    for key, model in nested_models(declaration.options).items():
+    yield from option_tables(declaration.options, without)
+
+
+def option_tables(options: type[BaseModel], without: Iterable[str] = ()) -> Blocks:
+    yield option_table(options, without)
+    for key, model in nested_models(options).items():
         if key not in without:
             yield f"The keys of `{key}`:"
             yield option_table(model)
@@ -165,18 +178,23 @@ def declared_value(value: Any) -> str:
 def declarations_page() -> Blocks:
     yield "# Tasks, metrics and schemes"
     yield "These are built in. `deploy plugins list` also shows those of other plugins."
-    for kind in filter(built_in, (Task, Metric, Scheme)):
+    listed = {Task: built_in(Task), Metric: built_in_metrics(), Scheme: built_in(Scheme)}
+    for kind, declarations in listed.items():
         yield f"## {KINDS[kind][0].capitalize()}s"
         yield f"The columns are fields of [`{kind.__name__}`](api.md#{kind.__name__.lower()})."
         fields = [f.name for f in dataclasses.fields(kind) if f.name not in UNLISTED_FIELDS]
         rows = [
             [code(found.name), *(declared_value(getattr(found, field)) for field in fields)]
-            for found in built_in(kind)
+            for found in declarations
         ]
         yield table([code(field) for field in ("name", *fields)], rows)
-        for found in built_in(kind):
+        sharing: dict[type[BaseModel], list[str]] = {}
+        for found in declarations:
             if hasattr(found, "options") and found.options.model_fields:
-                yield from with_options(found)
+                sharing.setdefault(found.options, []).append(code(found.name))
+        for options, names in sharing.items():
+            yield f"The options of {', '.join(names)}:"
+            yield from option_tables(options)
 
 
 def command_blocks(name: str, command: Any) -> Blocks:

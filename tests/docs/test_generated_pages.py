@@ -38,6 +38,12 @@ def test_all_that_is_built_in_is_listed():
                 assert f"\n| `{item['name']}` |" in text
 
 
+def test_the_hosts_metrics_and_the_drops_are_listed_and_shared_options_stand_once():
+    text = generate.page("tasks-metrics-schemes.md")
+    for name in ("size_mb", "macs", "latency_ms", "top1_drop", "top5_drop", "top_k"):
+        assert text.count(f"\n| `{name}` |") == 1, name
+
+
 def test_every_command_and_flag_is_listed():
     text = generate.page("commands.md")
     for path, _ in commands():
