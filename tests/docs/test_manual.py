@@ -38,6 +38,11 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_readme_links_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"]({page.relative_to(ROOT)})" not in readme] == []
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "plugins"], ids=lambda p: p.stem)
 def test_recipe_fragments_have_only_real_stages_and_options(page):
     validator = jsonschema.Draft202012Validator(recipe_schema())
