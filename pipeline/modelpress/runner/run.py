@@ -19,7 +19,7 @@ from modelpress.runner.planning.splits import draw_splits
 from modelpress.runner.progress import Reporter
 from modelpress.runner.stages.execution import Execution
 from modelpress.runner.stages.records import manifest_of
-from modelpress.runner.stages.steps import Workbench
+from modelpress.runner.stages.steps import StepRunner
 from modelpress.runner.stages.subplans import SubplansOfStep
 from modelpress.runner.trackers import Trackers
 from modelpress.sources.opening import open_model
@@ -43,13 +43,13 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     artifacts, run_id = artifacts.expanduser().resolve(), new_run_id(started)
     reporter, cache = Reporter(), Cache(artifacts)
     with reporter.working("opening the model and the data"):
-        bench, keys = _open(plan, cache, reporter)
+        runner, keys = _open(plan, cache, reporter)
     directory = artifacts / plan.name / run_id
     trackers = Trackers(artifacts, plan.name, reporter.warn)
     with cache.in_use() as scratch:
         try:
             trackers.start(run_id)
-            execution = Execution(bench, keys, scratch, use_cache, trackers.wait, SubplansOfStep)
+            execution = Execution(runner, keys, scratch, use_cache, trackers.wait, SubplansOfStep)
             execution.run(plan.steps)
             manifest = manifest_of(execution, trackers.baseline(), directory, started)
             manifest.seconds = round(time.perf_counter() - clock, 3)
@@ -62,7 +62,7 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     return manifest
 
 
-def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[Workbench, Keys]:
+def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[StepRunner, Keys]:
     """Load the model and list the samples, so that bad ones are found before any work."""
     part = "model"
     try:
@@ -77,12 +77,12 @@ def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[Workbench, Keys
         if str(error).startswith(str(plan.document.path)):
             raise
         raise plan.document.error((part,), describe(error)) from error
-    return Workbench(plan, model, splits, cache, reporter, keys.weights), keys
+    return StepRunner(plan, model, splits, cache, reporter, keys.weights), keys
 
 
 def _publish(manifest: Manifest, execution: Execution, trackers: Trackers) -> None:
     """`latest` moves last, so that a kill at any point leaves it on a run that is whole."""
-    directory, reporter = Path(manifest.directory), execution.bench.reporter
+    directory, reporter = Path(manifest.directory), execution.runner.reporter
     try:
         builds = {id: execution.done[id].folder / "build" for id in manifest.builds}
         write_run_folder(manifest, builds, write_reports)

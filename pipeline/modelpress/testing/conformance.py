@@ -63,7 +63,7 @@ def assert_stage_conforms(
             dry_run.perform(earlier, f"before-{position}")
         step = dry_run.steps[len(before)]
         notes = _run_checking_side_effects(dry_run, step)
-        _check_paths(dry_run.folder / "first", dry_run.bench.cache.root)
+        _check_paths(dry_run.folder / "first", dry_run.runner.cache.root)
         if stage.cacheable:
             _check_repeatable(dry_run, step, notes)
         _move_as_the_cache_does(dry_run, step)
@@ -87,8 +87,8 @@ def _run_checking_side_effects(dry_run: DryRun, step: Step) -> Notes:
     for id, digests in earlier.items():
         unchanged = folder_digests(dry_run.done[id].folder) == digests
         require(unchanged, f"it changes the files of '{id}', which belong to the cache.")
-    if isinstance(dry_run.bench.taken, Graph):
-        save_graph(dry_run.bench.taken, dry_run.folder / "taken")
+    if isinstance(dry_run.runner.taken, Graph):
+        save_graph(dry_run.runner.taken, dry_run.folder / "taken")
         given = dry_run.done[step.inputs[0]].folder / "graph"
         require(
             folder_digests(dry_run.folder / "taken") == folder_digests(given),
@@ -128,5 +128,5 @@ def _check_repeatable(dry_run: DryRun, step: Step, notes: Notes) -> None:
 
 def _move_as_the_cache_does(dry_run: DryRun, step: Step) -> None:
     moved = (dry_run.folder / "first").rename(dry_run.folder / "moved")
-    shutil.rmtree(dry_run.bench.cache.root, ignore_errors=True)
+    shutil.rmtree(dry_run.runner.cache.root, ignore_errors=True)
     dry_run.find_in(step, moved)

@@ -18,7 +18,7 @@ from modelpress.runner.planning.plan import Step, plan_of
 from modelpress.runner.planning.splits import draw_splits
 from modelpress.runner.progress import SilentReporter
 from modelpress.runner.stages.execution import Execution
-from modelpress.runner.stages.steps import Notes, Workbench
+from modelpress.runner.stages.steps import Notes, StepRunner
 from modelpress.runner.stages.subplans import SubplansOfStep
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
@@ -30,7 +30,7 @@ SAMPLES = 80
 PICKLE = "source.pickle"
 
 
-class _RecordingWorkbench(Workbench):
+class _RecordingStepRunner(StepRunner):
     taken: Any = None
     """What the latest stage was given. The host hands over a copy that shares its arrays."""
 
@@ -76,7 +76,7 @@ class DryRun:
             plan = dataclasses.replace(plan, data=None)
         reporter = SilentReporter()
         splits = draw_splits(plan, model, reporter.warn)
-        self.bench = _RecordingWorkbench(
+        self.runner = _RecordingStepRunner(
             plan, model, splits, Cache(folder), reporter, model.weights_digest()
         )
         self.steps = plan.steps
@@ -87,7 +87,7 @@ class DryRun:
         checkpoints.mkdir()
         subplans = self._subplans(step, name) if step.stage.runs_stages else None
         try:
-            notes = self.bench.perform(step, self.done, self.folder / name, checkpoints, subplans)
+            notes = self.runner.perform(step, self.done, self.folder / name, checkpoints, subplans)
         except (InputError, UnsupportedOp):
             raise
         except Exception as error:
@@ -98,14 +98,14 @@ class DryRun:
         return notes
 
     def find_in(self, step: Step, folder: Path) -> None:
-        self.done[step.id] = self.bench.cache.store(folder, "", step.stage.name, keep=False)
+        self.done[step.id] = self.runner.cache.store(folder, "", step.stage.name, keep=False)
 
     def _subplans(self, step: Step, name: str) -> SubplansOfStep:
         scratch = self.folder / f"{name}-trials"
         scratch.mkdir()
-        self.bench.pickle_source()
-        keys = Keys(self.bench.plan, self.model, self.bench.splits)
-        execution = Execution(self.bench, keys, scratch, use_cache=False, done=self.done)
+        self.runner.pickle_source()
+        keys = Keys(self.runner.plan, self.model, self.runner.splits)
+        execution = Execution(self.runner, keys, scratch, use_cache=False, done=self.done)
         return SubplansOfStep(step, execution)
 
 

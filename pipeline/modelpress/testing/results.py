@@ -31,7 +31,7 @@ def check_graph(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> 
         [value.type for value in graph.inputs] == wanted and graph.dims == dict(model.dims),
         "the graph's inputs, or their captured sizes, are not the source's.",
     )
-    if isinstance(given := dry_run.bench.taken, Graph):
+    if isinstance(given := dry_run.runner.taken, Graph):
         require(_names(graph) == _names(given), "it renames the graph's inputs or outputs.")
         require(
             _has_scopes(graph) or not _has_scopes(given),
@@ -82,7 +82,7 @@ def _run(graph: Graph, inputs: Sequence[Array], sizes: dict[str, int]) -> list[A
 
 
 def check_build(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> None:
-    build = dry_run.bench.build(step.id, dry_run.done)
+    build = dry_run.runner.build(step.id, dry_run.done)
     with reported_as("nothing runs the build", InputError):
         registry().find(Runtime, build.info.target)
     files = folder_digests(build.folder)

@@ -15,7 +15,7 @@ from modelpress.host.tasks import Task
 from modelpress.runner.caching.cache import Artifact
 from modelpress.runner.caching.digests import content_of, package_digest
 from modelpress.runner.planning.plan import Plan, Step
-from modelpress.runner.planning.splits import Drawn
+from modelpress.runner.planning.splits import DataSplit
 from modelpress.serving.build_info import BuildInfo
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code, holds_code
@@ -38,7 +38,7 @@ class Imported:
 
 
 class Keys:
-    def __init__(self, plan: Plan, model: AbstractModel, splits: Mapping[str, Drawn]) -> None:
+    def __init__(self, plan: Plan, model: AbstractModel, splits: Mapping[str, DataSplit]) -> None:
         self._plan, self._model, self._drawn = plan, model, splits
         self.weights = model.weights_digest()
         if not isinstance(self.weights, str):
@@ -128,7 +128,7 @@ class Keys:
             self._outputs[name] = digest(list(map(arrays_digest, outputs)))
         return self._outputs[name]
 
-    def _split(self, name: str, drawn: Drawn) -> str:
+    def _split(self, name: str, drawn: DataSplit) -> str:
         return digest(
             _code_of(drawn.source.declaration),
             # Not the files: one split must not change with another's samples.

@@ -11,12 +11,12 @@ from ruamel.yaml import YAML
 from modelpress.host.declarations import Declaration
 from modelpress.recipe.schema import VERSION
 from modelpress.runner.planning.plan import DRAWN_SPLITS, Configured, Plan
-from modelpress.runner.planning.splits import Drawn
+from modelpress.runner.planning.splits import DataSplit
 from modelpress.sources.code import Code
 from modelpress.sources.task_choice import TaskEntry
 
 
-def recipe_text(plan: Plan, splits: Mapping[str, Drawn]) -> str:
+def recipe_text(plan: Plan, splits: Mapping[str, DataSplit]) -> str:
     """The plan as YAML. Paths become absolute, and splits get the sizes that they had."""
     recipe: dict[str, Any] = {"version": VERSION, "name": plan.name, "model": _entry(plan.model)}
     if plan.data is not None:

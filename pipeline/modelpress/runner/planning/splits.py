@@ -18,12 +18,14 @@ DEFAULT_TUNING = 200
 
 
 @dataclass(frozen=True)
-class Drawn:
+class DataSplit:
     split: Split
     source: Configured[DataSource]
 
 
-def draw_splits(plan: Plan, model: AbstractModel, warn: Callable[[str], None]) -> dict[str, Drawn]:
+def draw_splits(
+    plan: Plan, model: AbstractModel, warn: Callable[[str], None]
+) -> dict[str, DataSplit]:
     """The splits that have samples, by name. `evaluation` is what the others leave."""
     if plan.data is None:
         return {}
@@ -40,7 +42,7 @@ def draw_splits(plan: Plan, model: AbstractModel, warn: Callable[[str], None]) -
 
     # Calibration first, so that no other count changes which samples it gets.
     in_order = [(name, draws[name]) for name in DRAWN_SPLITS if name in draws]
-    drawn: dict[str, Drawn] = {}
+    drawn: dict[str, DataSplit] = {}
     taken: set[str] = set()
     for name, draw in in_order:
         if draw.separate is not None:
@@ -54,14 +56,14 @@ def draw_splits(plan: Plan, model: AbstractModel, warn: Callable[[str], None]) -
                 )
             indices = free[: draw.count]
             taken |= {samples.identity(index) for index in indices}
-            drawn[name] = Drawn(Split(samples, indices, fixed_batch), draw.separate)
+            drawn[name] = DataSplit(Split(samples, indices, fixed_batch), draw.separate)
 
     left = _without(taken, main)
     if shared := len(main) - len(left):
         warn(f"{shared} samples are also in a separate split's source, and are not evaluated on.")
     for name, draw in in_order:
         if draw.separate is None and draw.count:
-            drawn[name] = Drawn(Split(main, left[: draw.count], fixed_batch), plan.data)
+            drawn[name] = DataSplit(Split(main, left[: draw.count], fixed_batch), plan.data)
             left = left[draw.count :]
     if not left:
         counts = ", ".join(f"data.{name} ({draw.count or 'all'})" for name, draw in draws.items())
@@ -70,13 +72,13 @@ def draw_splits(plan: Plan, model: AbstractModel, warn: Callable[[str], None]) -
             f"the data has {len(main)} samples, and {counts} leaves none for evaluation. "
             "Lower the count, as with --set data.calibration=N, or add samples.",
         )
-    drawn["evaluation"] = Drawn(Split(main, sorted(left), fixed_batch), plan.data)
+    drawn["evaluation"] = DataSplit(Split(main, sorted(left), fixed_batch), plan.data)
     _warn_of_duplicates(drawn, main, warn)
     return drawn
 
 
 def _warn_of_duplicates(
-    drawn: Mapping[str, Drawn], main: Samples, warn: Callable[[str], None]
+    drawn: Mapping[str, DataSplit], main: Samples, warn: Callable[[str], None]
 ) -> None:
     """They stay where they fell, so that a recipe keeps its splits."""
     others = {n: d.split for n, d in drawn.items() if d.split.samples is main and n != "evaluation"}

@@ -17,7 +17,7 @@ from modelpress.runner.caching.cache import Artifact
 from modelpress.runner.caching.keys import Imported, Keys
 from modelpress.runner.planning.plan import Step
 from modelpress.runner.stages.context import Findings, Subplans
-from modelpress.runner.stages.steps import Notes, Workbench
+from modelpress.runner.stages.steps import Notes, StepRunner
 from modelpress.sources.digests import digest
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Execution:
-    bench: Workbench
+    runner: StepRunner
     keys: Keys
     scratch: Path
     use_cache: bool
@@ -39,7 +39,7 @@ class Execution:
 
     def run(self, steps: Sequence[Step]) -> None:
         """Run every step that can be. Only bad input or an interruption stops the others."""
-        reporter = self.bench.reporter
+        reporter = self.runner.reporter
         for step in steps:
             record = StageRecord(id=step.id, uses=step.stage.name)
             started = time.perf_counter()
@@ -60,7 +60,7 @@ class Execution:
         try:
             notes = self._fetch_or_perform(step, inputs, folder, record)
         except InputError as error:
-            recipe = self.bench.plan.document.path
+            recipe = self.runner.plan.document.path
             raise InputError(f"{recipe}: stage '{step.id}': {error}") from error
         except (Exception, SystemExit) as error:
             log.debug("stage '%s' failed", step.id, exc_info=True)
@@ -77,7 +77,7 @@ class Execution:
     ) -> Notes:
         if self.keys.must_import(step):
             return self._import_and_compare(step, folder, record)
-        cache, caching = self.bench.cache, self.use_cache and step.cache
+        cache, caching = self.runner.cache, self.use_cache and step.cache
         key = self.keys.of(step, inputs) if caching else ""
         if caching and self._fetch(step, key, record):
             return Notes.read(self.done[step.id])
@@ -85,25 +85,25 @@ class Execution:
             self.wait_for_trackers()
         subplans = self.subplans_of(step, self) if step.stage.runs_stages else None
         with cache.checkpoints(key) if caching else contextlib.nullcontext() as checkpoints:
-            notes = self.bench.perform(step, self.done, folder, checkpoints, subplans)
+            notes = self.runner.perform(step, self.done, folder, checkpoints, subplans)
         keep = caching and not notes.errors  # A crash may not happen again.
         self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
         return notes
 
     def _import_and_compare(self, step: Step, folder: Path, record: StageRecord) -> Notes:
         """Key an importer, and later readers of the model, by the graph that it captures now."""
-        notes = self.bench.perform(step, self.done, folder, None, None)
+        notes = self.runner.perform(step, self.done, folder, None, None)
         graph = digest(folder_digests(folder / "graph"))
         self.keys.imported.append(Imported(graph, doubtful=bool(notes.warnings)))
         key, caching = self.keys.of(step, {}), self.use_cache and step.cache
         if caching and self._fetch(step, key, record):
             shutil.rmtree(folder)
         else:
-            self.done[step.id] = self.bench.cache.store(folder, key, step.stage.name, caching)
+            self.done[step.id] = self.runner.cache.store(folder, key, step.stage.name, caching)
         return notes
 
     def _fetch(self, step: Step, key: str, record: StageRecord) -> bool:
-        if found := self.bench.cache.fetch(key, record.warnings.append):
+        if found := self.runner.cache.fetch(key, record.warnings.append):
             record.cached, self.done[step.id] = True, found
         return record.cached
 

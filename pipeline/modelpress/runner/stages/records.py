@@ -18,14 +18,14 @@ from modelpress.serving.build_info import BuildInfo
 def manifest_of(
     execution: Execution, baseline: Baseline | None, directory: Path, started: datetime
 ) -> Manifest:
-    bench, keys = execution.bench, execution.keys
-    environment = environment_of(bench.plan)
-    builds = build_records(execution, bench.reporter.warn)
+    runner, keys = execution.runner, execution.keys
+    environment = environment_of(runner.plan)
+    builds = build_records(execution, runner.reporter.warn)
     metrics = {id: build.metrics for id, build in builds.items()}
-    gates = judge(bench.plan.gates, metrics, baseline, environment.cpu)
-    if evaluation := bench.splits.get("evaluation"):
-        for warning in undecided(bench.plan.gates, builds, len(evaluation.split)):
-            bench.reporter.warn(warning)
+    gates = judge(runner.plan.gates, metrics, baseline, environment.cpu)
+    if evaluation := runner.splits.get("evaluation"):
+        for warning in undecided(runner.plan.gates, builds, len(evaluation.split)):
+            runner.reporter.warn(warning)
     source = _source_metrics(execution)
     figures = [source, *metrics.values(), *(baseline.builds.values() if baseline else ())]
     names = [*(name for some in figures for name in some), *(gate.metric for gate in gates)]
@@ -33,20 +33,20 @@ def manifest_of(
     return Manifest(
         status=conclude(builds, gates, execution.records),
         directory=str(directory),
-        name=bench.plan.name,
+        name=runner.plan.name,
         run_id=directory.name,
         started=started.isoformat(timespec="seconds"),
         seconds=0.0,
-        recipe=bench.plan.document.data,
+        recipe=runner.plan.document.data,
         source=SourceRecord(metrics=source, weights=keys.weights),
         data={
             name: SplitRecord(samples=len(drawn.split), digest=keys.samples[name])
-            for name, drawn in bench.splits.items()
+            for name, drawn in runner.splits.items()
         },
         builds=builds,
         stages=execution.records,
         gates=gates,
-        warnings=bench.reporter.warnings,
+        warnings=runner.reporter.warnings,
         environment=environment,
         baseline=baseline,
         metrics={name: metric for name, metric in installed_metrics().items() if name in used},
@@ -60,7 +60,7 @@ def _source_metrics(execution: Execution) -> dict[str, float]:
 def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str, BuildRecord]:
     """Each build with all that was measured of it, judged by validation but not yet by gates."""
     records, catalog, source = {}, installed_metrics(), _source_metrics(execution)
-    for step in execution.bench.plan.steps:
+    for step in execution.runner.plan.steps:
         if step.stage.gives != "build" or step.id not in execution.done:
             continue
         folder = execution.done[step.id].folder / "build"

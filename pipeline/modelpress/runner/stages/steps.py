@@ -14,7 +14,7 @@ from modelpress.builds.writing import write_info
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.runner.caching.cache import NOTES, Artifact, Cache
 from modelpress.runner.planning.plan import Plan, Step
-from modelpress.runner.planning.splits import Drawn
+from modelpress.runner.planning.splits import DataSplit
 from modelpress.runner.progress import Reporter
 from modelpress.runner.stages.calling import call_stage
 from modelpress.runner.stages.context import Context, Findings, Subplans
@@ -41,12 +41,12 @@ class Notes(BaseModel):
 
 
 @dataclass
-class Workbench:
+class StepRunner:
     """What all the steps of one run share."""
 
     plan: Plan
     model: AbstractModel
-    splits: Mapping[str, Drawn]
+    splits: Mapping[str, DataSplit]
     cache: Cache
     reporter: Reporter
     weights: str

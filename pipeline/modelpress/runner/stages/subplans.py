@@ -11,12 +11,12 @@ from modelpress.runner.caching.cache import Cache
 from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import Plan, Step, plan_of
 from modelpress.runner.planning.plan_to_recipe import recipe_text
-from modelpress.runner.planning.splits import Drawn, draw_splits
+from modelpress.runner.planning.splits import DataSplit, draw_splits
 from modelpress.runner.progress import SilentReporter
 from modelpress.runner.stages.context import Outcome
 from modelpress.runner.stages.execution import Execution
 from modelpress.runner.stages.records import build_records
-from modelpress.runner.stages.steps import Workbench
+from modelpress.runner.stages.steps import StepRunner
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.opening import open_model
 
@@ -25,16 +25,19 @@ class SubplansOfStep:
     """The host's `Subplans`. Unpickled in another process, it opens the model and data again."""
 
     def __init__(self, step: Step, execution: Execution) -> None:
-        bench = execution.bench
-        self.document = bench.plan.document
+        runner = execution.runner
+        self.document = runner.plan.document
         self.working_directory = Path.cwd()
-        self.lineage = _lineage(step, bench.plan.steps)
+        self.lineage = _lineage(step, runner.plan.steps)
         self.graph_id, self.graph = step.inputs[0], execution.done[step.inputs[0]]
         self.imported = execution.keys.imported
         self.scratch = execution.scratch
         # Even in a run without the cache, trials share what they have in common.
-        self.cache = bench.cache if execution.use_cache else Cache(execution.scratch)
-        self.opened: tuple[AbstractModel, Mapping[str, Drawn]] | None = bench.model, bench.splits
+        self.cache = runner.cache if execution.use_cache else Cache(execution.scratch)
+        self.opened: tuple[AbstractModel, Mapping[str, DataSplit]] | None = (
+            runner.model,
+            runner.splits,
+        )
         self.keys: Keys | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -46,14 +49,14 @@ class SubplansOfStep:
         splits = {**splits, "evaluation": splits["tuning"]}
         self.keys = self.keys or Keys(plan, model, splits)
         self.keys.imported = self.imported
-        bench = Workbench(plan, model, splits, self.cache, SilentReporter(), self.keys.weights)
+        runner = StepRunner(plan, model, splits, self.cache, SilentReporter(), self.keys.weights)
         scratch = Path(tempfile.mkdtemp(dir=self.scratch))
-        execution = Execution(bench, self.keys, scratch, use_cache=True)
+        execution = Execution(runner, self.keys, scratch, use_cache=True)
         execution.done[self.graph_id] = self.graph
         execution.run(plan.steps[len(self.lineage) :])
-        records = build_records(execution, bench.reporter.warn)
+        records = build_records(execution, runner.reporter.warn)
         return Outcome(
-            builds={id: bench.build(id, execution.done) for id in records},
+            builds={id: runner.build(id, execution.done) for id in records},
             metrics={id: record.metrics for id, record in records.items()},
             problems=[f"{r.id}: {r.error}" for r in execution.records if r.error]
             + [f"{id}: {miss}" for id, record in records.items() for miss in record.misses],
@@ -70,7 +73,7 @@ class SubplansOfStep:
         data["stages"] = [*(recipe["stages"][position] for position in self.lineage), *stages]
         return plan_of(dataclasses.replace(self.document, data=data, lines={}, overridden={}))
 
-    def _open(self) -> tuple[AbstractModel, Mapping[str, Drawn]]:
+    def _open(self) -> tuple[AbstractModel, Mapping[str, DataSplit]]:
         if self.opened is None:
             os.chdir(self.working_directory)
             plan = plan_of(self.document)

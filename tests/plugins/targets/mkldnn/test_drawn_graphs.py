@@ -1,4 +1,4 @@
-"""Drawn tangles of layers, sums and views: fusion and sums in place must change no value."""
+"""DataSplit tangles of layers, sums and views: fusion and sums in place must change no value."""
 
 import random
 
