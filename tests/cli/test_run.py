@@ -54,8 +54,8 @@ def test_a_run_gives_the_promised_files_metrics_and_mlflow_runs(tracked_project)
     assert latest.is_symlink() and (latest / "report.html").exists()
     build = manifest["builds"]["onnx"]
     promised = (
-        "top1 top5 top1_drop agreement kl max_error spread_error latency_ms latency_p95_ms speedup "
-        "size_mb macs"
+        "top1 top5 top1_drop top5_drop agreement kl max_error spread_error latency_ms "
+        "latency_p95_ms speedup size_mb macs"
     )
     assert set(build["metrics"]) == set(promised.split())
     assert (

@@ -7,7 +7,6 @@ import torch
 
 from modelpress.ir.graph import Value
 from modelpress.ir.types import Array, TensorType
-from modelpress.ops.arguments import arguments_of
 from modelpress.ops.dims import require
 from modelpress.ops.families.precision import in_float, same_type
 from modelpress.ops.trait import Trait
@@ -102,7 +101,6 @@ TRAITS = (
         fake_quantize_kernel,
         fake_quantize_reference,
         same_type,
-        arguments=arguments_of(fake_quantize_reference),
         tags=["elementwise", "rounding"],
     ),
     Trait(
@@ -110,7 +108,6 @@ TRAITS = (
         fake_quantize_dynamic_kernel,
         fake_quantize_dynamic_reference,
         same_type,
-        arguments=arguments_of(fake_quantize_dynamic_reference),
         tags=["rounding"],
     ),
     Trait(
