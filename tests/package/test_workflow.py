@@ -19,7 +19,8 @@ def test_only_builds_that_passed_are_collected_for_upload(tmp_path):
     (script,) = [step["run"] for step in steps if step.get("id") == "collect"]
     upload = tmp_path / "upload"
     environment = os.environ | {"RUNNER_TEMP": str(upload)}
-    subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=environment, check=True)
+    command = ["bash", "-eo", "pipefail", "-c", script]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
 
     def found(pattern):
         return {file.relative_to(upload).as_posix() for file in upload.rglob(pattern)}
