@@ -38,6 +38,13 @@ class Build:
         return Worker(label, "modelpress.builds.build:ServedBuild", self.folder, threads)
 
 
+def build_in(result: Path, id: str, given: Path) -> Build:
+    """The build in a target's result. `given` is where the graph that the target took is saved."""
+    graph = result / "graph" if (result / "graph").exists() else given
+    simulation = result / "simulation" if (result / "simulation").exists() else graph
+    return Build(id, result / "build", graph, simulation)
+
+
 class ServedBuild:
     def __init__(self, folder: Path, threads: int | None) -> None:
         # The files come straight from their stage, and validation names the layer of a fault.

@@ -10,6 +10,7 @@ from modelpress.errors import InputError
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import installed_version, registry
 from modelpress.ir.graph import Graph, Value
+from modelpress.ir.storage import save_graph
 from modelpress.serving.build_info import BuildInfo, Precision
 from modelpress.serving.checksums import checksums_of
 from modelpress.serving.specs import TensorSpec
@@ -43,10 +44,17 @@ def described_preprocess(model: AbstractModel) -> dict[str, Any] | str | None:
     return None if model.preprocess is None else model.preprocess.model_dump(mode="json")
 
 
-def write_info(
-    folder: Path, written: Written, graph: Graph, model: AbstractModel, source: str | None = None
+def complete_build(
+    result: Path, written: Written, given: Graph, model: AbstractModel, source: str | None = None
 ) -> None:
-    """Complete the folder with `build.json`. `source` is the hash of the model's weights."""
+    """Add `build/build.json` to a target's result, and the graphs that it derived from `given`.
+
+    `source` is the hash of the model's weights.
+    """
+    folder, graph = result / "build", written.origin or given
+    for name, derived in (("graph", written.origin), ("simulation", written.graph)):
+        if derived is not None:
+            save_graph(derived, result / name)
     BuildInfo(
         target=written.target,
         precision=written.precision,

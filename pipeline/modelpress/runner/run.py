@@ -43,13 +43,13 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     artifacts, run_id = artifacts.expanduser().resolve(), new_run_id(started)
     reporter, cache = Reporter(), Cache(artifacts)
     with reporter.working("opening the model and the data"):
-        runner, keys = _open(plan, cache, reporter)
+        runner = _open(plan, cache, reporter)
     directory = artifacts / plan.name / run_id
     trackers = Trackers(artifacts, plan.name, reporter.warn)
     with cache.in_use() as scratch:
         try:
             trackers.start(run_id)
-            execution = Execution(runner, keys, scratch, use_cache, trackers.wait, SubplansOfStep)
+            execution = Execution(runner, scratch, use_cache, trackers.wait, SubplansOfStep)
             execution.run(plan.steps)
             manifest = manifest_of(execution, trackers.baseline(), directory, started)
             manifest.seconds = round(time.perf_counter() - clock, 3)
@@ -62,7 +62,7 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     return manifest
 
 
-def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[StepRunner, Keys]:
+def _open(plan: Plan, cache: Cache, reporter: Reporter) -> StepRunner:
     """Load the model and list the samples, so that bad ones are found before any work."""
     part = "model"
     try:
@@ -71,20 +71,19 @@ def _open(plan: Plan, cache: Cache, reporter: Reporter) -> tuple[StepRunner, Key
             reporter.warn(note)
         part = "data"
         splits = draw_splits(plan, model, reporter.warn)
-        keys = Keys(plan, model, splits)
+        return StepRunner(plan, model, splits, Keys(plan, model, splits), cache, reporter)
     except (Exception, SystemExit) as error:  # The user's code may raise anything.
         log.debug("cannot open the %s", part, exc_info=True)
         if str(error).startswith(str(plan.document.path)):
             raise
         raise plan.document.error((part,), describe(error)) from error
-    return StepRunner(plan, model, splits, cache, reporter, keys.weights), keys
 
 
 def _publish(manifest: Manifest, execution: Execution, trackers: Trackers) -> None:
     """`latest` moves last, so that a kill at any point leaves it on a run that is whole."""
     directory, reporter = Path(manifest.directory), execution.runner.reporter
     try:
-        builds = {id: execution.done[id].folder / "build" for id in manifest.builds}
+        builds = {id: execution.runner.build(id).folder for id in manifest.builds}
         write_run_folder(manifest, builds, write_reports)
         manifest.warnings = reporter.warnings  # The same list: trackers may still add to it.
         trackers.finish(manifest)

@@ -59,11 +59,11 @@ def assert_stage_conforms(
     source = small_model(model) if isinstance(model, str) else model
     with tempfile.TemporaryDirectory() as folder:
         dry_run = DryRun(source, entries, Path(folder))
-        for position, earlier in enumerate(dry_run.steps[: len(before)]):
-            dry_run.perform(earlier, f"before-{position}")
-        step = dry_run.steps[len(before)]
+        for position, earlier in enumerate(dry_run.plan.steps[: len(before)]):
+            dry_run.run(earlier, f"before-{position}")
+        step = dry_run.plan.steps[len(before)]
         notes = _run_checking_side_effects(dry_run, step)
-        _check_paths(dry_run.folder / "first", dry_run.runner.cache.root)
+        _check_paths(dry_run.folder / "first", dry_run.cache.root)
         if stage.cacheable:
             _check_repeatable(dry_run, step, notes)
         _move_as_the_cache_does(dry_run, step)
@@ -78,7 +78,7 @@ def _unused_id(name: str, before: Sequence[Entry]) -> str:
 def _run_checking_side_effects(dry_run: DryRun, step: Step) -> Notes:
     earlier = {id: folder_digests(result.folder) for id, result in dry_run.done.items()}
     source, options = _state_of(dry_run.model), copy.deepcopy(step.options)
-    notes = dry_run.perform(step, "first")
+    notes = dry_run.run(step, "first")
     require(
         _state_of(dry_run.model) == source,
         "it changes the source model, which every build is compared with. Change a copy.",
@@ -87,8 +87,8 @@ def _run_checking_side_effects(dry_run: DryRun, step: Step) -> Notes:
     for id, digests in earlier.items():
         unchanged = folder_digests(dry_run.done[id].folder) == digests
         require(unchanged, f"it changes the files of '{id}', which belong to the cache.")
-    if isinstance(dry_run.runner.taken, Graph):
-        save_graph(dry_run.runner.taken, dry_run.folder / "taken")
+    if isinstance(dry_run.taken, Graph):
+        save_graph(dry_run.taken, dry_run.folder / "taken")
         given = dry_run.done[step.inputs[0]].folder / "graph"
         require(
             folder_digests(dry_run.folder / "taken") == folder_digests(given),
@@ -114,7 +114,7 @@ def _check_paths(result: Path, cache: Path) -> None:
 
 
 def _check_repeatable(dry_run: DryRun, step: Step, notes: Notes) -> None:
-    again = dry_run.perform(step, "second")
+    again = dry_run.run(step, "second")
     first, second = (folder_digests(dry_run.folder / name) for name in ("first", "second"))
     # Notes may hold a stage's timings, and no later stage reads them.
     changed = sorted({name for name, _ in first.items() ^ second.items()} - {"notes.json"})
@@ -128,5 +128,5 @@ def _check_repeatable(dry_run: DryRun, step: Step, notes: Notes) -> None:
 
 def _move_as_the_cache_does(dry_run: DryRun, step: Step) -> None:
     moved = (dry_run.folder / "first").rename(dry_run.folder / "moved")
-    shutil.rmtree(dry_run.runner.cache.root, ignore_errors=True)
+    shutil.rmtree(dry_run.cache.root, ignore_errors=True)
     dry_run.find_in(step, moved)

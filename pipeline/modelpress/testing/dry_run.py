@@ -12,7 +12,7 @@ from modelpress.builds.worker import Worker
 from modelpress.errors import InputError, describe
 from modelpress.ops.trait import UnsupportedOp
 from modelpress.recipe.reading import Document
-from modelpress.runner.caching.cache import Artifact, Cache
+from modelpress.runner.caching.cache import Cache
 from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import Step, plan_of
 from modelpress.runner.planning.splits import draw_splits
@@ -30,32 +30,12 @@ SAMPLES = 80
 PICKLE = "source.pickle"
 
 
-class _RecordingStepRunner(StepRunner):
+class DryRun(StepRunner):
     taken: Any = None
     """What the latest stage was given. The host hands over a copy that shares its arrays."""
 
-    def _taken(self, step: Step, done: Mapping[str, Artifact]) -> Any:
-        self.taken = super()._taken(step, done)
-        return self.taken
-
-    def _start_source(self, threads: int | None) -> Worker:
-        self.pickle_source()
-        return super()._start_source(threads)
-
-    def pickle_source(self) -> None:
-        """Only when it is needed, since not every module can be pickled."""
-        if not isinstance(self.model, Model):
-            raise InputError(
-                "the test kit can open only a PyTorch module in another process. Check this stage "
-                "on a Model."
-            )
-        (self.cache.artifacts / PICKLE).write_bytes(pickle.dumps(self.model.module))
-
-
-class DryRun:
     def __init__(self, model: AbstractModel, stages: Sequence[Entry], folder: Path) -> None:
-        self.model, self.folder = model, folder
-        self.done: dict[str, Artifact] = {}
+        self.folder = folder
         source = {
             "uses": "python",
             "factory": f"{__name__}:unpickled",
@@ -76,18 +56,15 @@ class DryRun:
             plan = dataclasses.replace(plan, data=None)
         reporter = SilentReporter()
         splits = draw_splits(plan, model, reporter.warn)
-        self.runner = _RecordingStepRunner(
-            plan, model, splits, Cache(folder), reporter, model.weights_digest()
-        )
-        self.steps = plan.steps
+        super().__init__(plan, model, splits, Keys(plan, model, splits), Cache(folder), reporter)
 
-    def perform(self, step: Step, name: str) -> Notes:
+    def run(self, step: Step, name: str) -> Notes:
         """Run a step into the folder `name`, where later steps then find its result."""
         checkpoints = self.folder / f"{name}-checkpoints"
         checkpoints.mkdir()
         subplans = self._subplans(step, name) if step.stage.runs_stages else None
         try:
-            notes = self.runner.perform(step, self.done, self.folder / name, checkpoints, subplans)
+            notes = self.perform(step, self.folder / name, checkpoints, subplans)
         except (InputError, UnsupportedOp):
             raise
         except Exception as error:
@@ -98,15 +75,30 @@ class DryRun:
         return notes
 
     def find_in(self, step: Step, folder: Path) -> None:
-        self.done[step.id] = self.runner.cache.store(folder, "", step.stage.name, keep=False)
+        self.done[step.id] = self.cache.store(folder, "", step.stage.name, keep=False)
 
     def _subplans(self, step: Step, name: str) -> SubplansOfStep:
         scratch = self.folder / f"{name}-trials"
         scratch.mkdir()
-        self.runner.pickle_source()
-        keys = Keys(self.runner.plan, self.model, self.runner.splits)
-        execution = Execution(self.runner, keys, scratch, use_cache=False, done=self.done)
-        return SubplansOfStep(step, execution)
+        self._pickle_source()
+        return SubplansOfStep(step, Execution(self, scratch, use_cache=False))
+
+    def _taken(self, step: Step) -> Any:
+        self.taken = super()._taken(step)
+        return self.taken
+
+    def _start_source(self, threads: int | None) -> Worker:
+        self._pickle_source()
+        return super()._start_source(threads)
+
+    def _pickle_source(self) -> None:
+        """Only when it is needed, since not every module can be pickled."""
+        if not isinstance(self.model, Model):
+            raise InputError(
+                "the test kit can open only a PyTorch module in another process. Check this stage "
+                "on a Model."
+            )
+        (self.folder / PICKLE).write_bytes(pickle.dumps(self.model.module))
 
 
 def unpickled(path: str) -> Any:

@@ -31,7 +31,7 @@ def check_graph(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> 
         [value.type for value in graph.inputs] == wanted and graph.dims == dict(model.dims),
         "the graph's inputs, or their captured sizes, are not the source's.",
     )
-    if isinstance(given := dry_run.runner.taken, Graph):
+    if isinstance(given := dry_run.taken, Graph):
         require(_names(graph) == _names(given), "it renames the graph's inputs or outputs.")
         require(
             _has_scopes(graph) or not _has_scopes(given),
@@ -82,11 +82,11 @@ def _run(graph: Graph, inputs: Sequence[Array], sizes: dict[str, int]) -> list[A
 
 
 def check_build(dry_run: DryRun, step: Step, notes: Notes, tolerance: float) -> None:
-    build = dry_run.runner.build(step.id, dry_run.done)
+    build = dry_run.build(step.id)
     with reported_as("nothing runs the build", InputError):
         registry().find(Runtime, build.info.target)
     files = folder_digests(build.folder)
-    found = dry_run.perform(dry_run.steps[-1], "validated").findings.builds[step.id]
+    found = dry_run.run(dry_run.plan.steps[-1], "validated").findings.builds[step.id]
     require(not found.error, f"the build does not run in a process of its own: {found.error}")
     require(not found.misses, f"the build fails validation: {' '.join(found.misses)}")
     # Validation trusts a target's own account of what rounding costs.

@@ -1,8 +1,7 @@
 """What a stage's cache key covers: all that could change its result, and no name or date."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from modelpress.builds.writing import described_preprocess
@@ -28,15 +27,6 @@ HOST_PACKAGES = ("numpy", "safetensors", "scipy", "torch")
 """Every stage reaches these through the host, whether it declares them or not."""
 
 
-@dataclass(frozen=True)
-class Imported:
-    """What an importer made of a model that one run does not show whole."""
-
-    digest: str
-    doubtful: bool
-    """The importer warned, as of a branch that it froze: its graph may not be the whole model."""
-
-
 class Keys:
     def __init__(self, plan: Plan, model: AbstractModel, splits: Mapping[str, DataSplit]) -> None:
         self._plan, self._model, self._drawn = plan, model, splits
@@ -45,11 +35,11 @@ class Keys:
             raise InputError(f"{type(model).__name__}.weights_digest() must return a string.")
         self._task = task_of(model)
         self.samples = {name: _samples_digest(drawn.split) for name, drawn in splits.items()}
-        self.imported: list[Imported] = []
-        """The runner adds to it for each step that `must_import`."""
+        self.imported: list[tuple[str, bool]] = []
+        """For each step that `must_import`, the hash of its graph and whether it warned. After a
+        warning, as of a branch that it froze, the graph may not be the whole model."""
         self._splits = {name: self._split(name, drawn) for name, drawn in splits.items()}
-        self._prepared: dict[str, str] = {}
-        self._outputs: dict[str, str] = {}
+        self._prepared, self._outputs = cache(self._prepared_digest), cache(self._outputs_digest)
 
     def must_import(self, step: Step) -> bool:
         """Whether this is an importer whose key is not known until it has run."""
@@ -75,12 +65,12 @@ class Keys:
             content_of(step.options),
             self._task_and_metrics(step),
             [artifact.digest for artifact in inputs.values()],
-            [[name, self._splits[name], self._prepared_digest(name)] for name in splits],
+            [[name, self._splits[name], self._prepared(name)] for name in splits],
         ]
         if stage.reads_model:
-            parts += [self._source, [imported.digest for imported in self.imported]]
-            if any(imported.doubtful for imported in self.imported):
-                parts += map(self._outputs_digest, splits)
+            parts += [self._source, [graph for graph, _ in self.imported]]
+            if any(warned for _, warned in self.imported):
+                parts += map(self._outputs, splits)
         if stage.gives == "build":  # build.json holds these.
             parts += [described_preprocess(self._model), content_of(self._model.labels)]
             parts += [self.weights, installed_version(HOST)]
@@ -118,15 +108,11 @@ class Keys:
         by_content = type(split.samples).digest is Samples.digest
         if by_content or not isinstance(self._model.preprocess, Code):
             return None
-        if name not in self._prepared:
-            self._prepared[name] = digest([arrays_digest(b.inputs) for b in split.batches(1)])
-        return self._prepared[name]
+        return digest([arrays_digest(batch.inputs) for batch in split.batches(1)])
 
     def _outputs_digest(self, name: str) -> str:
-        if name not in self._outputs:
-            outputs = (self._model.run(batch.inputs) for batch in self._drawn[name].split.batches())
-            self._outputs[name] = digest(list(map(arrays_digest, outputs)))
-        return self._outputs[name]
+        batches = self._drawn[name].split.batches()
+        return digest([arrays_digest(self._model.run(batch.inputs)) for batch in batches])
 
     def _split(self, name: str, drawn: DataSplit) -> str:
         return digest(

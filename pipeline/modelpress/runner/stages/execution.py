@@ -13,8 +13,7 @@ from pathlib import Path
 from modelpress.errors import InputError, describe
 from modelpress.files.hashes import folder_digests
 from modelpress.results.manifest import StageRecord
-from modelpress.runner.caching.cache import Artifact
-from modelpress.runner.caching.keys import Imported, Keys
+from modelpress.runner.caching.cache import NOTES, Artifact
 from modelpress.runner.planning.plan import Step
 from modelpress.runner.stages.context import Findings, Subplans
 from modelpress.runner.stages.steps import Notes, StepRunner
@@ -26,15 +25,12 @@ log = logging.getLogger(__name__)
 @dataclass
 class Execution:
     runner: StepRunner
-    keys: Keys
     scratch: Path
     use_cache: bool
     wait_for_trackers: Callable[[], None] = lambda: None
     """Their background work would disturb a stage that measures time."""
     subplans_of: Callable[[Step, "Execution"], Subplans | None] = lambda *_: None
     records: list[StageRecord] = field(default_factory=list)
-    done: dict[str, Artifact] = field(default_factory=dict)
-    """The results of the steps that did not fail."""
     findings: dict[str, Findings] = field(default_factory=dict)
 
     def run(self, steps: Sequence[Step]) -> None:
@@ -52,7 +48,7 @@ class Execution:
             reporter.finished(record)
 
     def _attempt(self, step: Step, record: StageRecord) -> None:
-        inputs = {id: self.done[id] for id in step.inputs if id in self.done}
+        inputs = {id: self.runner.done[id] for id in step.inputs if id in self.runner.done}
         if step.inputs and not inputs:
             record.error = f"not run, because '{step.inputs[0]}' failed."
             return
@@ -75,37 +71,26 @@ class Execution:
     def _fetch_or_perform(
         self, step: Step, inputs: dict[str, Artifact], folder: Path, record: StageRecord
     ) -> Notes:
-        if self.keys.must_import(step):
-            return self._import_and_compare(step, folder, record)
-        cache, caching = self.runner.cache, self.use_cache and step.cache
-        key = self.keys.of(step, inputs) if caching else ""
-        if caching and self._fetch(step, key, record):
-            return Notes.read(self.done[step.id])
-        if not step.stage.cacheable:
-            self.wait_for_trackers()
-        subplans = self.subplans_of(step, self) if step.stage.runs_stages else None
-        with cache.checkpoints(key) if caching else contextlib.nullcontext() as checkpoints:
-            notes = self.runner.perform(step, self.done, folder, checkpoints, subplans)
+        runner, notes = self.runner, None
+        keys, cache, caching = runner.keys, runner.cache, self.use_cache and step.cache
+        if keys.must_import(step):
+            # The graph that it captures now is in its key, and in those of the model's readers.
+            notes = runner.perform(step, folder, None, None)
+            keys.imported.append((digest(folder_digests(folder / "graph")), bool(notes.warnings)))
+        key = keys.of(step, inputs) if caching else ""
+        if caching and (found := cache.fetch(key, record.warnings.append)):
+            record.cached, runner.done[step.id] = True, found
+            shutil.rmtree(folder, ignore_errors=True)
+            return notes or Notes.model_validate_json((found.folder / NOTES).read_bytes())
+        if notes is None:
+            if not step.stage.cacheable:
+                self.wait_for_trackers()
+            subplans = self.subplans_of(step, self) if step.stage.runs_stages else None
+            with cache.checkpoints(key) if caching else contextlib.nullcontext() as checkpoints:
+                notes = runner.perform(step, folder, checkpoints, subplans)
         keep = caching and not notes.errors  # A crash may not happen again.
-        self.done[step.id] = cache.store(folder, key, step.stage.name, keep)
+        runner.done[step.id] = cache.store(folder, key, step.stage.name, keep)
         return notes
-
-    def _import_and_compare(self, step: Step, folder: Path, record: StageRecord) -> Notes:
-        """Key an importer, and later readers of the model, by the graph that it captures now."""
-        notes = self.runner.perform(step, self.done, folder, None, None)
-        graph = digest(folder_digests(folder / "graph"))
-        self.keys.imported.append(Imported(graph, doubtful=bool(notes.warnings)))
-        key, caching = self.keys.of(step, {}), self.use_cache and step.cache
-        if caching and self._fetch(step, key, record):
-            shutil.rmtree(folder)
-        else:
-            self.done[step.id] = self.runner.cache.store(folder, key, step.stage.name, caching)
-        return notes
-
-    def _fetch(self, step: Step, key: str, record: StageRecord) -> bool:
-        if found := self.runner.cache.fetch(key, record.warnings.append):
-            record.cached, self.done[step.id] = True, found
-        return record.cached
 
 
 def _release_memory() -> None:

@@ -1,6 +1,5 @@
 """From what the steps left to each build's record and the run's manifest."""
 
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -18,9 +17,9 @@ from modelpress.serving.build_info import BuildInfo
 def manifest_of(
     execution: Execution, baseline: Baseline | None, directory: Path, started: datetime
 ) -> Manifest:
-    runner, keys = execution.runner, execution.keys
+    runner, keys = execution.runner, execution.runner.keys
     environment = environment_of(runner.plan)
-    builds = build_records(execution, runner.reporter.warn)
+    builds = build_records(execution)
     metrics = {id: build.metrics for id, build in builds.items()}
     gates = judge(runner.plan.gates, metrics, baseline, environment.cpu)
     if evaluation := runner.splits.get("evaluation"):
@@ -57,13 +56,14 @@ def _source_metrics(execution: Execution) -> dict[str, float]:
     return {k: v for found in execution.findings.values() for k, v in found.source.items()}
 
 
-def build_records(execution: Execution, warn: Callable[[str], None]) -> dict[str, BuildRecord]:
+def build_records(execution: Execution) -> dict[str, BuildRecord]:
     """Each build with all that was measured of it, judged by validation but not yet by gates."""
     records, catalog, source = {}, installed_metrics(), _source_metrics(execution)
-    for step in execution.runner.plan.steps:
-        if step.stage.gives != "build" or step.id not in execution.done:
+    runner, warn = execution.runner, execution.runner.reporter.warn
+    for step in runner.plan.steps:
+        if step.stage.gives != "build" or step.id not in runner.done:
             continue
-        folder = execution.done[step.id].folder / "build"
+        folder = runner.done[step.id].folder / "build"
         info, files = BuildInfo.read(folder), files_in(folder)
         record = records[step.id] = BuildRecord(
             target=info.target,

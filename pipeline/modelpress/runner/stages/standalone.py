@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from modelpress.builds.build import Build
-from modelpress.builds.writing import write_info
+from modelpress.builds.build import Build, build_in
+from modelpress.builds.writing import complete_build
 from modelpress.errors import InputError
 from modelpress.host.declarations import Stage
 from modelpress.host.registry import registry
@@ -31,10 +31,7 @@ def write_build(target: str, graph: Graph, folder: Path, /, **options: Any) -> B
         raise InputError(f"the stage '{target}' is not a target. Name one, such as {examples}.")
     context = Context(folder / "build")
     context.folder.mkdir(parents=True)
-    written = run_stage(target, graph, context, **options)
-    write_info(context.folder, written, graph, Model(None))
-    save_graph(graph, folder / "graph")
-    simulation = folder / ("graph" if written.graph is None else "simulation")
-    if written.graph is not None:
-        save_graph(written.graph, simulation)
-    return Build(folder.name, context.folder, folder / "graph", simulation)
+    complete_build(folder, run_stage(target, graph, context, **options), graph, Model(None))
+    if not (folder / "graph").exists():
+        save_graph(graph, folder / "graph")
+    return build_in(folder, folder.name, folder / "graph")

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from modelpress.builds.build import Build
+from modelpress.builds.build import Build, build_in
 from modelpress.builds.worker import Worker
-from modelpress.builds.writing import write_info
+from modelpress.builds.writing import complete_build
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.runner.caching.cache import NOTES, Artifact, Cache
+from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import Plan, Step
 from modelpress.runner.planning.splits import DataSplit
 from modelpress.runner.progress import Reporter
@@ -31,10 +32,6 @@ class Notes(BaseModel):
     curves: dict[str, list[tuple[int, float]]] = {}
     findings: Findings = Findings()
 
-    @classmethod
-    def read(cls, artifact: Artifact) -> "Notes":
-        return cls.model_validate_json((artifact.folder / NOTES).read_bytes())
-
     @property
     def errors(self) -> list[str]:
         return [found.error for found in self.findings.builds.values() if found.error]
@@ -47,18 +44,14 @@ class StepRunner:
     plan: Plan
     model: AbstractModel
     splits: Mapping[str, DataSplit]
+    keys: Keys
     cache: Cache
     reporter: Reporter
-    weights: str
-    """The hash of the source's weights."""
+    done: dict[str, Artifact] = field(default_factory=dict)
+    """The results of the steps that did not fail."""
 
     def perform(
-        self,
-        step: Step,
-        done: Mapping[str, Artifact],
-        folder: Path,
-        checkpoints: Path | None,
-        subplans: Subplans | None,
+        self, step: Step, folder: Path, checkpoints: Path | None, subplans: Subplans | None
     ) -> Notes:
         """Fill `folder` with the notes and any of `graph/`, `build/` and `simulation/`."""
         stage = step.stage
@@ -75,36 +68,29 @@ class StepRunner:
         if not stage.reads_model:  # Its key does not cover the class names.
             context.task = task_of(replaced(self.model, labels=None))
         context.folder.mkdir(parents=True)
-        taken = self._taken(step, done)
+        taken = self._taken(step)
         result = call_stage(stage, taken, step.options, context)
         warnings = list(dict.fromkeys(context.warnings))
         notes = Notes(warnings=warnings, facts=context.facts, curves=context.curves)
         if stage.gives == "graph":
             save_graph(result, folder / "graph")
         elif stage.gives == "build":
-            write_info(context.folder, result, result.origin or taken, self.model, self.weights)
-            if result.origin is not None:
-                save_graph(result.origin, folder / "graph")
-            if result.graph is not None:
-                save_graph(result.graph, folder / "simulation")
+            complete_build(folder, result, taken, self.model, self.keys.weights)
         else:
             notes.findings = result.finite()
         (folder / NOTES).write_text(notes.model_dump_json(), encoding="utf-8")
         return notes
 
-    def _taken(self, step: Step, done: Mapping[str, Artifact]) -> Any:
+    def _taken(self, step: Step) -> Any:
         if step.stage.takes == "model":
             return self.model
         if step.stage.takes == "graph":
-            return load_graph(done[step.inputs[0]].folder / "graph")
-        return [self.build(id, done) for id in step.inputs if id in done]
+            return load_graph(self.done[step.inputs[0]].folder / "graph")
+        return [self.build(id) for id in step.inputs if id in self.done]
 
-    def build(self, id: str, done: Mapping[str, Artifact]) -> Build:
+    def build(self, id: str) -> Build:
         (given,) = next(step.inputs for step in self.plan.steps if step.id == id)
-        folder = done[id].folder
-        graph = folder / "graph" if (folder / "graph").exists() else done[given].folder / "graph"
-        simulation = folder / "simulation" if (folder / "simulation").exists() else graph
-        return Build(id, folder / "build", graph, simulation)
+        return build_in(self.done[id].folder, id, self.done[given].folder / "graph")
 
     def _start_source(self, threads: int | None) -> Worker:
         source = self.plan.model

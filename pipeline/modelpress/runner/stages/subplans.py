@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from modelpress.runner.caching.cache import Cache
 from modelpress.runner.caching.keys import Keys
@@ -20,6 +20,8 @@ from modelpress.runner.stages.steps import StepRunner
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.opening import open_model
 
+Opened: TypeAlias = tuple[AbstractModel, Mapping[str, DataSplit]]
+
 
 class SubplansOfStep:
     """The host's `Subplans`. Unpickled in another process, it opens the model and data again."""
@@ -29,15 +31,12 @@ class SubplansOfStep:
         self.document = runner.plan.document
         self.working_directory = Path.cwd()
         self.lineage = _lineage(step, runner.plan.steps)
-        self.graph_id, self.graph = step.inputs[0], execution.done[step.inputs[0]]
-        self.imported = execution.keys.imported
+        self.graph_id, self.graph = step.inputs[0], runner.done[step.inputs[0]]
+        self.imported = runner.keys.imported
         self.scratch = execution.scratch
         # Even in a run without the cache, trials share what they have in common.
         self.cache = runner.cache if execution.use_cache else Cache(execution.scratch)
-        self.opened: tuple[AbstractModel, Mapping[str, DataSplit]] | None = (
-            runner.model,
-            runner.splits,
-        )
+        self.opened: Opened | None = runner.model, runner.splits
         self.keys: Keys | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,14 +48,13 @@ class SubplansOfStep:
         splits = {**splits, "evaluation": splits["tuning"]}
         self.keys = self.keys or Keys(plan, model, splits)
         self.keys.imported = self.imported
-        runner = StepRunner(plan, model, splits, self.cache, SilentReporter(), self.keys.weights)
-        scratch = Path(tempfile.mkdtemp(dir=self.scratch))
-        execution = Execution(runner, self.keys, scratch, use_cache=True)
-        execution.done[self.graph_id] = self.graph
+        runner = StepRunner(plan, model, splits, self.keys, self.cache, SilentReporter())
+        runner.done[self.graph_id] = self.graph
+        execution = Execution(runner, Path(tempfile.mkdtemp(dir=self.scratch)), use_cache=True)
         execution.run(plan.steps[len(self.lineage) :])
-        records = build_records(execution, runner.reporter.warn)
+        records = build_records(execution)
         return Outcome(
-            builds={id: runner.build(id, execution.done) for id in records},
+            builds={id: runner.build(id) for id in records},
             metrics={id: record.metrics for id, record in records.items()},
             problems=[f"{r.id}: {r.error}" for r in execution.records if r.error]
             + [f"{id}: {miss}" for id, record in records.items() for miss in record.misses],
@@ -73,7 +71,7 @@ class SubplansOfStep:
         data["stages"] = [*(recipe["stages"][position] for position in self.lineage), *stages]
         return plan_of(dataclasses.replace(self.document, data=data, lines={}, overridden={}))
 
-    def _open(self) -> tuple[AbstractModel, Mapping[str, DataSplit]]:
+    def _open(self) -> Opened:
         if self.opened is None:
             os.chdir(self.working_directory)
             plan = plan_of(self.document)
