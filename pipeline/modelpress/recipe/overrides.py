@@ -1,7 +1,8 @@
 """`--set KEY=VALUE`: changing a recipe from outside."""
 
+import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ from modelpress.errors import InputError
 from modelpress.host.registry import suggest
 from modelpress.options import CommandLineText
 from modelpress.recipe.checking import check_length
-from modelpress.recipe.limits import MAX_ENTRIES, OverLimit, Size
+from modelpress.recipe.limits import MAX_ENTRIES
 from modelpress.recipe.reading import Document, Key, parse
 
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
@@ -24,11 +25,8 @@ def apply_overrides(document: Document, overrides: Overrides) -> None:
         )
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, settings)
     for dotted, value in pairs:
-        try:
-            given = _from_outside(value, document.size, dotted.count(".") + 1, dotted)
-        except OverLimit as error:
-            raise InputError(f"{document.path}, --set {dotted:.80}: {error}") from None
-        _set(document, dotted, given)
+        count = functools.partial(document.size.add, f"{document.path}, --set {dotted:.80}")
+        _set(document, dotted, _from_outside(value, count, dotted.count(".") + 1, dotted))
 
 
 def _split(setting: str) -> tuple[str, Any]:
@@ -49,15 +47,15 @@ def _split(setting: str) -> tuple[str, Any]:
     return dotted, value if structured or typed else text
 
 
-def _from_outside(value: Any, size: Size, depth: int, key: str | None = None) -> Any:
-    size.add(value if isinstance(value, str) else "", depth, key)
+def _from_outside(value: Any, count: Callable[..., None], depth: int, key: str | None) -> Any:
+    count(value if isinstance(value, str) else "", depth, key)
     if isinstance(value, str | os.PathLike):
         return CommandLineText(os.fspath(value))
     if isinstance(value, Mapping):
         items = ((str(name), item) for name, item in value.items())
-        return {name: _from_outside(item, size, depth + 1, name) for name, item in items}
+        return {name: _from_outside(item, count, depth + 1, name) for name, item in items}
     if isinstance(value, list | tuple):
-        return [_from_outside(item, size, depth + 1) for item in value]
+        return [_from_outside(item, count, depth + 1, None) for item in value]
     return value
 
 

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, ScalarNode
 from ruamel.yaml.tag import Tag
 
 from modelpress.errors import InputError
-from modelpress.recipe.limits import MAX_BYTES, MAX_NUMBER_LENGTH, MAX_VALUES, OverLimit, Size
+from modelpress.recipe.limits import MAX_BYTES, MAX_NUMBER_LENGTH, MAX_VALUES, Size
 from modelpress.recipe.syntax import YamlNode, read_tree
 
 Key: TypeAlias = tuple[str | int, ...]
@@ -64,9 +64,10 @@ def read_recipe(path: Path) -> Document:
 
 def parse(content: bytes | str, path: Path) -> Document:
     """Read YAML 1.2. Keys are always text, and no two places share an aliased value."""
-    tree, document = read_tree(content, path), Document(path, None)
-    if tree.root is not None:
-        document.data = _Expansion(document, tree.version).value(tree.root, (), 0)
+    document = Document(path, None)
+    root, version = read_tree(content, path)
+    if root is not None:
+        document.data = _Expansion(document, version).value(root, (), 0)
     return document
 
 
@@ -82,6 +83,9 @@ class _Expansion:
     def refuse(self, node: YamlNode, message: str) -> InputError:
         return InputError(f"{self.document.path}:{node.line}: {message}")
 
+    def count(self, node: YamlNode, depth: int, name: str | None) -> None:
+        self.document.size.add(f"{self.document.path}:{node.line}", node.text, depth, name)
+
     def tag(self, node: YamlNode) -> str:
         if node.tag is not None:
             return node.tag
@@ -89,12 +93,6 @@ class _Expansion:
             if pattern.match(node.text):
                 return tag
         return _TAG + ("str" if node.kind == "scalar" else node.kind)
-
-    def count(self, node: YamlNode, depth: int, name: str | None) -> None:
-        try:
-            self.document.size.add(node.text, depth, name)
-        except OverLimit as error:
-            raise self.refuse(node, str(error)) from None
 
     def value(self, node: YamlNode, key: Key, depth: int, name: str | None = None) -> Any:
         self.count(node, depth, name)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import ruamel.yaml
 import yaml
 
 from modelpress.errors import InputError
-from modelpress.recipe.limits import OverLimit, Size
+from modelpress.recipe.limits import Size
 
 SLOW_PARSER_BYTES = 10_000
 
@@ -31,10 +31,8 @@ class YamlNode:
     """A mapping's keys and values alternate. An alias is the very node that it names."""
 
 
-@dataclass
-class Tree:
-    root: YamlNode | None = None
-    version: tuple[int, int] = (1, 2)
+Tree: TypeAlias = tuple[YamlNode | None, tuple[int, int]]
+"""The root, if the text has one, and the version of YAML."""
 
 
 def read_tree(content: bytes | str, path: Path) -> Tree:
@@ -57,7 +55,7 @@ def read_tree(content: bytes | str, path: Path) -> Tree:
 
 def _compose(events: Iterable[Any], path: Path) -> Tree:
     """The two parsers' events differ only in their module."""
-    tree, size = Tree(), Size()
+    root, version, size = None, (1, 2), Size()
     anchors: dict[str, YamlNode] = {}
     around: list[YamlNode] = []
     for event in events:
@@ -79,24 +77,21 @@ def _compose(events: Iterable[Any], path: Path) -> Tree:
             if name in ("SequenceEndEvent", "MappingEndEvent"):
                 around.pop()
             elif name == "DocumentStartEvent":
-                if tree.root is not None:
+                if root is not None:
                     raise InputError(f"{path}:{line}: a second document starts here. Remove it.")
-                tree.version = event.version or tree.version
+                version = event.version or version
             continue
         in_mapping = bool(around) and around[-1].kind == "map"
         is_key = in_mapping and node.kind == "scalar" and not len(around[-1].items) % 2
         if not is_key:  # A key is counted with its value.
-            try:
-                size.add("", len(around), "" if in_mapping else None)
-            except OverLimit as error:
-                raise InputError(f"{path}:{line}: {error}") from None
+            size.add(f"{path}:{line}", "", len(around), "" if in_mapping else None)
         if around:
             around[-1].items.append(node)
         else:
-            tree.root = node
+            root = node
         if name in ("SequenceStartEvent", "MappingStartEvent"):
             around.append(node)
-    return tree
+    return root, version
 
 
 def _syntax_error(error: Exception, path: Path) -> InputError:
