@@ -1,27 +1,35 @@
 """Writes that a kill, a full disk or a power cut cannot leave half done."""
 
+import contextlib
 import os
 import secrets
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 
 def write_atomically(path: Path, text: str) -> None:
-    temporary = _beside(path)
-    try:
-        temporary.write_text(text, encoding="utf-8")
-        flush(temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+        flush(draft)
 
 
-def link_atomically(link: Path, target: str) -> None:
-    temporary = _beside(link)
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a free name beside `path`. What is made there moves to `path` if the block ends well."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        temporary.symlink_to(target, target_is_directory=True)
-        temporary.replace(link)
+        yield draft
+        draft.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    """Remove a file, a link or a folder, as far as it is there and can be."""
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def flush(path: Path) -> None:
@@ -32,7 +40,3 @@ def flush(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _beside(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 
-from modelpress.files.atomic_writes import flush, link_atomically
+from modelpress.files.atomic_writes import flush, replacing
 from modelpress.results.manifest import FILE, Manifest
 
 
@@ -28,9 +28,7 @@ def run_folders(artifacts: Path) -> list[Path]:
 def write_run_folder(
     manifest: Manifest, builds: Mapping[str, Path], write_reports: Callable[[Manifest, Path], None]
 ) -> None:
-    directory = Path(manifest.directory)
-    partial = directory.with_name(f".{directory.name}.partial")
-    try:
+    with replacing(Path(manifest.directory)) as partial:
         partial.mkdir(parents=True)
         for id, folder in builds.items():
             # Copies, not links: editing a build must not reach the cache or other runs.
@@ -38,10 +36,8 @@ def write_run_folder(
         manifest.write(partial)
         write_reports(manifest, partial)
         flush(partial)
-        partial.rename(directory)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def move_latest(directory: Path) -> None:
-    link_atomically(directory.with_name("latest"), directory.name)
+    with replacing(directory.with_name("latest")) as link:
+        link.symlink_to(directory.name, target_is_directory=True)

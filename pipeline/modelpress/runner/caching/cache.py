@@ -16,6 +16,7 @@ from typing import IO
 from pydantic import BaseModel
 
 from modelpress.errors import InputError
+from modelpress.files.atomic_writes import remove
 from modelpress.files.hashes import files_in, folder_digests
 from modelpress.files.versioned_json import read_document
 from modelpress.sources.digests import digest
@@ -168,20 +169,12 @@ class Cache:
     def _remove(self, folder: Path) -> None:
         # By way of a rename, so that no run ever sees half an entry.
         with contextlib.suppress(FileNotFoundError):
-            _delete(folder.rename(self._scratch / secrets.token_hex(8)))
+            remove(folder.rename(self._scratch / secrets.token_hex(8)))
 
     def _sweep(self) -> None:
         """Clear up after killed runs. Only safe while no other run holds the lock."""
         for leftover in [*self._scratch.iterdir(), *self.artifacts.glob("*/.*.partial")]:
-            with contextlib.suppress(OSError):
-                _delete(leftover)
-
-
-def _delete(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
+            remove(leftover)
 
 
 def _try_exclusive(lock: IO[str] | int) -> bool:
