@@ -56,7 +56,7 @@ def read_and_use(folder, data):
     render_page(manifest).encode()
     render_summary(manifest).encode()
     ElementTree.fromstring(render_junit(manifest))
-    run_entries(manifest)
+    run_entries(manifest, 0)
     Console().render_lines(comparison(GOOD, manifest))
     return manifest
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import get_local_path_or_none
 from ruamel.yaml import YAML
@@ -16,19 +16,16 @@ from ruamel.yaml import YAML
 from modelpress.api import InputError, Manifest
 from modelpress_plugins.mlflow import run_fields
 from modelpress_plugins.mlflow.reachability import reach
-from modelpress_plugins.mlflow.run_fields import (
-    BUILD,
-    CPU,
-    ERROR,
-    MANIFEST,
-    NAME,
-    PARENT,
-    RUN_ID,
-    STATUS,
-    Entries,
-)
+from modelpress_plugins.mlflow.run_fields import CPU, MANIFEST
 from modelpress_plugins.mlflow.sqlite_store import open_client
 from modelpress_plugins.mlflow.store import Store
+
+NAME = "modelpress.name"
+RUN_ID = "modelpress.run_id"
+STATUS = "modelpress.status"
+BUILD = "modelpress.build"
+ERROR = "modelpress.error"
+PARENT = "mlflow.parentRunId"
 
 
 class Client:
@@ -69,13 +66,15 @@ class Client:
         started, ended = run_fields.milliseconds(manifest)
         parent_id = self.open(manifest.name, manifest.run_id, started)
         parent = self._client.get_run(parent_id)
-        self._log_entries(parent, run_fields.run_entries(manifest), ended)
+        entries = run_fields.run_entries(manifest, ended)
+        self._client.log_batch(parent_id, *entries, synchronous=True)
         children = self._children(parent)
         for build_id, build in manifest.builds.items():
             child = children.get(build_id) or self._client.create_run(
                 parent.info.experiment_id, started, {PARENT: parent_id, BUILD: build_id}, build_id
             )
-            self._log_entries(child, run_fields.build_entries(manifest, build_id), ended)
+            entries = run_fields.build_entries(manifest, build_id, ended)
+            self._client.log_batch(child.info.run_id, *entries, synchronous=True)
             self._log_folder(child, _build_folder(folder, build_id), "build")
             good = build.verdict in ("passed", "unchecked")
             self._client.set_terminated(child.info.run_id, "FINISHED" if good else "FAILED", ended)
@@ -176,16 +175,6 @@ class Client:
     def _children(self, parent: Run) -> dict[str, Run]:
         runs = self._search([parent.info.experiment_id], {PARENT: parent.info.run_id})
         return {run.data.tags[BUILD]: run for run in runs if BUILD in run.data.tags}
-
-    def _log_entries(self, run: Run, logged: Entries, when: int) -> None:
-        """MLflow keeps one of two metrics that are equal in value, time and step."""
-        self._client.log_batch(
-            run.info.run_id,
-            [Metric(key, value, when, step) for key, step, value in logged.metrics],
-            [Param(key, value) for key, value in logged.params.items()],
-            [RunTag(key, value) for key, value in logged.tags.items()],
-            synchronous=True,
-        )
 
     def _log_folder(self, run: Run, folder: Path, name: str) -> None:
         """On one disk, hard links take no time or room, and outlive the run's folder."""

@@ -20,31 +20,17 @@ _DEFAULTS = {
 }
 
 
-def start_session(store: Store) -> "Client":
+def start_client(store: Store) -> "Client":
     patience = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT") or PATIENCE)
-    _silence()
-    _point_at(store)
-    from modelpress_plugins.mlflow.client import Client
-
-    session = Client(store, patience)
-    gc.freeze()  # MLflow's great many objects are never garbage.
-    return session
-
-
-def _silence() -> None:
-    """MLflow's logs quote URIs, and what a worker prints can reach ours."""
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 1)
-    os.dup2(nowhere, 2)
-
-
-def _point_at(store: Store) -> None:
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    os.environ["MLFLOW_TRACKING_URI"] = store.uri
+    for stream in (1, 2):  # MLflow's logs quote URIs, and what a worker prints can reach ours.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    os.environ.update(_DEFAULTS | dict(os.environ), MLFLOW_TRACKING_URI=store.uri)
     if store.is_server and store.login and all(store.login):
         # Out of the URI, they cannot end up in anything that MLflow derives from it.
-        user, password = store.login
         os.environ["MLFLOW_TRACKING_URI"] = store.public_uri
-        os.environ["MLFLOW_TRACKING_USERNAME"] = user
-        os.environ["MLFLOW_TRACKING_PASSWORD"] = password
+        os.environ["MLFLOW_TRACKING_USERNAME"], os.environ["MLFLOW_TRACKING_PASSWORD"] = store.login
+    from modelpress_plugins.mlflow.client import Client
+
+    client = Client(store, patience)
+    gc.freeze()  # MLflow's great many objects are never garbage.
+    return client

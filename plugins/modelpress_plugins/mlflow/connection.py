@@ -10,7 +10,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -27,8 +27,8 @@ class TrackingError(StageError):
     """The store cannot be reached, or refused something. The text holds no credentials."""
 
 
-class Connection:
-    """Calls the methods of a `Client`."""
+class Connection(Worker):
+    """The worker that holds a `Client`. It fails with `TrackingError`."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -37,13 +37,11 @@ class Connection:
         if _refuses(store):
             raise TrackingError("Connection refused")
         with self._translated():
-            self._worker = Worker(
-                _LABEL, "modelpress_plugins.mlflow.client_process:start_session", store
-            )
+            super().__init__(_LABEL, f"{__package__}.client_process:start_client", store)
 
     def call(self, method: str, *args: Any) -> Any:
         with self._translated():
-            return self._worker.call(method, *args)
+            return super().call(method, *args)
 
     def register(
         self, manifest: Manifest, folder: Path, build: str, name: str, alias: str | None
@@ -72,15 +70,6 @@ class Connection:
         if folder not in self._logged:
             self._logged[folder] = self.call("log", manifest, folder)
         return self._logged[folder]
-
-    def close(self) -> None:
-        self._worker.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -55,13 +55,8 @@ def _started(client: MlflowClient, name: str, alias: str) -> int:
 
 
 def _schema(specs: list[TensorSpec]) -> Schema:
-    return Schema(
-        [
-            MlflowTensor(
-                np.dtype(spec.dtype),
-                [size if isinstance(size, int) else -1 for size in spec.shape],
-                spec.name or f"tensor_{index}",
-            )
-            for index, spec in enumerate(specs)
-        ]
-    )
+    tensors = []
+    for index, spec in enumerate(specs):
+        shape = [size if isinstance(size, int) else -1 for size in spec.shape]
+        tensors.append(MlflowTensor(np.dtype(spec.dtype), shape, spec.name or f"tensor_{index}"))
+    return Schema(tensors)

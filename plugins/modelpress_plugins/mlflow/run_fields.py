@@ -1,20 +1,15 @@
 """What MLflow is told about a run and about each of its builds."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any, TypeAlias
+
+from mlflow.entities import Metric, Param, RunTag
 
 from modelpress.api import InputError, Manifest, recipe_settings
 
 MANIFEST = "manifest.json"
-
-NAME = "modelpress.name"
-RUN_ID = "modelpress.run_id"
-STATUS = "modelpress.status"
 CPU = "modelpress.cpu"
-BUILD = "modelpress.build"
-ERROR = "modelpress.error"
-PARENT = "mlflow.parentRunId"
 
 # MLflow's limits.
 _KEY_LENGTH = 250
@@ -23,16 +18,11 @@ _VALUE_LENGTH = 6000
 # A recipe may list a thousand labels or classes; recipe.yaml has whatever is left out here.
 _MOST_SETTINGS = 500
 
-
-@dataclass(frozen=True)
-class Entries:
-    params: dict[str, str]
-    metrics: list[tuple[str, int, float]]
-    """Name, step and value."""
-    tags: dict[str, str]
+Entries: TypeAlias = tuple[list[Metric], list[Param], list[RunTag]]
+"""The arguments of `log_batch`. Logged again with the same time `when`, a metric is not doubled."""
 
 
-def run_entries(manifest: Manifest) -> Entries:
+def run_entries(manifest: Manifest, when: int) -> Entries:
     settings = sorted(recipe_settings(manifest.recipe).items(), key=lambda item: item[0].count("."))
     environment = manifest.environment
     metrics = {"seconds": manifest.seconds}
@@ -48,17 +38,18 @@ def run_entries(manifest: Manifest) -> Entries:
         **{f"modelpress.data.{name}": split.digest for name, split in manifest.data.items()},
         **{f"modelpress.package.{name}": text for name, text in environment.packages.items()},
     }
-    fitted = _fitted(dict(settings[:_MOST_SETTINGS]), metrics, tags)
+    points = [Metric(_key(name), value, when, 0) for name, value in metrics.items()]
     for stage in manifest.stages:
         for name, curve in stage.curves.items():
-            fitted.metrics.extend((_key(f"{stage.id}/{name}"), *point) for point in curve)
-    return fitted
+            points += [Metric(_key(f"{stage.id}/{name}"), x, when, step) for step, x in curve]
+    return points, _fitted(Param, dict(settings[:_MOST_SETTINGS])), _fitted(RunTag, tags)
 
 
-def build_entries(manifest: Manifest, build_id: str) -> Entries:
+def build_entries(manifest: Manifest, build_id: str, when: int) -> Entries:
     build = manifest.builds[build_id]
     params = {"target": build.target, "precision": build.precision}
-    return _fitted(params, build.metrics, {"modelpress.verdict": build.verdict})
+    points = [Metric(_key(name), value, when, 0) for name, value in build.metrics.items()]
+    return points, _fitted(Param, params), [RunTag("modelpress.verdict", build.verdict)]
 
 
 def milliseconds(manifest: Manifest) -> tuple[int, int]:
@@ -78,12 +69,10 @@ def fitted_value(text: str) -> str:
     return text.replace("\0", " ")[:_VALUE_LENGTH]
 
 
-def _fitted(params: dict[str, str], metrics: dict[str, float], tags: dict[str, str]) -> Entries:
-    return Entries(
-        {_key(key): fitted_value(value) for key, value in params.items()},
-        [(_key(key), 0, value) for key, value in metrics.items()],
-        {_key(key): fitted_value(value) for key, value in tags.items()},
-    )
+def _fitted(entity: type[Param | RunTag], texts: dict[str, str]) -> list[Any]:
+    """Of two names that become the same key, the later stays."""
+    by_key = {_key(name): text for name, text in texts.items()}
+    return [entity(key, fitted_value(text)) for key, text in by_key.items()]
 
 
 def _key(name: str) -> str:
