@@ -1,13 +1,13 @@
 """Opening a build folder with the installed runtime of its target."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from modelpress.errors import InputError
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import implementation, registry
+from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.loaded_build import LoadedBuild
 
 
@@ -20,8 +20,9 @@ def load(
     """
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}.")
-    return LoadedBuild(Path(build_folder), threads, verify, _loader_of)
+    folder = Path(build_folder)
 
+    def start(info: BuildInfo) -> Any:
+        return implementation(registry().find(Runtime, info.target).load)(folder, info, threads)
 
-def _loader_of(target: str) -> Callable[..., Any]:
-    return implementation(registry().find(Runtime, target).load)
+    return LoadedBuild(folder, verify, start)

@@ -26,14 +26,8 @@ _BAD_INDEX = re.compile(
 class LoadedBuild:
     """A build in its runtime. Call it with NumPy arrays; it returns a list of them."""
 
-    def __init__(
-        self,
-        folder: Path,
-        threads: int | None,
-        verify: bool,
-        loader_of: Callable[[str], Callable[..., Any]],
-    ) -> None:
-        """`loader_of(target)` gives the `load` function of that target's runtime."""
+    def __init__(self, folder: Path, verify: bool, start: Callable[[BuildInfo], Any]) -> None:
+        """`start(info)` loads the build in its target's runtime."""
         self.folder = folder
         """The build's folder."""
         self.info = BuildInfo.read(folder)
@@ -49,9 +43,7 @@ class LoadedBuild:
             )
         target = self.info.target
         try:
-            self._run: Callable[..., Sequence[Array]] = loader_of(target)(
-                folder, self.info, threads
-            )
+            self._run: Callable[..., Sequence[Array]] = start(self.info)
         except InputError:
             raise
         except Exception as error:  # Runtimes share no base class for a damaged file.

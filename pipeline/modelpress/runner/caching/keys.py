@@ -83,8 +83,7 @@ class Keys:
 
     def _task_and_metrics(self, step: Step) -> list[Any]:
         task, names = self._task, {*self._task.metrics, *step.stage.metric_names(step.options)}
-        declared = [d for plugin in registry().plugins for d in plugin.declarations]
-        metrics = [d for d in declared if isinstance(d, Metric) and d.name in names]
+        metrics = [metric for metric in registry().declared(Metric) if metric.name in names]
         return [content_of([self._model.task, task.options]), *map(_code_of, [task.task, *metrics])]
 
     @cached_property
