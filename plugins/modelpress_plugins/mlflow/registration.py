@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
-from mlflow.types import Schema
+from mlflow.types import ColSpec, Schema
 from mlflow.types import TensorSpec as MlflowTensor
 
 from modelpress.api import BuildInfo, TensorSpec
@@ -55,7 +55,7 @@ def _started(client: MlflowClient, name: str, alias: str) -> int:
 
 
 def _schema(specs: list[TensorSpec]) -> Schema:
-    tensors = []
+    tensors: list[ColSpec | MlflowTensor] = []
     for index, spec in enumerate(specs):
         shape = [size if isinstance(size, int) else -1 for size in spec.shape]
         tensors.append(MlflowTensor(np.dtype(spec.dtype), shape, spec.name or f"tensor_{index}"))
