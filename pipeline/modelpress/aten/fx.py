@@ -11,7 +11,7 @@ import torch
 from modelpress.aten.dynamic_splits import Pieces
 from modelpress.aten.emitting.scalars import OPERATORS, compute, convert
 from modelpress.aten.errors import Inexpressible
-from modelpress.aten.nests import map_instances
+from modelpress.ir.nests import map_instances
 from modelpress.torch_internals import OperatorBase
 
 _ARITHMETIC: dict[Any, str] = {

@@ -8,9 +8,9 @@ import torch
 from modelpress.aten.emitting.emitter import Emitter, unwrapped
 from modelpress.aten.emitting.scalars import Scalar
 from modelpress.aten.errors import Inexpressible
-from modelpress.aten.nests import map_instances
 from modelpress.aten.schemas import full_name, kind_of
 from modelpress.ir.graph import Value
+from modelpress.ir.nests import map_instances
 from modelpress.ir.types import DTYPES, TensorType
 from modelpress.ops.tensors import dtype_name
 from modelpress.torch_internals import schema_of

@@ -13,8 +13,8 @@ import torch
 from modelpress.aten.emitting.scalars import KINDS, Number, Scalar, dtype_of
 from modelpress.aten.emitting.size_bounds import broadcast_type
 from modelpress.aten.errors import NoRule
-from modelpress.aten.nests import map_instances
 from modelpress.ir.graph import Block, Graph, Node, Value, values_in
+from modelpress.ir.nests import map_instances
 from modelpress.ir.types import Array, ModuleCall
 from modelpress.ops.builder import Builder
 from modelpress.ops.executor import run_node

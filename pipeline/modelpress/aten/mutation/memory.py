@@ -13,8 +13,8 @@ from typing import Any
 from modelpress.aten.emitting.emitter import Emitter
 from modelpress.aten.errors import Inexpressible
 from modelpress.aten.mutation.write_back import write_back
-from modelpress.aten.nests import map_instances
 from modelpress.ir.graph import Value
+from modelpress.ir.nests import map_instances
 
 
 class Journal:

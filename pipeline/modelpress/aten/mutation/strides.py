@@ -11,8 +11,8 @@ import torch
 
 from modelpress.aten.emitting.scalars import KINDS, OPERATORS, Scalar
 from modelpress.aten.mutation.memory import Tensor
-from modelpress.aten.nests import map_instances
 from modelpress.ir.graph import Value
+from modelpress.ir.nests import map_instances
 from modelpress.ir.types import TensorType
 from modelpress.ops.dims import dim_of
 from modelpress.ops.tensors import dtype_name, torch_dtype

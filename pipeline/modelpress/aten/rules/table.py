@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 from modelpress.aten.emitting.emitter import Emitter
 from modelpress.aten.emitting.scalars import Number, Scalar
 from modelpress.aten.errors import NoRule
-from modelpress.aten.nests import map_instances
 from modelpress.aten.schemas import base_name, kind_of, parameters
 from modelpress.ir.graph import Value
+from modelpress.ir.nests import map_instances
 from modelpress.torch_internals import schema_of
 
 F = TypeVar("F", bound=Callable[..., Any])
