@@ -5,16 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from modelpress.ir.graph import Value
+from modelpress.ir.graph import Value, values_in
 from modelpress.ir.types import Array
 from modelpress.ops.dims import require
-
-
-def _holds_only(item: Any, allowed: Callable[[Value], bool]) -> bool:
-    if isinstance(item, list):
-        return all(_holds_only(part, allowed) for part in item)
-    return not isinstance(item, Value) or allowed(item)
-
 
 KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "tensor": ("a tensor", lambda item: isinstance(item, Value)),
@@ -22,8 +15,8 @@ KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
         "a list of tensors",
         lambda item: isinstance(item, list) and all(isinstance(part, Value) for part in item),
     ),
-    "size": ("numbers or values of rank 0", lambda item: _holds_only(item, lambda v: v.rank == 0)),
-    "literal": ("a literal", lambda item: _holds_only(item, lambda value: False)),
+    "size": ("numbers or values of rank 0", lambda item: not any(v.rank for v in values_in(item))),
+    "literal": ("a literal", lambda item: not any(values_in(item))),
 }
 """Each kind in words, and its test."""
 

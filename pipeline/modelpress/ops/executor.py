@@ -10,6 +10,7 @@ import numpy as np
 from modelpress.errors import InputError, StageError, describe
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.dims import may_equal
 from modelpress.ops.registry import trait
 from modelpress.ops.schedule import ScheduledNode, schedule
 
@@ -110,8 +111,7 @@ def _check_inputs(graph: Graph, inputs: Sequence[Any], first_axis: int = 0) -> N
         raise InputError(f"the graph takes {len(graph.inputs)} inputs, and got {len(inputs)}.")
     for value, item in zip(graph.inputs, inputs, strict=True):
         dtype = getattr(item.dtype, "name", str(item.dtype).removeprefix("torch."))
-        sizes = zip(value.shape[first_axis:], item.shape[first_axis:], strict=False)
-        fits = all(dim == size for dim, size in sizes if isinstance(dim, int))
+        fits = may_equal(value.shape[first_axis:], item.shape[first_axis:])
         if not fits or (value.dtype, value.rank) != (dtype, item.ndim):
             found = TensorType(dtype, tuple(item.shape))
             raise InputError(f"the input '{value.name}' must be {value.type}, and is {found}.")
@@ -151,7 +151,7 @@ class _Run:
         if found.reference is None:
             from modelpress.ops.tensors import to_numpy, to_torch
 
-            result = to_numpy(found.kernel(**{name: to_torch(arg) for name, arg in args.items()}))
+            result = to_numpy(found.kernel(**to_torch(args)))
         else:
             result = found.reference(**args)
         results = _as_outputs(result, step.outputs)

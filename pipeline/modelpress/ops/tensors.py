@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from modelpress.errors import InputError, describe
+from modelpress.ir.nests import instances_in, map_instances
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -33,28 +34,22 @@ def dtype_name(dtype: Any) -> str:
 
 def to_torch(item: Any) -> Any:
     """Turn arrays into tensors, inside lists too, sharing memory where torch can."""
-    if isinstance(item, list | tuple):
-        return [to_torch(part) for part in item]
-    if not isinstance(item, np.ndarray | np.generic):
-        return item
+    return map_instances((np.ndarray, np.generic), _as_tensor, item)
+
+
+def _as_tensor(item: Any) -> torch.Tensor:
     array = np.asarray(item)
     shareable = array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if shareable else array.copy())
 
 
 def to_numpy(item: Any) -> Any:
-    if isinstance(item, list | tuple):
-        return [to_numpy(part) for part in item]
-    return item.numpy(force=True) if isinstance(item, torch.Tensor) else item
+    return map_instances(torch.Tensor, lambda tensor: tensor.numpy(force=True), item)
 
 
 def to_device(item: Any, device: torch.device) -> Any:
-    if isinstance(item, list):
-        return [to_device(part, device) for part in item]
-    return item.to(device) if isinstance(item, torch.Tensor) else item
+    return map_instances(torch.Tensor, lambda tensor: tensor.to(device), item)
 
 
 def any_off_cpu(item: Any) -> bool:
-    if isinstance(item, list):
-        return any(map(any_off_cpu, item))
-    return isinstance(item, torch.Tensor) and not item.is_cpu
+    return not all(tensor.is_cpu for tensor in instances_in(torch.Tensor, item))

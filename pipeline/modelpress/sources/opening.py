@@ -10,6 +10,7 @@ from modelpress.errors import InputError, describe
 from modelpress.host.declarations import ModelSource
 from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.dims import may_equal
 from modelpress.options import Options
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
@@ -134,9 +135,7 @@ def _check_state(model: AbstractModel, outputs: list[Array]) -> None:
                 f"inputs {', '.join(specs)}, and an output's position, below {len(outputs)}."
             )
         wanted, output = TensorType(specs[name].dtype, specs[name].shape), outputs[position]
-        sizes = zip(wanted.shape, output.shape, strict=True)
-        alike = (wanted.dtype, len(wanted.shape)) == (output.dtype.name, output.ndim)
-        if not alike or any(isinstance(dim, int) and dim != size for dim, size in sizes):
+        if wanted.dtype != output.dtype.name or not may_equal(wanted.shape, output.shape):
             raise InputError(
                 f"the model's state feeds '{name}', {wanted}, from output {position}, which is "
                 f"{TensorType.of(output)}. Name another output, or make a size that grows dynamic."
