@@ -12,6 +12,7 @@ import numpy as np
 
 from modelpress.host.scheme_lookup import GraphScheme
 from modelpress.host.schemes import Scheme
+from modelpress.ir.nests import instances_in, map_instances
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 
 
@@ -71,24 +72,12 @@ def has_zero_points(value: Value) -> bool:
 
 def values_in(argument: Any) -> Iterator[Value]:
     """Every value in an argument, a list of arguments or a mapping of them."""
-    if isinstance(argument, Value):
-        yield argument
-    elif isinstance(argument, list | tuple):
-        for item in argument:
-            yield from values_in(item)
-    elif isinstance(argument, Mapping):
-        yield from values_in(list(argument.values()))
+    return instances_in(Value, argument)
 
 
 def map_values(argument: Any, function: Callable[[Value], Any]) -> Any:
     """Copy an argument or mapping with `function` applied to each value. Tuples become lists."""
-    if isinstance(argument, Value):
-        return function(argument)
-    if isinstance(argument, list | tuple):
-        return [map_values(item, function) for item in argument]
-    if isinstance(argument, Mapping):
-        return {name: map_values(item, function) for name, item in argument.items()}
-    return argument
+    return map_instances(Value, function, argument)
 
 
 class Node:
