@@ -7,13 +7,7 @@ from modelpress.aten.emitting.scalars import Scalar, compute
 from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.table import rule
 from modelpress.ir.graph import Value
-
-_MODES = {
-    "nearest": [f"upsample_nearest{rank}d" for rank in (1, 2, 3)],
-    "nearest-exact": [f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)],
-    "linear": ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"],
-    "cubic": ["upsample_bicubic2d"],
-}
+from modelpress.ops.families.resizing import UPSAMPLERS
 
 
 def scaled_size(size: Any, factor: Any) -> Any:
@@ -34,8 +28,8 @@ def upsample(
     return g.op("interpolate", input=input, **settings, align_corners=bool(align_corners))
 
 
-for _mode, _ops in _MODES.items():
-    rule(*_ops, mode=_mode)(upsample)
+for _mode, _ops in UPSAMPLERS.items():
+    rule(*_ops.values(), mode=_mode)(upsample)
 
 
 @rule("pad", "constant_pad_nd")

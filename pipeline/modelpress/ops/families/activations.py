@@ -80,17 +80,12 @@ def infer_softmax(input: Value, dim: int) -> TensorType:
     return input.type
 
 
-def _below_peak(x: Array, dim: int) -> Array:
-    return x - np.max(x, axis=dim, keepdims=True, initial=-np.inf)
-
-
 def softmax(x: Array, dim: int) -> Array:
-    weights = np.exp(_below_peak(x, dim))
-    return weights / np.sum(weights, axis=dim, keepdims=True)
+    return scipy.special.softmax(x, dim) if x.size else x
 
 
 def log_softmax(x: Array, dim: int) -> Array:
-    shifted = _below_peak(x, dim)
+    shifted = x - np.max(x, axis=dim, keepdims=True, initial=-np.inf)
     return shifted - np.log(np.sum(np.exp(shifted), axis=dim, keepdims=True))
 
 

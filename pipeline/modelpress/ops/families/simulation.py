@@ -1,6 +1,7 @@
 """What lower precision does to a float tensor. Gradients pass straight through the rounding."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -31,9 +32,7 @@ def fake_quantize_kernel(
 
 
 @in_float
-def fake_quantize_dynamic_reference(
-    input: Array, bits: int, symmetric: bool, group_size: int | None
-) -> Array:
+def dynamic_reference(input: Array, bits: int, symmetric: bool, group_size: int | None) -> Array:
     if not input.size:
         return input
     groups = input.reshape(-1, _group(input.shape, group_size) if group_size else input.size)
@@ -46,7 +45,7 @@ def fake_quantize_dynamic_reference(
     return (np.minimum(np.rint(groups / step), last) * step).reshape(input.shape)
 
 
-def fake_quantize_dynamic_kernel(
+def dynamic_kernel(
     input: torch.Tensor, bits: int, symmetric: bool, group_size: int | None
 ) -> torch.Tensor:
     """Round by the range of the whole tensor, or of each group along its last axis."""
@@ -95,26 +94,10 @@ def round_to_kernel(input: torch.Tensor, precision: str) -> torch.Tensor:
     return _straight_through(input.float(), input.detach().to(PRECISIONS[precision]).float())
 
 
+rounding = partial(Trait, infer=same_type, tags=["elementwise", "rounding"])
+
 TRAITS = (
-    Trait(
-        "fake_quantize",
-        fake_quantize_kernel,
-        fake_quantize_reference,
-        same_type,
-        tags=["elementwise", "rounding"],
-    ),
-    Trait(
-        "fake_quantize_dynamic",
-        fake_quantize_dynamic_kernel,
-        fake_quantize_dynamic_reference,
-        same_type,
-        tags=["rounding"],
-    ),
-    Trait(
-        "round_to",
-        round_to_kernel,
-        round_to_reference,
-        infer_round_to,
-        tags=["elementwise", "rounding"],
-    ),
+    rounding("fake_quantize", fake_quantize_kernel, fake_quantize_reference),
+    rounding("fake_quantize_dynamic", dynamic_kernel, dynamic_reference, tags=["rounding"]),
+    rounding("round_to", round_to_kernel, round_to_reference, infer=infer_round_to),
 )
