@@ -1,11 +1,13 @@
-"""A transformers image processor's work, as `preprocess` settings.
+"""The work of a transformers image processor or of timm's transform, as `preprocess` settings.
 
 Each processor reads its settings in its own way: `size` may be the crop or the resize, and some
 normalize twice. So the settings are found by running it on test images.
 """
 
+import math
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -19,6 +21,10 @@ from modelpress_plugins.sources.models.processor_check import (
 )
 
 _COLOUR = (200, 120, 40)
+_TIMM_FITS: dict[str, Literal["stretch", "cover", "contain"]] = {
+    "squash": "stretch",
+    "border": "contain",
+}
 
 
 def channels_of(processor: Any) -> int | None:
@@ -36,10 +42,7 @@ def size_of(processor: Any, channels: int) -> Size:
 def preprocess_of(processor: Any, channels: int, size: Size) -> Derived:
     """The closest settings for images of `size`; none if the processor changes the colours."""
     if _wraps_timm(processor):
-        # Importing timm takes seconds, which other models should not pay.
-        from modelpress_plugins.sources.models.timm_transform import preprocess_of_config
-
-        return preprocess_of_config(processor.data_config, channels, size)
+        return preprocess_of_timm(processor.data_config, channels, size)
     if (normalization := _normalization(processor, channels)) is None:
         return Derived(None, "that changes the colours in a way that no settings do")
     usual = size_of(processor, channels)
@@ -62,6 +65,34 @@ def preprocess_of(processor: Any, channels: int, size: Size) -> Derived:
     crop = size[0] if size[0] == size[1] else size
     scaled = settings.model_copy(update={"resize": resize, "crop": crop})
     return Derived(scaled, photos.difference(settings))
+
+
+def preprocess_of_timm(config: Mapping[str, Any], channels: int, size: Size) -> Derived:
+    """The settings for images of `size`, from what `timm.data.resolve_data_config` returns."""
+    from timm.data import create_transform  # It takes seconds, which other models should not pay.
+
+    height, width = (math.floor(side / config["crop_pct"]) for side in size)
+    fit = _TIMM_FITS.get(config["crop_mode"], "cover")
+    by_shorter_side = fit == "cover" and height == width
+    mean, std = (
+        tuple(values) if len(values) == channels else (sum(values) / len(values),)
+        for values in (config["mean"], config["std"])
+    )
+    interpolation = config["interpolation"]
+    settings = Preprocess(
+        resize=height if by_shorter_side else (height, width),
+        fit="stretch" if by_shorter_side else fit,
+        crop=size[0] if size[0] == size[1] else size,
+        interpolation=interpolation if interpolation in INTERPOLATIONS else "bilinear",
+        mean=mean,
+        std=std,
+    )
+    if channels not in (1, 3):  # No photo is an input of such a model.
+        return Derived(settings)
+    changes = {"input_size": (channels, *size), "mean": mean, "std": std}
+    transform = create_transform(**{**config, **changes})
+    photos = ProcessedPhotos(lambda photo: transform(photo).numpy(), channels, size)
+    return Derived(settings, photos.difference(settings))
 
 
 def _wraps_timm(processor: Any) -> bool:

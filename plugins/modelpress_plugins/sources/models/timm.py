@@ -11,8 +11,8 @@ from modelpress.api import InputError, Model, TensorSpec
 from modelpress_plugins.sources.models import TimmOptions
 from modelpress_plugins.sources.models.checkpoints import load_weights
 from modelpress_plugins.sources.models.hub import fetching
+from modelpress_plugins.sources.models.image_processor import preprocess_of_timm
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
-from modelpress_plugins.sources.models.timm_transform import preprocess_of_config
 
 
 def load(options: TimmOptions) -> Model:
@@ -28,7 +28,7 @@ def load(options: TimmOptions) -> Model:
         _check_head_is_trained(module, options)
     channels: Any = options.args.get("in_chans") or module.pretrained_cfg["input_size"][0]
     shape = (1, channels, *size)
-    derived = preprocess_of_config(resolve_data_config(model=module), channels, size)
+    derived = preprocess_of_timm(resolve_data_config(model=module), channels, size)
     return Model(
         module.eval(),
         inputs=[TensorSpec(shape=shape)],
