@@ -1,10 +1,8 @@
 """The training loop."""
 
-import functools
 import math
 import statistics
 import time
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -59,7 +57,7 @@ class Training:
 
     def _step(self) -> bool:
         step, seed, count = self.progress.step, self._options.seed, len(self._objective.batches)
-        index = _order(seed, step // count, count)[step % count]
+        index = np.random.default_rng([seed, 0, step // count]).permutation(count)[step % count]
         loss = self._objective.training_loss(index, np.random.default_rng([seed, 1, step]))
         if not loss.isfinite():
             return False
@@ -126,8 +124,3 @@ class Training:
                 self._context.record(curve, *point)
         self._context.facts["resumed_at_step"] = self.progress.step
         return True
-
-
-@functools.lru_cache(maxsize=1)
-def _order(seed: int, epoch: int, count: int) -> Sequence[int]:
-    return np.random.default_rng([seed, 0, epoch]).permutation(count).tolist()

@@ -34,7 +34,9 @@ def _constant(node: Node, *arguments: str) -> bool:
     return all(node[name] is None or node[name].data is not None for name in arguments)
 
 
-def _dense(node: Node, trace: Trace, axis: int, groups: int, transposed: bool) -> bool:
+def convolution_or_linear(node: Node, trace: Trace) -> bool:
+    axis = 1 if node.op == "convolution" else node["input"].rank - 1
+    groups, transposed = node.args.get("groups", 1), node.args.get("transposed", False)
     if not _constant(node, "weight", "bias") or not isinstance(node["input"].shape[axis], int):
         return False
     size = node.output.shape[axis]
@@ -58,14 +60,6 @@ def _dense(node: Node, trace: Trace, axis: int, groups: int, transposed: bool) -
     trace.factors[key(node)] = [ins, outs]
     trace.mixed[key(node)] = Track(axis, ins)
     return True
-
-
-def convolution(node: Node, trace: Trace) -> bool:
-    return _dense(node, trace, 1, node["groups"], node["transposed"])
-
-
-def linear(node: Node, trace: Trace) -> bool:
-    return _dense(node, trace, node["input"].rank - 1, 1, False)
 
 
 def _data(node: Node) -> Value:
@@ -263,8 +257,7 @@ def reshape(node: Node, trace: Trace) -> bool:
 
 BY_TAG = {"elementwise": elementwise, "pooling": spatial}
 _RULES: dict[Rule, str] = {
-    convolution: "convolution",
-    linear: "linear",
+    convolution_or_linear: "convolution linear",
     batched_product: "matmul scaled_dot_product_attention",
     per_channel: "batch_norm group_norm prelu",
     spatial: "interpolate",
