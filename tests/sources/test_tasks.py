@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import f1_score
 from torch import nn
 
-from modelpress.api import DataSource, InputError, Metric, Rows, Tally, installed_metrics
+from modelpress.api import DataSource, InputError, Metric, Rows, Tally, installed_metrics, task_of
 from modelpress.host.registry import implementation, registry
 from modelpress.recipe.json_schema import recipe_schema
 from modelpress.runner.caching.keys import Keys
@@ -41,11 +41,24 @@ class F1:
 def one_for_all(rows):
     return 1.0
 
+def in_place(rows):
+    return np.subtract(rows.output, rows.source, out=rows.output).sum(1)
+
+def never(rows):
+    return None
+
+class PerClass(F1):
+    def value(self):
+        return self.counts
+
 @hookimpl
 def modelpress_metrics():
     return [
         Metric(name="f1", better="higher", needs_labels=True, measure="mine:F1"),
         Metric(name="flat", better="lower", measure="mine:one_for_all"),
+        Metric(name="in_place", better="lower", measure="mine:in_place"),
+        Metric(name="never", better="lower", measure="mine:never"),
+        Metric(name="per_class", better="higher", measure="mine:PerClass"),
     ]
 
 @hookimpl
@@ -128,6 +141,42 @@ def test_a_metric_that_is_no_mean_accumulates_and_gets_its_drop(mine):
     assert tally.standard_errors() == {}
     with pytest.raises(InputError, match=r"'flat'.* one number for each row"):
         Tally([installed_metrics()["flat"]]).add(Rows(build, source, None, np.arange(30)))
+
+
+def test_a_metric_cannot_change_what_the_others_read(mine):
+    rows = Rows(np.ones((3, 2)), np.ones((3, 2)), None, np.arange(3))
+    with pytest.raises(InputError, match=r"'in_place'.* read-only"):
+        Tally([installed_metrics()["in_place"]]).add(rows)
+    assert (rows.output == 1).all() and rows.output.flags.writeable
+
+
+def test_a_result_of_the_wrong_form_is_explained(mine):
+    tally = Tally([installed_metrics()["per_class"]])
+    with pytest.raises(InputError, match="`rows` gave a tuple"):
+        tally.add((np.eye(2), np.eye(2)))
+    tally.add(Rows(np.eye(2), np.eye(2), np.arange(2), np.arange(2)))
+    with pytest.raises(InputError, match=r"'per_class'.* shape \[2\]. Make it return one number"):
+        tally.values()
+
+
+def test_a_handler_that_is_not_found_is_named_with_its_plugin(project):
+    project.add_plugin("mine", PLUGIN.replace("mine:Lengths", "mine:Length"))
+    model = dataclasses.replace(model_of(nn.Linear(2, 3), [["batch", 2]]), task="number")
+    with pytest.raises(InputError, match=r"plugin 'mine'.* handler 'mine:Length'"):
+        task_of(model)
+
+
+def test_an_unknown_metric_points_to_plugins_that_failed(project):
+    project.add_plugin("mine", PLUGIN.replace('name="f1", better="higher",', 'name="f1",'))
+    project.write_recipe(["torchscript", "onnx", {"uses": "evaluate", "metrics": ["f1"]}])
+    with pytest.raises(InputError, match=r"'f1' is neither.* `deploy plugins list`"):
+        make_plan(project.recipe)
+
+
+def test_a_metric_that_gives_no_figure_is_warned_of(mine):
+    mine.write_recipe(["torchscript", "onnx", {"uses": "evaluate", "metrics": ["never"]}])
+    warnings = mine.run()["stages"][-1]["warnings"]
+    assert "the metric 'never' (mine:never) gave no figure." in warnings
 
 
 def samples_of(project, task, uses, **options):

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -48,8 +48,15 @@ class Tally:
 
     def add(self, rows: Rows | None) -> None:
         """Count a batch. None is a batch with nothing to count."""
+        if rows is None:
+            return
+        if not isinstance(rows, Rows):
+            raise InputError(
+                f"the task's `rows` gave a {type(rows).__name__}. Make it return `Rows` or None."
+            )
+        rows = _read_only(rows)
         for name, (metric, accumulator) in self._accumulators.items():
-            if rows is not None and (rows.labels is not None or not metric.needs_labels):
+            if rows.labels is not None or not metric.needs_labels:
                 with _naming_on_error(metric):
                     accumulator.add(rows)
                 self._counted.add(name)
@@ -60,6 +67,11 @@ class Tally:
         for name, (metric, accumulator) in self._accumulators.items():
             with _naming_on_error(metric):
                 if name in self._counted and (value := accumulator.value()) is not None:
+                    if np.size(value) != 1:
+                        raise InputError(
+                            f"`value` gave the shape {list(np.shape(value))}. "
+                            "Make it return one number."
+                        )
                     values[name] = float(value)
         return values
 
@@ -67,6 +79,15 @@ class Tally:
         """Of the metrics that are means over more than one sample."""
         means = {name: a for name, (_, a) in self._accumulators.items() if isinstance(a, _Mean)}
         return {name: e for name, mean in means.items() if (e := mean.standard_error()) is not None}
+
+
+def _read_only(rows: Rows) -> Rows:
+    """All metrics share a batch, so one that wrote to it would falsify the others."""
+    parts = {field.name: getattr(rows, field.name) for field in fields(rows)}
+    views: dict[str, Any] = {n: a.view() for n, a in parts.items() if isinstance(a, np.ndarray)}
+    for view in views.values():
+        view.flags.writeable = False
+    return replace(rows, **views)
 
 
 class _Mean:

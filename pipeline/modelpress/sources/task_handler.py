@@ -149,7 +149,10 @@ def task_of(model: AbstractModel | None) -> TaskHandler:
     try:
         handler = implementation(task.handler)(task, entry.options, model)
     except Exception as error:  # A plugin's code may raise anything.
-        raise InputError(f"the task '{task.name}' cannot start: {describe(error)}") from error
+        raise InputError(
+            f"the task '{task.name}' of the plugin {registry().owner(task)} cannot start its "
+            f"handler '{task.handler}': {describe(error)}"
+        ) from error
     if not isinstance(handler, TaskHandler):
         raise InputError(f"the task '{task.name}' needs a handler that extends TaskHandler.")
     return handler

@@ -43,7 +43,8 @@ class EvaluateOptions(Options):
             if code is None and name not in (known := _measurable()):
                 raise ValueError(
                     f"'{name}' is neither file.py:function nor a metric that evaluate can measure. "
-                    + suggest(name, known)
+                    f"{suggest(name, known)} `deploy plugins list` shows any plugin that failed to "
+                    "load."
                 )
             if code and (name in _RESERVED or not name.replace("-", "_").isidentifier()):
                 raise ValueError(f"'{name}' is a built-in metric, or not one word. Rename it")

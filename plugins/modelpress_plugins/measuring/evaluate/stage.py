@@ -74,6 +74,9 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
     for name in lacking:
         context.warn(f"the metric '{name}' needs labels, and the samples have none.")
     of_source = source.tally.values()
+    for metric in asked:
+        if metric.name not in (*of_source, *lacking) and not source.fault:
+            context.warn(f"the metric '{metric.name}' ({metric.measure}) gave no figure.")
     # The task also learns of the figures that it does not list, which may make up for its own.
     listed = task.applicable(of_source | dict.fromkeys(own, math.nan), split.labelled, context.warn)
     reported = [metric for metric in metrics if metric in asked or metric.name in listed]
