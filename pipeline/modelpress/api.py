@@ -31,13 +31,21 @@ from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.options import Options, RecipePath, one_or_many
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
+from modelpress.passes.float_layers import (
+    Int8Options,
+    applies_gains,
+    avoid_slow_int8,
+    compute_in_float,
+    gate_of,
+    is_depthwise,
+)
 from modelpress.passes.integer_weights import (
     check_integer_weights,
     int8_kernel_objection,
     scheme_refusal,
 )
 from modelpress.passes.patterns import Declined, Op, rewrite
-from modelpress.passes.placement import IntegerKernels, place_quantizers
+from modelpress.passes.placement import IntegerKernels, leaving_values, place_quantizers
 from modelpress.passes.quantizers import (
     Grid,
     dequantize_weights,
@@ -45,8 +53,10 @@ from modelpress.passes.quantizers import (
     insert_quantizer,
     is_quantized,
 )
-from modelpress.passes.simulation import simulated
+from modelpress.passes.row_quantizers import quantize_per_row
+from modelpress.passes.simulation import rounded_result, simulated
 from modelpress.passes.single_position import compute_single_positions
+from modelpress.passes.zero_points import add_zero_points, fold_zero_points
 from modelpress.recipe.checking import check_stage_entry
 from modelpress.reports.flat_recipe import recipe_settings
 from modelpress.reports.writing import write_reports
@@ -71,8 +81,10 @@ from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Samples, Split
+from modelpress.sources.spread.error import Spread
 from modelpress.sources.tally import Rows, Tally
 from modelpress.sources.task_handler import TaskHandler, task_of
+from modelpress.sources.user_metrics import Answers, MetricFunction
 
 if TYPE_CHECKING:
     from modelpress import torch_internals
@@ -80,6 +92,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AbstractModel",
+    "Answers",
     "Array",
     "Batch",
     "Block",
@@ -102,9 +115,11 @@ __all__ = [
     "ImageTransform",
     "InputError",
     "InstalledScheme",
+    "Int8Options",
     "IntegerKernels",
     "Manifest",
     "Metric",
+    "MetricFunction",
     "Model",
     "ModelOptions",
     "ModelSource",
@@ -121,6 +136,7 @@ __all__ = [
     "Samples",
     "Scheme",
     "Split",
+    "Spread",
     "Stage",
     "StageError",
     "Subplans",
@@ -135,10 +151,14 @@ __all__ = [
     "Value",
     "Worker",
     "Written",
+    "add_zero_points",
+    "applies_gains",
     "are_probabilities",
+    "avoid_slow_int8",
     "check_integer_weights",
     "check_stage_entry",
     "class_scores",
+    "compute_in_float",
     "compute_single_positions",
     "cpu_name",
     "dequantize_weights",
@@ -146,14 +166,18 @@ __all__ = [
     "echo",
     "execute",
     "flatten_outputs",
+    "fold_zero_points",
+    "gate_of",
     "hookimpl",
     "insert_dynamic_quantizers",
     "insert_quantizer",
     "installed_metrics",
     "int8_kernel_objection",
     "interleave",
+    "is_depthwise",
     "is_quantized",
     "kl_divergence",
+    "leaving_values",
     "load_graph",
     "lowering_rules",
     "macs_by_node",
@@ -162,11 +186,13 @@ __all__ = [
     "ops_tagged",
     "origins",
     "place_quantizers",
+    "quantize_per_row",
     "real_positions",
     "recipe_settings",
     "register_build",
     "remove_dead_code",
     "rewrite",
+    "rounded_result",
     "run_folders",
     "run_isolated",
     "run_node",

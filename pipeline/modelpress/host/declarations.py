@@ -57,6 +57,9 @@ class Stage(Declaration):
     """Whether an importer or a target suits nearly every model. Errors then offer it by name."""
     suffixes: tuple[str, ...] = ()
     """The model files for which `deploy inspect` prefers this importer, such as `.pt2`."""
+    storage_only: bool = False
+    """Whether it heeds `QuantizedWeight.storage_only`, and takes integer embedding tables. If not,
+    a target is given those weights in float, and another stage's result is marked as before."""
 
     def __post_init__(self) -> None:
         if (self.takes, self.gives) not in _FLOWS:

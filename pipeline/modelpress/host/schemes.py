@@ -16,7 +16,8 @@ class GridSpec:
     group_size: int | None = None
     """How many inputs of a linear layer share a scale; all, if they do not divide by this.
 
-    Without it, weights have a scale per output channel and activations one per tensor.
+    Without it, weights have a scale per output channel. Activations have one per tensor if they are
+    calibrated, and one per token if not.
     """
 
     def __post_init__(self) -> None:
@@ -45,6 +46,9 @@ class Scheme(Declaration):
     """Whether the ranges of activations are calibrated. If not, each call finds them anew."""
     rounds_results: bool = False
     """Whether quantizers stand after convolutions too, so that integers pass between layers."""
+    folds_zero_points: bool = False
+    """Whether a rectified input gets all 255 steps of symmetric int8 wherever `fold_zero_points`
+    can move its zero point into biases."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, GridSpec):
@@ -55,6 +59,10 @@ class Scheme(Declaration):
             fault = "is static, so it needs `activations`, without a group_size"
         elif self.rounds_results and not self.static:
             fault = "rounds results, which needs calibrated ranges. Set `static`"
+        elif self.folds_zero_points and (
+            self.activations != GridSpec() or not self.static or self.rounds_results
+        ):
+            fault = "folds zero points, which needs static symmetric int8 without `rounds_results`"
         else:
             return
         raise ValueError(f"the scheme '{self.name}' {fault}")

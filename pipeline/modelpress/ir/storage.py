@@ -17,8 +17,8 @@ from modelpress.ir.types import Array, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ir.verify import InvalidGraph, verify_structure
 
 FORMAT = 1
-ZERO_POINT_FORMAT = 2
-"""Only for graphs with zero points, which a reader of format 1 would leave out unawares."""
+LATEST_FORMAT = 2
+"""Only for graphs with zero points or `storage_only`, which a reader of format 1 would miss."""
 STRUCTURE = "graph.json"
 WEIGHTS = "weights.safetensors"
 _SCHEME_FIELDS = ("weights", "activations", "static", "rounds_results")
@@ -38,7 +38,7 @@ def save_graph(graph: Graph, folder: Path) -> None:
             if value.quantized.zero_point is not None:
                 arrays[f"{value.name}:zero_point"] = value.quantized.zero_point
     document = {
-        "format": ZERO_POINT_FORMAT if any(map(has_zero_points, constants)) else FORMAT,
+        "format": LATEST_FORMAT if any(map(_needs_format_2, constants)) else FORMAT,
         "output_names": graph.output_names,
         "dims": graph.dims,
         "scheme": graph.scheme,
@@ -51,6 +51,8 @@ def save_graph(graph: Graph, folder: Path) -> None:
     if graph.scheme and any(value.quantized for value in constants) and graph.scheme.declaration:
         fields = asdict(graph.scheme.declaration)
         document["scheme_fields"] = {name: fields[name] for name in _SCHEME_FIELDS}
+        if fields["folds_zero_points"]:  # Apart, as earlier releases refuse other `scheme_fields`.
+            document["folds_zero_points"] = True
     folder.mkdir(parents=True, exist_ok=True)
     (folder / STRUCTURE).write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
     save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, folder / WEIGHTS)
@@ -62,10 +64,10 @@ def load_graph(folder: Path) -> Graph:
     """Read what `save_graph` wrote, or raise `InputError`."""
     try:
         document = json.loads((folder / STRUCTURE).read_bytes())
-        if document["format"] not in (FORMAT, ZERO_POINT_FORMAT):
+        if document["format"] not in (FORMAT, LATEST_FORMAT):
             raise InputError(
                 f"{folder / STRUCTURE} has graph format {document['format']!r}, and this release "
-                f"reads formats up to {ZERO_POINT_FORMAT}. Upgrade modelpress."
+                f"reads formats up to {LATEST_FORMAT}. Upgrade modelpress."
             )
         graph = _Reader(load_file(folder / WEIGHTS)).graph_from(document)
         verify_structure(graph)
@@ -88,6 +90,10 @@ _DAMAGE = (
 )
 
 
+def _needs_format_2(value: Value) -> bool:
+    return has_zero_points(value) or bool(value.quantized and value.quantized.storage_only)
+
+
 def _dump_value(value: Value) -> dict[str, Any]:
     optional = {
         "sequence": value.type.sequence or None,
@@ -96,6 +102,7 @@ def _dump_value(value: Value) -> dict[str, Any]:
         "quantized_axis": value.quantized.axis if value.quantized else None,
         "bits": value.quantized.bits if value.quantized else None,
         "zero_point": has_zero_points(value) or None,
+        "storage_only": (value.quantized and value.quantized.storage_only) or None,
     }
     present = {key: item for key, item in optional.items() if item is not None}
     return {"name": value.name, "dtype": value.dtype, "shape": value.shape, **present}
@@ -135,7 +142,8 @@ def _read_scheme(document: dict[str, Any]) -> Scheme | str | None:
         return name
     fields = document["scheme_fields"]
     grids = {key: GridSpec(**item) for key, item in fields.items() if isinstance(item, dict)}
-    return Scheme(name=name, **fields | grids)
+    folds = document.get("folds_zero_points", False)
+    return Scheme(name=name, folds_zero_points=folds, **fields | grids)
 
 
 class _Reader:
@@ -166,8 +174,9 @@ class _Reader:
         if "quantized_axis" in entry:
             integers, scale = self.arrays[f"{name}:integers"], self.arrays[f"{name}:scale"]
             zero_point = self.arrays[f"{name}:zero_point"] if entry.get("zero_point") else None
+            axis, storage_only = entry["quantized_axis"], entry.get("storage_only", False)
             value.quantized = QuantizedWeight(
-                integers, scale, entry["quantized_axis"], entry["bits"], zero_point
+                integers, scale, axis, entry["bits"], zero_point, storage_only
             )
         return value
 

@@ -68,6 +68,9 @@ class QuantizedWeight:
     """How many bits the integers need, as signed numbers."""
     zero_point: Array | None = None
     """The integer that stands for zero, for each scale, as int8. None for symmetric weights."""
+    storage_only: bool = False
+    """Whether the integers only make the file small: the layer computes in float, and does not
+    round its input. Set it for a transposed convolution, and for a table that no layer shares."""
 
     def __post_init__(self) -> None:
         zero = self.zero_point

@@ -1,13 +1,15 @@
 """Refusing the schemes and integer weights that a target cannot use."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from modelpress.errors import StageError
 from modelpress.host.declarations import Stage
 from modelpress.host.registry import registry
 from modelpress.host.schemes import Scheme
-from modelpress.ir.graph import Graph, Node, has_zero_points
+from modelpress.ir.graph import Graph, Node, Value, has_zero_points
 from modelpress.ops.trait import UnsupportedOp
+from modelpress.passes.quantizers import is_quantized
 
 _WAY_OUT = (
     "Change the stage that set `quantized` on this weight, so that it mends that or leaves the "
@@ -45,6 +47,32 @@ def check_takes_zero_points(stage: Stage, graph: Graph) -> None:
         raise UnsupportedOp(stage.name, node, "it cannot use weights with zero points", way_out)
 
 
+def drop_stored_integers(graph: Graph) -> None:
+    """Leave integers only to the layers that compute with them. The others read float weights."""
+    for value in graph.constants():
+        if not (storing := [node for node in value.users if _only_stores(node, value)]):
+            continue
+        if any(map(is_quantized, value.users)):
+            value.replace_uses(graph.constant(value.data, value.name, value.parameter), storing)
+        else:
+            value.quantized = None
+
+
+def _only_stores(node: Node, value: Value) -> bool:
+    """So does a table that shares its integers with a layer that computes with them."""
+    if value.quantized is None or node.args.get("weight") is not value or is_quantized(node):
+        return False
+    return value.quantized.storage_only or any(map(is_quantized, value.users))
+
+
+def restore_storage_only(before: Graph, after: Graph) -> None:
+    """Mark the weights again that a stage made anew from `integers` and `scale` alone."""
+    marked = {v.name for v in before.constants() if v.quantized and v.quantized.storage_only}
+    for value in after.constants() if after.scheme == before.scheme else ():
+        if value.name in marked and value.quantized is not None:
+            value.quantized = replace(value.quantized, storage_only=True)
+
+
 def check_keeps_zero_points(before: Graph, after: Graph) -> None:
     """Find a stage that made new integer weights from `integers` and `scale` alone."""
     had = {value.name for value in before.constants() if has_zero_points(value)}
@@ -74,6 +102,8 @@ def check_integer_weights(
         for node in value.users:
             if node.block is None or node.op == "size":
                 continue
+            if _only_stores(node, value):
+                continue  # A target may write the floats instead.
             if node.op in exempt:
                 reason = "a plugin's rule takes no zero points" if has_zero_points(value) else None
             elif graph.scheme is None:

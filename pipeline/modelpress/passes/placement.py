@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ops.builder import Builder
+from modelpress.ops.registry import ops_tagged
 from modelpress.passes.quantizers import Grid, insert_quantizer, is_quantized, quantize_at
 
 
@@ -77,6 +78,18 @@ def _last_first(
             yield from _last_first(_picked_from(value.producer, kernels)[::-1], integers, kernels)
 
 
+def leaving_values(graph: Graph) -> set[Value]:
+    """The values that reach an output without passing a layer. They are never rounded.
+
+    Calibration sees few of a model's strongest answers, so a range would cap its scores.
+    """
+    leaving = set(graph.outputs)
+    for node in reversed(list(graph.walk())):
+        if leaving.intersection(node.outputs) and node.op not in {"size", *ops_tagged("weighted")}:
+            leaving.update(node.inputs, *(block.outputs for block in node.blocks))
+    return leaving
+
+
 def _has_kernel(node: Node) -> bool:
     is_layer = node.op in ("convolution", "linear") and is_quantized(node)
     return is_layer and node["input"].range is not None
@@ -95,11 +108,14 @@ def _integer_values(graph: Graph, layers: list[Node], kernels: IntegerKernels) -
         if wanted.intersection(map(kernels.result, node.outputs)):
             wanted.update(kernels.operands(node))
     grids: dict[Value, Grid] = {}
+    leaving = leaving_values(graph)
     for node in [*layers, *between]:
         if not all(value in grids for value in kernels.operands(node)):
             continue
         for value in node.outputs:
             result = kernels.result(value)
+            if value in leaving:
+                continue
             if node.op in kernels.same_grid and value in wanted:
                 grids[value] = grids[kernels.operands(node)[0]]
             elif result and result.range and (result in wanted or node.op in kernels.always_round):

@@ -49,9 +49,11 @@ def _step(width: float) -> float:
 
 
 def is_quantized(node: Node) -> bool:
-    """Whether `quantize` gave this node integer weights."""
+    """Whether `quantize` gave this node integer weights, other than just to store them."""
     weight = node.args.get("weight")
-    return isinstance(weight, Value) and weight.quantized is not None
+    if not isinstance(weight, Value) or weight.quantized is None:
+        return False
+    return not weight.quantized.storage_only and node.op != "embedding"
 
 
 def insert_quantizer(value: Value, grid: Grid, users: Sequence[Node]) -> Value:
@@ -72,9 +74,15 @@ def quantize_at(builder: Builder, value: Value, grid: Grid, users: Sequence[Node
 
 
 def insert_dynamic_quantizers(layers: Iterable[Node], spec: GridSpec) -> None:
-    """Make each layer round its input by a range that is found on every call."""
+    """Make each layer round its input by ranges that are found on every call.
+
+    A linear layer has one for each token, or each group in a token. Others have one per tensor.
+    """
     for node in layers:
-        rounded = Builder.at(node).op("fake_quantize_dynamic", input=node["input"], **asdict(spec))
+        grid = asdict(spec)
+        if node.op == "linear" and spec.group_size is None:
+            grid["group_size"] = node["weight"].shape[1]
+        rounded = Builder.at(node).op("fake_quantize_dynamic", input=node["input"], **grid)
         node.update(input=rounded)
 
 

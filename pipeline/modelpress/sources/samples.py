@@ -33,6 +33,9 @@ class Samples(ABC):
     """Whether every batch has labels."""
     notes: Sequence[str] = ()
     """What the user should know about these samples. Each note is shown as a warning."""
+    stand_in: bool = False
+    """Whether they only stand in for data that the user lacks, and show nothing that the model
+    knows. `quantize` then does not hold it to the task's `fidelity`."""
 
     @abstractmethod
     def __len__(self) -> int:

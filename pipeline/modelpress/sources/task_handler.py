@@ -106,6 +106,15 @@ class TaskHandler:
         """What the graph lacks for a budget on this metric to mean something, if anything."""
         return None
 
+    def fidelity_applies(
+        self, graph: Graph, examples: Sequence[tuple[Batch, Sequence[Array]]]
+    ) -> bool:
+        """Whether `fidelity` is sure to notice harm to this model, so that its `budget` can hold.
+
+        `examples` have the source's outputs.
+        """
+        return self.unmet_need(self.fidelity.name, graph, examples[0][1]) is None
+
     def losses(
         self,
         source: Sequence[Array],

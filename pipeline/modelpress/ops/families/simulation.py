@@ -27,7 +27,10 @@ def fake_quantize_reference(
 def fake_quantize_kernel(
     input: torch.Tensor, scale: float, zero_point: int, quant_min: int, quant_max: int
 ) -> torch.Tensor:
-    steps = (input / scale).clamp(quant_min - zero_point, quant_max - zero_point)
+    ends = quant_min - zero_point, quant_max - zero_point
+    if not torch.is_grad_enabled():  # In place, since `quantize` spends much of its time here.
+        return (input / scale).clamp_(*ends).round_().mul_(scale)
+    steps = (input / scale).clamp(*ends)
     return _straight_through(steps, steps.detach().round()) * scale
 
 

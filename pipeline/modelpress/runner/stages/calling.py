@@ -13,6 +13,8 @@ from modelpress.passes.integer_weights import (
     check_integer_weights,
     check_keeps_zero_points,
     check_takes_zero_points,
+    drop_stored_integers,
+    restore_storage_only,
 )
 from modelpress.runner.stages.context import Context, Findings
 from modelpress.sources.abstract_model import AbstractModel
@@ -28,9 +30,10 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
         )
     if isinstance(taken, Graph):
         check_takes_zero_points(stage, taken)
-    result = implementation(stage.run)(
-        taken.copy() if isinstance(taken, Graph) else taken, options, context
-    )
+    given = taken.copy() if isinstance(taken, Graph) else taken
+    if stage.gives == "build" and not stage.storage_only:
+        drop_stored_integers(given)
+    result = implementation(stage.run)(given, options, context)
     expected = _RESULTS[stage.gives]
     if not isinstance(result, expected):
         raise StageError(f"{stage.run} must return a {expected.__name__}, not {result!r:.80}")
@@ -38,6 +41,8 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
         verify(result)
         if isinstance(taken, Graph):
             check_keeps_zero_points(taken, result)
+            if not stage.storage_only:
+                restore_storage_only(taken, result)
     if isinstance(result, Written) and "precision" not in options.model_fields_set:
         _account_for_integers(result.origin or taken, result, context)
     return result

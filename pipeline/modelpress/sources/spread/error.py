@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelpress.api import AbstractModel, Array, Graph
-from modelpress_plugins.measuring.validate.distances import Outputs
-from modelpress_plugins.measuring.validate.output_parts import CONSTANT, Part, find_parts, producers
-from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
-from modelpress_plugins.measuring.validate.rows import RowLayout
+from modelpress.ir.graph import Graph
+from modelpress.ir.types import Array
+from modelpress.serving.specs import TensorSpec
+from modelpress.sources.spread.output_parts import CONSTANT, Part, find_parts, producers
+from modelpress.sources.spread.rows import RowLayout, SourceRun
 
 FLOAT_NOISE = 1e-6
 """No part is judged more finely than this share of its output's largest value."""
@@ -42,25 +42,28 @@ class Excess(NamedTuple):
 
 
 class Spread:
-    """The source's outputs on some trials, divided into parts."""
+    """Measures `spread_error`. Each trial has a batch's `inputs` and `filler`, and a `source`."""
 
-    def __init__(self, graph: Graph, model: AbstractModel, trials: Sequence[ReferenceRun]) -> None:
-        self._outputs = [_Output(graph, i, model, trials) for i in range(len(graph.outputs))]
+    def __init__(
+        self, graph: Graph, specs: Sequence[TensorSpec], trials: Sequence[SourceRun]
+    ) -> None:
+        self._outputs = [_Output(graph, i, specs, trials) for i in range(len(graph.outputs))]
         self.varies = any(output.varies for output in self._outputs)
+        """Whether the source's answers differ. If not, errors are relative to their size."""
 
-    def error(self, results: Mapping[int, Outputs]) -> Excess:
-        """That of the worst part, from a build's results for some of the trials, by position."""
+    def error(self, results: Mapping[int, Sequence[Array]]) -> Excess:
+        """The worst part's `ratio` and `subject`, from outputs for some trials, by position."""
         found = (excess for output in self._outputs for excess in output.errors(results))
         return max(found, default=Excess(0.0))
 
 
 class _Output:
     def __init__(
-        self, graph: Graph, index: int, model: AbstractModel, trials: Sequence[ReferenceRun]
+        self, graph: Graph, index: int, specs: Sequence[TensorSpec], trials: Sequence[SourceRun]
     ) -> None:
         value, self._index, self._name = graph.outputs[index], index, graph.output_names[index]
         self._source = [trial.source[index] for trial in trials]
-        self._layout = RowLayout(value, index, model, trials)
+        self._layout = RowLayout(value, index, specs, trials)
         rows = self._layout.rows(dict(enumerate(self._source)))
         self.varies = bool((rows != rows[:1]).any())
         ops, codes = producers(graph, value, trials[0].inputs)
@@ -75,7 +78,7 @@ class _Output:
             fits = first is not None and first.shape == rows[:1].shape
             self._numbers = _Numbers(rows, self._layout.axes, ops, first if fits else None)
 
-    def errors(self, results: Mapping[int, Outputs]) -> Iterator[Excess]:
+    def errors(self, results: Mapping[int, Sequence[Array]]) -> Iterator[Excess]:
         arrays = {number: outputs[self._index] for number, outputs in results.items()}
         name = f"'{self._name}'"
         if any(array.shape != self._source[number].shape for number, array in arrays.items()):

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from modelpress.api import Array, Graph, Value, execute, ops_tagged, origins, run_node
+from modelpress.ir.graph import Graph, Value
+from modelpress.ir.types import Array
+from modelpress.ops.executor import execute, run_node
+from modelpress.ops.origins import origins
+from modelpress.ops.registry import ops_tagged
 
 GAP = 4
 """Channels belong together unless their spreads are this many times apart, with none between."""
@@ -16,6 +19,9 @@ BAND = 16
 
 FEWEST = 1 / 32
 """After an activation or a normalization, a smaller share of the channels is taken for dead."""
+
+FEWEST_NUMBERS = 8
+"""With fewer, a channel may be quiet by chance."""
 
 CONSTANT = 1e-4
 """What varies by less than this share of its size is constant but for float32's rounding."""
@@ -33,6 +39,8 @@ def producers(
     graph: Graph, output: Value, inputs: Sequence[Array]
 ) -> tuple[list[str], Array | None]:
     """The op of each kind of node behind an output and, if several, each element's kind."""
+    import torch  # Only here, so that `modelpress.api` loads without it.
+
     sources = origins(output)
     made_by = {value: _kind_of_producer(value) for value in sources}
     kinds = sorted(set(made_by.values()))
@@ -95,7 +103,10 @@ def _by_scale(rows: Array, variance: Array, elements: Array, op: str) -> Iterato
         varied, size, zeros, beyond = (
             np.sum(array, others, where=elements) / counts.clip(1) for array in statistics
         )
-        spread, live = np.sqrt(varied), (varied > CONSTANT**2 * size) & (counts > 0)
+        spread, live = (
+            np.sqrt(varied),
+            (varied > CONSTANT**2 * size) & (counts * len(rows) >= FEWEST_NUMBERS),
+        )
         is_product = op in ops_tagged("product")
         if not is_product:
             # After an activation a quiet channel is one that is off, on the scale of the others.

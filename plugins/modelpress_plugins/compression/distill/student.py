@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from modelpress.api import Executor, Graph, Value, simulated
+from modelpress.api import Executor, Graph, Value, is_quantized, simulated
 from modelpress_plugins.compression.distill.weights import FloatWeight, IntegerWeight
 
 Tensors = dict[Value, torch.Tensor]
@@ -20,7 +20,7 @@ class Student(nn.Module):
         self._executor = Executor(graph, device)
         pair_safe = graph.portable and graph.scheme is not None and graph.scheme.saturates
         self._trained: dict[Value, FloatWeight] = {
-            value: IntegerWeight(value, pair_safe)
+            value: IntegerWeight(value, pair_safe and any(map(is_quantized, value.users)))
             if value.quantized
             else FloatWeight(torch.tensor(value.data))
             for value in filter(_is_trainable, graph.constants())

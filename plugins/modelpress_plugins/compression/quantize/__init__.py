@@ -1,13 +1,49 @@
 """The `quantize` stage, and the built-in schemes."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, FiniteFloat, PositiveInt, field_validator, model_validator
 
-from modelpress.api import GridSpec, InstalledScheme, Options, Scheme, Stage, hookimpl, one_or_many
+from modelpress.api import (
+    Code,
+    GridSpec,
+    InstalledScheme,
+    Options,
+    Scheme,
+    Stage,
+    hookimpl,
+    installed_metrics,
+    one_or_many,
+    suggest,
+)
 
-Budget = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Loss = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Bound(Options):
+    min: FiniteFloat | None = None
+    """The lowest value allowed."""
+    max: FiniteFloat | None = None
+    """The highest value allowed."""
+    function: Code | None = None
+    """Your own metric, as for `evaluate`: `file.py:function`."""
+
+    @model_validator(mode="after")
+    def _bounds_something(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("it has no bound. Give min or max")
+        return self
+
+    def holds(self, value: float) -> bool:
+        low = -math.inf if self.min is None else self.min
+        return low - 1e-9 <= value <= (math.inf if self.max is None else self.max) + 1e-9
+
+    def __str__(self) -> str:
+        ends = {"at least": self.min, "at most": self.max}
+        return " and ".join(f"{words} {end:g}" for words, end in ends.items() if end is not None)
 
 
 class QuantizeOptions(Options):
@@ -31,10 +67,36 @@ class QuantizeOptions(Options):
     """Keep weights from saturating on x86 CPUs without VNNI. If false, they use the full range."""
     exclude: Annotated[tuple[str, ...], one_or_many(str)] = ()
     """Layers to keep in float: module paths, patterns such as `layer4.*`, or ops (`linear`)."""
-    max_top1_drop: Budget | None = None
-    """Keep layers in float until at most this many points of top-1 are lost. Needs labels."""
-    max_kl: Budget | None = None
-    """Keep layers in float until the mean KL divergence is at most this."""
+    budget: Mapping[str, Bound] | None = {}
+    """Layers compute in float until these metrics are within bounds: `{kl: 0.01, agreement: 99}`,
+    or `{mae: {max: 0.2, function: file.py:mae}}`. Default, for 8-bit weights: the task's own.
+    `null` quantizes every layer, whatever that costs."""
+    max_top1_drop: Loss | None = None
+    """Short for `budget: {top1_drop: ...}`, in points. Needs labels."""
+    max_kl: Loss | None = None
+    """Short for `budget: {kl: ...}`."""
+
+    @field_validator(
+        "budget", mode="before", json_schema_input_type=dict[str, float | Bound] | None
+    )
+    @classmethod
+    def _by_direction(cls, budget: Any) -> Any:
+        if not isinstance(budget, Mapping):
+            return budget
+        metrics = installed_metrics()
+        known = [name for name in metrics if metrics[name].measure or name == "spread_error"]
+        for name, bound in budget.items():
+            is_own = bound.function if isinstance(bound, Bound) else "function" in _mapping(bound)
+            if name not in known and not is_own:
+                raise ValueError(
+                    f"'{name}' has no `function`, and is no metric that quantize can measure. "
+                    + suggest(str(name), known)
+                )
+        ends = {name: "min" if metrics[name].better == "higher" else "max" for name in known}
+        return {
+            name: bound if isinstance(bound, Mapping | Bound) else {ends[name]: bound}
+            for name, bound in budget.items()
+        }
 
     @model_validator(mode="after")
     def _fit_the_scheme(self) -> Self:
@@ -58,8 +120,27 @@ class QuantizeOptions(Options):
         return replace(self.scheme, weights=replace(weights, bits=bits, group_size=size))
 
     @property
+    def bounds(self) -> dict[str, Bound]:
+        """The recipe's own budget, by metric."""
+        short = {"top1_drop": self.max_top1_drop, "kl": self.max_kl}
+        return {k: Bound(max=v) for k, v in short.items() if v is not None} | {
+            **(self.budget or {})
+        }
+
+    @property
     def has_budget(self) -> bool:
-        return self.max_top1_drop is not None or self.max_kl is not None
+        """Fewer bits are a choice to lose more than the default budget allows."""
+        is_default = self.budget is not None and self.adjusted_scheme.weights.bits == 8
+        return is_default or bool(self.bounds)
+
+    def option_for(self, metric: str, like: str | None = None) -> str:
+        """How a message names the budget on a metric, in the form that `like` has in the recipe."""
+        is_short = (like or metric) not in (self.budget or {}) and metric in ("top1_drop", "kl")
+        return f"max_{metric}" if is_short else f"a budget on {metric}"
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
 
 
 @hookimpl
@@ -78,6 +159,7 @@ def modelpress_schemes() -> list[Scheme]:
             summary="int8 weights, and a calibrated symmetric int8 input for each layer.",
             activations=GridSpec(),
             static=True,
+            folds_zero_points=True,
         ),
         Scheme(
             name="dynamic",

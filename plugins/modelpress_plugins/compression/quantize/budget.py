@@ -1,112 +1,122 @@
-"""Keeping in float the fewest and cheapest layers that meet an accuracy budget."""
+"""What a quantized graph may lose: the recipe's bounds, or else the task's."""
 
-import bisect
-import dataclasses
-import functools
-from collections.abc import Collection
+import math
 
-import numpy as np
+from modelpress.api import Context, Graph, InputError, MetricFunction, installed_metrics
+from modelpress_plugins.compression.quantize import Bound, QuantizeOptions
+from modelpress_plugins.compression.quantize.judge import SPREAD, Error, Judge
 
-from modelpress.api import (
-    Context,
-    Graph,
-    InputError,
-    Split,
-    StageError,
-    Tally,
-    TaskHandler,
-    execute,
-    macs_by_node,
-)
-from modelpress_plugins.compression.quantize import QuantizeOptions
-from modelpress_plugins.compression.quantize.simulation import simulation_of
+SPREAD_ALONE = 0.1
+"""The default bound on `spread_error`, where the task has no measure that is sure to apply."""
 
-RANKING_SAMPLES = 12
-"""Each layer is tried alone, so on few samples. They only set the order in which to go on."""
+SPREAD_BESIDE = 0.3
+"""And where it has. That measure reads one output, and this keeps the rest from being ruined."""
+
+SPREAD_ON_STAND_INS = 0.22
+"""A model is unsure of stand-in samples, so the same noise moves its answers several times as far
+as on real ones. The task's bound would then give up int8 for nothing."""
 
 
-def meet_budget(graph: Graph, split: Split, options: QuantizeOptions, context: Context) -> Graph:
-    meter = _Meter(graph, split, context.task)
-    weights = [value for value in graph.constants() if value.quantized is not None]
-    names = {weight.name for weight in weights}
+class Budget:
+    """Bounds on metrics, and the means to measure them. Those that cannot be are refused."""
 
-    @functools.cache
-    def measured(kept: frozenset[str]) -> dict[str, float]:
-        return meter.measure(_keeping(graph, kept))
-
-    def meets(kept: Collection[str]) -> bool:
-        bounds = {"top1_drop": options.max_top1_drop, "kl": options.max_kl}
-        found = measured(frozenset(kept))
-        return all(bound is None or found[name] <= bound + 1e-9 for name, bound in bounds.items())
-
-    kept: list[str] = []
-    if not meets(kept):
-        few = _Meter(
-            graph, dataclasses.replace(split, indices=split.indices[:RANKING_SAMPLES]), context.task
-        )
-        macs = macs_by_node(graph)
-        work = {weight.name: sum(macs.get(node, 0) for node in weight.users) for weight in weights}
-        # Any float layer costs conversions around it, so no layer is nearly free.
-        cost = {name: amount + np.mean(list(work.values())) + 1 for name, amount in work.items()}
-        harm = {
-            name: context.task.infidelity(few.measure(_keeping(graph, names - {name})))
-            for name in context.track(cost, "ranking layers", len(cost))
+    def __init__(self, options: QuantizeOptions, judge: Judge, context: Context) -> None:
+        self.judge, self._options, self._task = judge, options, context.task
+        self.is_default = not options.bounds
+        self.bounds = options.bounds or self._default_bounds()
+        self._functions = {
+            name: MetricFunction(bound.function, judge.split.labelled)
+            for name, bound in self.bounds.items()
+            if bound.function
         }
-        order = sorted(cost, key=lambda name: -harm[name] / cost[name])
-        kept = order[: bisect.bisect(range(len(order)), False, key=lambda n: meets(order[:n]))]
-        for name in context.track(sorted(kept, key=lambda n: -cost[n]), "thinning", len(kept)):
-            if meets(set(kept) - {name}):
-                kept.remove(name)
-    if len(kept) == len(names):
-        raise StageError("no layer can be quantized within the budget. Raise it, or ship float.")
-    layers = [node.layer for weight in weights if weight.name in kept for node in weight.users]
-    context.facts["kept_in_float"] = list(dict.fromkeys(layers))
-    context.facts |= {f"tuning_{k}": round(v, 6) for k, v in measured(frozenset(kept)).items()}
-    return _keeping(graph, kept)
+        self._declared = [name for name in self.bounds if name not in {SPREAD, *self._functions}]
+        own = [m for m in self._task.metrics.values() if m.name in map(_base, self._declared)]
+        self._metrics = [*own, *self._task.other_metrics(self._declared)]
+        if not self.is_default:
+            self._check_labels()
+            self._check_float_graph()
+            self._warn_of_coarse_steps(context)
 
+    def measure(self, graph: Graph) -> Error:
+        """The bounded metrics, and the task's label-free one."""
+        error = self.judge.error(graph, self._metrics, self._functions)
+        names = {self._task.fidelity.name, *self.bounds}
+        return error._replace(figures={k: v for k, v in error.figures.items() if k in names})
 
-def check_budget(graph: Graph, split: Split, options: QuantizeOptions, context: Context) -> None:
-    """Refuse, before the long work, a budget that these samples cannot measure."""
-    if not len(split):
-        raise InputError(
-            "a budget needs samples of its own. Raise data.calibration or data.tuning."
-        )
-    if options.max_top1_drop is not None and not split.labelled:
-        raise InputError("max_top1_drop needs labelled samples. Give some, or use max_kl.")
-    task, batch = context.task, next(split.batches())
-    outputs = execute(graph, batch.inputs)
-    tally = Tally(task.metrics.values())
-    tally.add(task.rows(batch, outputs, outputs))
-    for name, bound in {"top1_drop": options.max_top1_drop, "kl": options.max_kl}.items():
-        need = task.unmet_need(name, graph, outputs)
-        if bound is not None and (need or name not in tally.values()):
-            need = (
-                need or f"a task and labels that give {name}, and '{task.task.name}' here does not"
+    def is_met(self, error: Error, share: float | None = None) -> bool:
+        """The recipe's bounds hold as they stand. Of the default ones, only a `share` may be used.
+
+        Without one, a miss within the standard error is forgiven, up to the size of the bound.
+        """
+        for name, bound in self.bounds.items():
+            value = error.figures.get(name, math.nan)
+            if self.is_default:
+                perfect = 0.0 if name == SPREAD else self._task.fidelity.perfect or 0.0
+                loss, doubt = value - perfect, error.standard_errors.get(name, 0.0)
+                surely = math.copysign(max(abs(loss) - doubt, abs(loss) / 2), loss)
+                value = perfect + (loss / share if share else surely)
+            if not bound.holds(value):
+                return False
+        return True
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {bound}" for name, bound in self.bounds.items())
+
+    def _default_bounds(self) -> dict[str, Bound]:
+        metric, judge = self._task.fidelity, self.judge
+        if metric.budget is None or not self._task.fidelity_applies(judge.graph, judge.remembered):
+            return {SPREAD: Bound(max=SPREAD_ALONE)}
+        if judge.split.samples.stand_in:
+            return {SPREAD: Bound(max=SPREAD_ON_STAND_INS)}
+        end = "min" if metric.better == "higher" else "max"
+        bound = Bound.model_validate({end: metric.budget})
+        return {metric.name: bound, SPREAD: Bound(max=SPREAD_BESIDE)}
+
+    def _check_labels(self) -> None:
+        lacking = [name for name, function in self._functions.items() if not function.measurable]
+        if not self.judge.split.labelled:
+            lacking += [name for name in self._declared if installed_metrics()[name].needs_labels]
+        if lacking:
+            other = self._options.option_for(self._task.fidelity.name, like=lacking[0])
+            raise InputError(
+                f"{self._options.option_for(lacking[0])} needs labelled samples. Give some, or "
+                f"use {other}."
             )
-            raise InputError(f"max_{name} needs {need}. Use another budget, or `exclude`.")
-    if options.max_top1_drop and 100 / len(split) > options.max_top1_drop:
-        context.warn(
-            f"{len(split)} samples measure top-1 in steps of {100 / len(split):.2g} points, "
-            "coarser than max_top1_drop. Set data.tuning to a larger count."
-        )
+
+    def _check_float_graph(self) -> None:
+        graph, task = self.judge.graph, self._task
+        for name in self._declared:
+            is_own = _base(name) in task.metrics
+            if is_own and (need := task.unmet_need(name, graph, self.judge.remembered[0].source)):
+                raise self._refusal(name, need)
+        error = self.measure(graph)
+        for name in self.bounds:
+            if name not in error.figures:
+                need = f"a task and labels that give {name}, and '{task.task.name}' here does not"
+                raise self._refusal(name, need)
+        if not self.is_met(error):
+            found = ", ".join(f"{name} {error.figures[name]:.4g}" for name in self.bounds)
+            raise InputError(
+                f"even in float the graph has {found} on these samples, and the budget is {self}. "
+                "Widen it."
+            )
+
+    def _refusal(self, name: str, need: str) -> InputError:
+        option = self._options.option_for(name)
+        return InputError(f"{option} needs {need}. Use another budget, or `exclude`.")
+
+    def _warn_of_coarse_steps(self, context: Context) -> None:
+        count = len(self.judge.split)
+        for name in self._declared:
+            metric, most = installed_metrics()[_base(name)], self.bounds[name].max
+            if name != metric.name and metric.unit == "%" and most and most < 100 / count:
+                context.warn(
+                    f"{count} samples measure {metric.title.lower() or metric.name} in steps of "
+                    f"{100 / count:.2g} points, coarser than {self._options.option_for(name)}. "
+                    "Set data.tuning to a larger count."
+                )
 
 
-def _keeping(graph: Graph, kept: Collection[str]) -> Graph:
-    graph = graph.copy()
-    for weight in graph.constants():
-        if weight.name in kept:
-            weight.quantized = None
-    return graph
-
-
-class _Meter:
-    def __init__(self, graph: Graph, split: Split, task: TaskHandler) -> None:
-        self._split, self._task = split, task
-        self._expected = [execute(graph, batch.inputs) for batch in split.batches()]
-
-    def measure(self, candidate: Graph) -> dict[str, float]:
-        simulation, tally = simulation_of(candidate), Tally(self._task.metrics.values())
-        for batch, expected in zip(self._split.batches(), self._expected, strict=True):
-            tally.add(self._task.rows(batch, simulation(batch.inputs), expected))
-        figures, names = tally.values(), (self._task.fidelity.name, "top1_drop")
-        return {name: figures[name] for name in names if name in figures}
+def _base(name: str) -> str:
+    """A drop comes with its metric."""
+    return name.removesuffix("_drop")

@@ -1,44 +1,54 @@
 """Groups of values whose channels can be rescaled together without changing the model.
 
-ReLU, pooling and addition commute with a positive factor per channel. So in a region made of
-them, each channel may be divided by a factor if every layer that writes it divides its weights
-likewise, and every layer that reads it multiplies its own.
+ReLU, pooling and addition commute with a positive factor per channel. So in a region made
+of them, each channel may be divided by a factor if every layer that writes it divides its weights
+likewise, and every layer that reads it multiplies its own. Where no layer writes it, as after hard
+swish or a `cat`, a multiplication has to be added. After squeeze-and-excitation that is next to
+free, since the gate can take it.
 """
 
 from dataclasses import dataclass, field
 
-from modelpress.api import Graph, Node, Value, ops_tagged
+from modelpress.api import Graph, Node, Value, gate_of, ops_tagged
 
 
 @dataclass
 class ScaleGroup:
     last_axis: bool
-    """Whether channels are the last axis, as for linear layers, and not the second."""
+    """Whether channels are the last axis, as for linear layers on sequences, and not the second."""
     values: list[Value] = field(default_factory=list)
     writers: list[Node] = field(default_factory=list)
-    """Empty if no weights can take the factors, and a multiplication has to be added."""
+    """Empty if no weights can take the factors. The group then has a single value."""
     readers: list[Node] = field(default_factory=list)
 
+    @property
+    def gate(self) -> Value | None:
+        """The gate that can take the factors, if there are no writers and there is one."""
+        value, node = self.values[0], self.values[0].producer
+        is_whole = (
+            node and not (self.writers or self.last_axis) and {*value.users} == {*self.readers}
+        )
+        return gate_of(node) if node and is_whole else None
+
     def axis(self, value: Value) -> int:
-        return value.rank - 1 if self.last_axis else 1
+        return value.rank - 1 if self.last_axis else min(1, value.rank - 1)
 
 
 def find_groups(graph: Graph, weights: set[str]) -> list[ScaleGroup]:
-    """A group for each input of the layers with these weights, where there can be one."""
+    """A group for each input of the layers with these weights."""
     groups: list[ScaleGroup] = []
     seen: set[Value] = set()
     layers = [n for n in graph.nodes if _owns_weights(n) and n["weight"].name in weights]
     for node in layers:
         value = node["input"]
-        if value in seen or value.data is not None:
+        is_unbatched = node.op == "convolution" and value.rank < node["weight"].rank
+        if value in seen or value.data is not None or is_unbatched:
             continue
-        group = _grow(graph, value, last_axis=node.op == "linear" and value.rank > 2)
-        if group is None and node.op == "linear" and value.rank > 2:
-            readers = [n for n in layers if n.op == "linear" and n["input"] is value]
-            group = ScaleGroup(True, [value], [], readers)
-        if group is not None:
-            groups.append(group)
-            seen.update(group.values)
+        last_axis = node.op == "linear" and value.rank > 2
+        readers = [n for n in layers if n.op == node.op and n["input"] is value]
+        group = _grow(graph, value, last_axis) or ScaleGroup(last_axis, [value], [], readers)
+        groups.append(group)
+        seen.update(group.values)
     return groups
 
 

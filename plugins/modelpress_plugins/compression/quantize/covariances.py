@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from modelpress.api import Array, Node, Value
+from modelpress_plugins.compression.quantize.layers import has_kernel
 
 PATCHES_PER_SAMPLE = 196
 """Neighbouring patches say much the same, and each costs as much as one of a 14 x 14 map."""
@@ -76,7 +77,8 @@ def covariances_for(weights: Iterable[Value]) -> dict[Value, Covariance]:
     for weight in weights:
         assert weight.data is not None
         groups = {node.args.get("groups", 1) for node in weight.users}
-        if len(groups) == 1 and weight.data[0].size <= WIDEST_COVARIANCE:
+        is_narrow = weight.data[0].size <= WIDEST_COVARIANCE
+        if len(groups) == 1 and is_narrow and all(map(has_kernel, weight.users)):
             found[weight] = Covariance(weight, groups.pop())
     return found
 

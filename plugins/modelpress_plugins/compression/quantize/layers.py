@@ -2,7 +2,9 @@
 
 from fnmatch import fnmatchcase
 
-from modelpress.api import Graph, InputError, Node, StageError, Value, suggest
+import numpy as np
+
+from modelpress.api import Graph, InputError, Node, StageError, Value, ops_tagged, suggest
 from modelpress_plugins.compression.quantize import QuantizeOptions
 
 
@@ -13,7 +15,7 @@ def select_layers(graph: Graph, options: QuantizeOptions) -> set[str]:
     """
     scheme = options.adjusted_scheme
     ops = ("linear",) if scheme.dynamic or scheme.weights.group_size else ("convolution", "linear")
-    eligible = [node for node in graph.nodes if node.op in ops and _has_float_weights(node)]
+    eligible = [n for n in graph.nodes if n.op in (*ops, "embedding") and _has_float_weights(n)]
     for pattern in options.exclude:
         if not any(_matches(node, pattern) for node in graph.walk()):
             hint = suggest(pattern, dict.fromkeys(node.layer for node in eligible))
@@ -34,10 +36,17 @@ def weights_named(graph: Graph, names: set[str]) -> list[Value]:
     return [value for value in graph.constants() if value.name in names]
 
 
+def has_kernel(node: Node) -> bool:
+    """Whether runtimes can compute this layer on integers. For others they only save space."""
+    return node.op in ops_tagged("weighted") and not node.args.get("transposed")
+
+
 def _has_float_weights(node: Node) -> bool:
-    parameters = [value for value in (node["weight"], node["bias"]) if value is not None]
+    parameters = [value for value in (node["weight"], node.args.get("bias")) if value is not None]
     is_constant = all(value.data is not None and value.dtype == "float32" for value in parameters)
-    return is_constant and node["weight"].rank > 1 and not node.args.get("transposed")
+    if not is_constant or node["weight"].rank < 2 or not node["weight"].data.size:
+        return False
+    return bool(np.isfinite(node["weight"].data).all())  # A table of masks holds -inf.
 
 
 def _matches(node: Node, pattern: str) -> bool:

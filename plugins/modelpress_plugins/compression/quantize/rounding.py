@@ -34,6 +34,13 @@ def round_nearest(weight: Array, pair_safe: bool) -> QuantizedWeight:
     return _on_grid(weight, scale, 8)
 
 
+def round_for_storage(weight: Array, axis: int) -> QuantizedWeight:
+    """For a layer that computes in float, with a scale for each index of `axis`."""
+    rounded = round_nearest(weight.swapaxes(0, axis), pair_safe=False)
+    integers = np.ascontiguousarray(rounded.integers.swapaxes(0, axis))
+    return replace(rounded, integers=integers, axis=axis, storage_only=True)
+
+
 def round_in_groups(weight: Array, spec: GridSpec) -> QuantizedWeight:
     """With a scale for each `group_size` inputs of a row, or for the row if they do not divide."""
     rows, width = len(weight), weight[0].size

@@ -6,12 +6,22 @@ the end-to-end error on samples that took no part in it.
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from modelpress.api import Array, Batch, Context, Graph, GridSpec, InputError, Split, Value, execute
+from modelpress.api import (
+    Array,
+    Context,
+    Graph,
+    GridSpec,
+    InputError,
+    QuantizedWeight,
+    Split,
+    Value,
+    execute,
+)
 from modelpress_plugins.compression.quantize import QuantizeOptions
-from modelpress_plugins.compression.quantize.budget import check_budget, meet_budget
+from modelpress_plugins.compression.quantize.budget import Budget
 from modelpress_plugins.compression.quantize.channels import find_groups
 from modelpress_plugins.compression.quantize.covariances import (
     Covariance,
@@ -19,20 +29,25 @@ from modelpress_plugins.compression.quantize.covariances import (
     covariances_for,
 )
 from modelpress_plugins.compression.quantize.duplicate_samples import all_alike
-from modelpress_plugins.compression.quantize.layers import select_layers, weights_named
+from modelpress_plugins.compression.quantize.judge import Error, Judge
+from modelpress_plugins.compression.quantize.layers import has_kernel, select_layers, weights_named
+from modelpress_plugins.compression.quantize.precision import meet_budget
 from modelpress_plugins.compression.quantize.ranges import Histogram, is_calibrated, widen_range
 from modelpress_plugins.compression.quantize.rounding import (
     round_compensated,
+    round_for_storage,
     round_in_groups,
     round_nearest,
 )
-from modelpress_plugins.compression.quantize.simulation import Error, Judge
 from modelpress_plugins.compression.quantize.smoothing import ChannelRanges, smoothed
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 5
-"""One calibration sample in this many is held out, or one in two if a budget is judged on them."""
+"""One calibration sample in this many is held out, or one in two for a budget of the recipe's."""
+
+FEWEST_HELD_OUT = 4
+"""With fewer, the default budget is judged on all calibration samples."""
 
 ALPHAS = (0.5, 0.8)
 """The second is for the far larger outliers of transformers, and is tried only on those."""
@@ -40,6 +55,12 @@ ALPHAS = (0.5, 0.8)
 CLIPPING_MUST_LEAVE = 0.8
 """At most this share of the error, to be chosen unasked. It helps most samples a little and hurts
 rare ones much, and few of those are held out."""
+
+COMPENSATION_MAY_SEEM = 1.1
+"""This much worse, and still stay: the activations' noise hides what it gains on few samples."""
+
+MULTIPLYING_MUST_LEAVE = 0.9
+"""At most this share of the error, for multiplications outside sequences to be worth it."""
 
 
 def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
@@ -51,12 +72,28 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
             "Calibrate on a hundred or so real, varied samples."
         )
     tuning = context.splits.get("tuning")
-    share = 2 if options.has_budget and tuning is None else HELD_OUT_SHARE
+    share = 2 if options.bounds and tuning is None else HELD_OUT_SHARE
     fitting, held_out = _hold_out(context.splits["calibration"], share)
+    if options.bounds and not len(tuning or held_out):
+        raise InputError(
+            "a budget needs samples of its own. Raise data.calibration or data.tuning."
+        )
+    weights, budget = select_layers(graph, options), None
+    judge = Judge(graph, held_out, fitting, context.task) if len(held_out) else None
     if options.has_budget:
-        check_budget(graph, tuning or held_out, options, context)
-    graph = _Refinement(graph, options, context, fitting, held_out).result()
-    return meet_budget(graph, tuning or held_out, options, context) if options.has_budget else graph
+        is_enough = judge and (options.bounds or len(held_out) >= FEWEST_HELD_OUT)
+        split = tuning or (held_out if is_enough else context.splits["calibration"])
+        own = judge if judge and split is held_out else Judge(graph, split, fitting, context.task)
+        budget = Budget(options, own, context)
+    graph = _Refinement(graph, weights, options, context, fitting, judge).result()
+    if budget:
+        graph = meet_budget(graph, budget, context)
+    if not options.scheme.static or context.facts.get("ranges", "minmax") != "minmax":
+        return graph
+    # Only now, so that the budget has seen what clipping costs on samples that ranges did not see.
+    widened = graph.copy()
+    _observe(widened, held_out, context, "calibrating", widen_range)
+    return graph if budget and not budget.is_met(budget.measure(widened)) else widened
 
 
 def _hold_out(split: Split, share: int) -> tuple[Split, Split]:
@@ -70,47 +107,53 @@ class _Refinement:
     def __init__(
         self,
         graph: Graph,
+        weights: set[str],
         options: QuantizeOptions,
         context: Context,
         fitting: Split,
-        held_out: Split,
+        judge: Judge | None,
     ) -> None:
-        self.options, self.context = options, context
-        self.fitting, self.held_out = fitting, held_out
-        self.weights = select_layers(graph, options)
+        self.weights, self.options, self.context = weights, options, context
+        self.fitting, self.judge = fitting, judge
         graph.scheme = self.scheme = options.adjusted_scheme
         self.pair_safe = self.scheme.saturates and options.portable
         graph.portable = options.portable or not self.scheme.saturates
         self.exact = self.best = graph
-        self.judge = Judge(graph, context.task)
         self.error: Error | None = None
 
     def result(self) -> Graph:
-        options, can_judge = self.options, len(self.held_out) > 0
+        options, can_judge = self.options, self.judge is not None
         smooths = can_judge and options.smoothing and self.scheme.activations
         channels = ChannelRanges(find_groups(self.exact, self.weights) if smooths else [])
         if self.scheme.activations:
-            self.observe(self.fitting, "calibrating", widen_range, channels.add)
+            _observe(
+                self.best, self.fitting, self.context, "calibrating", widen_range, channels.add
+            )
         self.best = self.rounded_to_nearest(self.exact.copy())
         if channels.by_name:
             self.try_smoothing(channels.by_name)
         if can_judge:
             covariances, histograms = self.statistics()
             self.try_compensation(covariances)
-            if self.try_ranges(histograms):
-                return self.best
-        if options.scheme.static:  # Min-max has nothing to be judged on, so all samples count.
-            self.observe(self.held_out, "calibrating", widen_range)
+            self.try_ranges(histograms)
         return self.best
 
     def try_smoothing(self, channels: Mapping[str, Array]) -> None:
         usual = ALPHAS if any(node.op == "layer_norm" for node in self.exact.nodes) else ALPHAS[:1]
         alphas = usual if self.options.smoothing is True else (self.options.smoothing,)
-        candidates = {
-            alpha: self.rounded_to_nearest(smoothed(self.exact, self.weights, channels, alpha))
-            for alpha in alphas
-        }
-        self.choose("smoothing", "none", candidates)
+
+        def candidates(alphas: Iterable[float], everywhere: bool) -> dict[float, Graph]:
+            made = {a: smoothed(self.exact, self.weights, channels, a, everywhere) for a in alphas}
+            return {a: self.rounded_to_nearest(graph) for a, graph in made.items() if graph}
+
+        def pays(new: Error, old: Error) -> bool:
+            return new.distance < MULTIPLYING_MUST_LEAVE * old.distance
+
+        self.choose("smoothing", "none", candidates(alphas, everywhere=False))
+        chosen = self.context.facts["smoothing"]
+        for alpha, graph in candidates([alphas[0] if chosen == "none" else chosen], True).items():
+            if self.choose("smoothing_multiplies", "where cheap", {"everywhere": graph}, pays):
+                self.context.facts["smoothing"] = alpha
 
     def statistics(self) -> tuple[dict[Value, Covariance], dict[str, Histogram]]:
         options, histograms = self.options, {}
@@ -127,7 +170,7 @@ class _Refinement:
         observers = [count] if options.scheme.static and options.ranges != "minmax" else []
         if covariances or observers:
             observers.append(lambda value, array: add_input(covariances, value, array))
-            self.observe(self.fitting, "gathering statistics", *observers)
+            _observe(self.best, self.fitting, self.context, "gathering statistics", *observers)
         return covariances, histograms
 
     def try_compensation(self, covariances: Mapping[Value, Covariance]) -> None:
@@ -140,11 +183,11 @@ class _Refinement:
             twins[weight.name].quantized = round_compensated(
                 weight.data, weight.quantized, covariances[weight].take(), self.pair_safe
             )
-        self.choose("rounding", "nearest", {"compensated": candidate})
+        self.choose("rounding", "nearest", {"compensated": candidate}, margin=COMPENSATION_MAY_SEEM)
 
-    def try_ranges(self, histograms: Mapping[str, Histogram]) -> bool:
+    def try_ranges(self, histograms: Mapping[str, Histogram]) -> None:
         if not histograms or (spec := self.scheme.activations) is None:
-            return False
+            return
         levels, unsigned = 2**spec.bits, not spec.symmetric
         methods: dict[str, Callable[[Histogram], tuple[float, float]]] = {
             "percentile": lambda histogram: histogram.percentile(self.options.percentile),
@@ -160,12 +203,12 @@ class _Refinement:
         share = CLIPPING_MUST_LEAVE if self.options.ranges == "best" else 1.0
 
         def convinces(new: Error, old: Error) -> bool:
-            return new.distance < share * old.distance and new.infidelity <= share * old.infidelity
+            after, before = (self.context.task.infidelity(e.figures) for e in (new, old))
+            return new.distance < share * old.distance and after <= share * before
 
         changed = self.choose("ranges", "minmax", candidates, convinces)
         if not changed and self.options.ranges != "best":
             self.context.warn(f"{self.options.ranges} ranges proved no closer, so min-max stays.")
-        return changed
 
     def choose(
         self,
@@ -173,14 +216,18 @@ class _Refinement:
         present: str,
         candidates: Mapping[Any, Graph],
         convinces: Callable[[Error, Error], bool] = lambda new, old: True,
+        margin: float = 1.0,
     ) -> bool:
         """Take the closest candidate if it beats the best so far, and say which it was."""
         graphs = dict(candidates) if self.error else {present: self.best, **candidates}
-        found = self.judge.errors(list(graphs.values()), self.batches(self.held_out, what))
+        assert self.judge is not None
+        found = list(map(self.judge.error, self.context.track(graphs.values(), what, len(graphs))))
         errors = {present: self.error or found[0], **dict(zip(graphs, found, strict=True))}
         log.debug("held-out error by %s: %s", what, errors)
         eligible = [name for name in candidates if convinces(errors[name], errors[present])]
-        winner = min([present, *eligible], key=lambda name: errors[name].distance)
+        distances = {name: errors[name].distance / margin for name in eligible}
+        distances = {present: errors[present].distance, **distances}
+        winner = min(distances, key=distances.__getitem__)
         self.best, self.error = graphs.get(winner, self.best), errors[winner]
         self.context.facts[what] = winner
         return winner != present
@@ -189,22 +236,39 @@ class _Refinement:
         spec = self.scheme.weights
         for weight in weights_named(graph, self.weights):
             assert weight.data is not None
-            if spec == GridSpec():
+            if not all(map(has_kernel, weight.users)):
+                weight.quantized = self.rounded_table(weight)
+            elif spec == GridSpec():
                 weight.quantized = round_nearest(weight.data, self.pair_safe)
             else:
                 weight.quantized = round_in_groups(weight.data, spec)
         return graph
 
-    def observe(self, split: Split, doing: str, *observers: Callable[[Value, Array], None]) -> None:
-        """Show the observers each float value of the best graph so far, run in float."""
+    def rounded_table(self, weight: Value) -> QuantizedWeight:
+        """An embedding table or a transposed convolution's filters: 8 bits, whatever the scheme."""
+        assert weight.data is not None
+        transposed = [node for node in weight.users if node.args.get("transposed")]
+        if not transposed and any(map(has_kernel, weight.users)):  # It is tied to an output layer.
+            rounded = round_nearest(weight.data, self.pair_safe)
+            return dataclasses.replace(rounded, storage_only=self.scheme.weights != GridSpec())
+        # A transposed convolution's output channels are the second axis.
+        is_plain = transposed == weight.users and all(node["groups"] == 1 for node in transposed)
+        return round_for_storage(weight.data, axis=int(is_plain))
 
-        def show(value: Value, array: Array) -> None:
-            if is_calibrated(value):
-                for observer in observers:
-                    observer(value, array)
 
-        for batch in self.batches(split, doing):
-            execute(self.best, batch.inputs, observe=show)
+def _observe(
+    graph: Graph,
+    split: Split,
+    context: Context,
+    doing: str,
+    *observers: Callable[[Value, Array], None],
+) -> None:
+    """Show the observers each float value of the graph, run in float."""
 
-    def batches(self, split: Split, doing: str) -> Iterator[Batch]:
-        return self.context.track(split.batches(), doing, split.batch_count())
+    def show(value: Value, array: Array) -> None:
+        if is_calibrated(value):
+            for observer in observers:
+                observer(value, array)
+
+    for batch in context.track(split.batches(), doing, split.batch_count()):
+        execute(graph, batch.inputs, observe=show)

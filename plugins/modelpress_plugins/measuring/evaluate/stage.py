@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from modelpress.api import (
+    Answers,
     Array,
     Batch,
     Build,
@@ -15,6 +16,7 @@ from modelpress.api import (
     Findings,
     InputError,
     Metric,
+    MetricFunction,
     StageError,
     Tally,
     TaskHandler,
@@ -25,7 +27,6 @@ from modelpress.api import (
     suggest,
 )
 from modelpress_plugins.measuring.evaluate import EvaluateOptions
-from modelpress_plugins.measuring.evaluate.user_metrics import OwnMetric, joined
 
 BATCHES_PER_TURN = 8
 """A worker runs this many while the others are paused, so that its weights stay in the caches."""
@@ -37,11 +38,13 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
     if split is None:
         context.warn("there is nothing to evaluate on: the recipe has no `data`.")
         return Findings()
-    own = {name: OwnMetric(code, split.labelled) for name, code in options.metrics.items() if code}
+    own = {
+        name: MetricFunction(code, split.labelled) for name, code in options.metrics.items() if code
+    }
     for name in filter(installed_metrics().__contains__, own):
         context.warn(
-            f"{own[name].code} has the name of the installed metric '{name}', and so gets its "
-            "title, its unit and which way is better. If it measures something else, rename it."
+            f"{options.metrics[name]} has the name of the installed metric '{name}', and so gets "
+            "its title, its unit and which way is better. If it measures something else, rename it."
         )
     asked = context.task.other_metrics(name for name in options.metrics if name not in own)
     batches = context.track(split.batches(), "evaluating", split.batch_count())
@@ -102,33 +105,22 @@ class _Record:
         self.task, self.metrics, self.keep = task, metrics, keep
         self.tally = Tally(metrics)
         self.fault: str | None = None
-        self.outputs: list[list[Array]] = []
-        self.labels: list[Array] = []
+        self.answers = Answers()
 
     def add(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> None:
         if not all(np.isfinite(output).all() for output in outputs):
             self.fault = "it gives NaN or infinity on an evaluation sample."
         if self.keep:
-            self.outputs.append([_real_rows(batch, output) for output in outputs])
-            self.labels += [] if batch.labels is None else [_real_rows(batch, batch.labels)]
+            self.answers.add(batch, outputs)
         if self.metrics and not self.fault:
             try:
                 self.tally.add(self.task.rows(batch, outputs, source))
             except StageError as error:
                 self.fault = str(error)
 
-    def own(self, metrics: Mapping[str, OwnMetric], source: "_Record") -> dict[str, float]:
-        arguments = {
-            "outputs": list(map(joined, zip(*self.outputs, strict=True))),
-            "source": list(map(joined, zip(*source.outputs, strict=True))),
-            "labels": joined(self.labels) if self.labels else None,
-        }
+    def own(self, metrics: Mapping[str, MetricFunction], source: "_Record") -> dict[str, float]:
+        arguments = self.answers.arguments(source.answers)
         return {name: metric(arguments) for name, metric in metrics.items() if metric.measurable}
-
-
-def _real_rows(batch: Batch, array: Array) -> Array:
-    size = len(batch.inputs[0])
-    return array[: size - batch.filler] if array.shape[:1] == (size,) else array
 
 
 def _turns(batches: Iterator[Batch]) -> Iterator[list[Batch]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from modelpress.api import Build, BuildFindings, Context, Graph, execute, load_graph
+from modelpress.api import Build, BuildFindings, Context, Graph, Spread, execute, load_graph
 from modelpress_plugins.measuring.validate import ValidateOptions
 from modelpress_plugins.measuring.validate.distances import Outputs, defect
 from modelpress_plugins.measuring.validate.error_attribution import most_pruned, worst_rounded
@@ -15,7 +15,6 @@ from modelpress_plugins.measuring.validate.reference_runs import (
     ReferenceRun,
     further_trials,
 )
-from modelpress_plugins.measuring.validate.spread import Spread
 
 BLAME_SAMPLES = 8
 """Layers are compared on about this many samples: those that the build gets most wrong."""
@@ -69,7 +68,7 @@ class Fidelity:
             found.misses.append(" ".join(sentences))
 
     def _find_spread(self, graph: Graph) -> Spread:
-        spread = Spread(graph, self._model, self._trials)
+        spread = Spread(graph, self._model.inputs, self._trials)
         if not spread.varies:
             self._context.warn(
                 "the source gives one answer to every evaluation sample, so spread_error is "
@@ -119,10 +118,6 @@ class Fidelity:
         advice = f"Give quantize `exclude: {paths}` to keep them in float, or"
         if graph.scheme.activations is None:
             return f"{advice} more bits or smaller groups."
-        advice += " `scheme: weights` on onnx and openvino."
         task, name = self._context.task, self._context.task.fidelity.name
-        if task.unmet_need(name, graph, self._trials[0].source):
-            return advice
-        # Of the measures that need no labels, quantize has a budget only for this one.
-        bound = "quantize's `max_kl`" if name == "kl" else f"a `search` with a limit on `{name}`"
-        return f"{advice} To have the choice made for you, use {bound}."
+        name = "spread_error" if task.unmet_need(name, graph, self._trials[0].source) else name
+        return f"{advice} a tighter `budget` on `{name}`, to have the choice made for you."

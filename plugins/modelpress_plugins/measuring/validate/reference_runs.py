@@ -26,6 +26,7 @@ class ReferenceRun:
     source: list[Array]
     typical: bool
     """Whether it is like the data. Int8 ranges fit no other input."""
+    filler: int = 0
 
     @property
     def is_finite(self) -> bool:

@@ -26,6 +26,8 @@ _NOTE = (
 
 
 class PhotoCrops(ListedSamples):
+    stand_in = True
+
     def __init__(self, count: int, preprocessing: ImagePreprocessing) -> None:
         folder = Path(str(metadata.distribution("scikit-image").locate_file("skimage/data")))
         paths = {name: folder / name for name in _ROTATION}

@@ -82,6 +82,7 @@ def modelpress_metrics() -> list[Metric]:
             better="lower",
             measure=f"{_HERE}.metrics:kl",
             perfect=0,
+            budget=0.012,
             needs="evaluate, and an output that is one distribution over classes",
             title="KL",
             gives_way_to=("spread_error", "max_error"),

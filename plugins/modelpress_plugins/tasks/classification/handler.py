@@ -107,6 +107,13 @@ class Classification(TaskHandler):
             )
         return None
 
+    def fidelity_applies(
+        self, graph: Graph, examples: Sequence[tuple[Batch, Sequence[Array]]]
+    ) -> bool:
+        first = [(batch, outputs[0]) for batch, outputs in examples]
+        output = ScoreOutput(graph, 0, None, self, first)
+        return "kl" in output.scope.metrics and (output.scope.note is None or output.is_decisive)
+
     def losses(
         self,
         source: Sequence[Array],

@@ -13,12 +13,17 @@ from modelpress.api import (
     InputError,
     Rows,
     TaskHandler,
+    are_probabilities,
     class_scores,
     real_positions,
     score_kind,
 )
 
 METRICS = ("top1", "top5", "agreement", "kl")
+
+DECISIVE = 20
+"""Scores whose best class is this many times likelier than the average one show harm in their KL,
+even if nothing says that they are class scores."""
 
 IGNORED_LABEL = -100
 """As in PyTorch's losses."""
@@ -59,6 +64,7 @@ class ScoreOutput:
         self._kind = score_kind(self._value, np.concatenate(alike)) if alike else None
         self.classes = alike[0].shape[1] if alike else 0
         self.scope = self._scope(first)
+        self.is_decisive = bool(alike) and _best_probability(alike[0]) * self.classes > DECISIVE
 
     def rows(self, batch: Batch, output: Array, source: Array) -> Rows | None:
         """Without the positions that only pad a sequence."""
@@ -77,7 +83,7 @@ class ScoreOutput:
         if kind == "one_channel" or (kind is None and is_float and _has_one_channel(output)):
             return self._none(f"{name} has one channel, so there are no classes to choose among")
         if kind is None:
-            rows = class_scores(output[:1], -1) if output.size else None
+            rows = class_scores(output[:1], -1) if output.ndim and output.size else None
             last = None if rows is None else score_kind(self._value, rows[:_ROWS_PER_BATCH])
             axis = "" if last is None or self._is_embedding(last) else ", give its `class_axis`"
             return Scope(
@@ -163,6 +169,12 @@ def score_rows(
     elif labels is not None:
         labels = labels[kept] if len(labels) == count else None
     return Rows(actual[kept], scores[kept], labels, samples[kept]) if kept.any() else None
+
+
+def _best_probability(scores: Array) -> float:
+    if not are_probabilities(scores):
+        scores = np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+    return float(scores.max(1).mean())
 
 
 def _has_one_channel(output: Array) -> bool:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import modelpress
-from modelpress.api import Context, GridSpec, StageError, execute, is_quantized, kl_divergence
+from modelpress.api import Context, GridSpec, StageError, execute, is_quantized
 from modelpress.testing import build, import_graph, model_of, run_stage, split_of
 from modelpress_plugins.compression.quantize.channels import find_groups
 from modelpress_plugins.compression.quantize.ranges import Histogram
@@ -17,47 +17,11 @@ from modelpress_plugins.compression.quantize.rounding import (
     round_in_groups,
     round_nearest,
 )
-from modelpress_plugins.compression.quantize.simulation import simulation_of
 from modelpress_plugins.compression.quantize.smoothing import ChannelRanges, smoothed
+from tests.plugins.compression.quantize.networks import SHAPE, Net, graph_of, kl, quantize, samples
 from tests.zoo import CASES, assert_matches
 
-SHAPE = (3, 8, 8)
 SMOOTHED = ("cases", "convolution", "attention")
-
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.stem, self.body = nn.Conv2d(3, 16, 3), nn.Conv2d(16, 16, 3, padding=1)
-        self.mix, self.head = nn.Linear(16, 64), nn.Linear(64, 5)
-
-    def forward(self, x):
-        x = self.stem(x).relu()
-        x = (self.body(x) + x).relu().mean((2, 3))
-        return self.head(self.mix(x).tanh()) * 20
-
-
-def graph_of(change=lambda net: None):
-    torch.manual_seed(0)
-    net = Net().eval().requires_grad_(False)
-    change(net)
-    return import_graph(model_of(net, [["batch", *SHAPE]]))
-
-
-def samples(count, seed=0):
-    rng = np.random.default_rng(seed)
-    return rng.normal(rng.normal(size=(count, 3, 1, 1)), size=(count, *SHAPE)).astype("f4")
-
-
-def quantize(graph, count=60, labels=None, **options):
-    split = split_of(samples(count), labels=labels, fixed_batch=None)
-    context = Context(None, splits={"calibration": split})
-    return run_stage("quantize", graph, context, **options), context
-
-
-def kl(graph, quantized):
-    inputs = [samples(200, seed=1)]
-    return kl_divergence(execute(graph, inputs)[0], simulation_of(quantized)(inputs)[0]).mean()
 
 
 def is_pair_safe(integers):
@@ -101,14 +65,15 @@ def test_percentile_and_entropy_leave_out_a_stray_outlier():
 
 
 @pytest.mark.parametrize("name", [n for n, case in CASES.items() if case.kind in SMOOTHED])
-def test_smoothing_leaves_the_float_model_as_it_was(name):
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_smoothing_leaves_the_float_model_as_it_was(name, everywhere):
     graph = CASES[name].graph()
     weights = {n["weight"].name for n in graph.nodes if n.op in ("convolution", "linear")}
     seen = ChannelRanges(find_groups(graph, weights))
     execute(graph, CASES[name].trials()[0], observe=seen.add)
     for ranges in seen.by_name.values():
-        ranges[:, 0] = 50
-    changed = smoothed(graph, weights, seen.by_name, 0.7)
+        ranges[:, 0] = -50, 50
+    changed = smoothed(graph, weights, seen.by_name, 0.7, everywhere) or graph
     assert_matches(lambda *inputs: execute(changed, inputs), CASES[name])
 
 
@@ -124,7 +89,7 @@ def test_smoothing_tames_a_loud_channel_through_a_residual_sum_and_stays_pair_sa
     graph = graph_of(with_a_loud_channel)
     tamed, context = quantize(graph)
     assert context.facts["smoothing"] != "none"
-    assert kl(graph, tamed) < kl(graph, quantize(graph, smoothing=False)[0]) / 10
+    assert kl(graph, tamed) < kl(graph, quantize(graph, smoothing=False, budget=None)[0]) / 10
     assert all(is_pair_safe(v.quantized.integers) for v in tamed.constants() if v.quantized)
 
 
@@ -153,24 +118,6 @@ def test_each_scheme_covers_its_layers_and_stays_close(options, layers):
     assert [node.layer for node in quantized.nodes if is_quantized(node)] == layers.split()
     assert 0 < kl(graph, quantized) < (0.02 if options.get("bits") == 4 else 0.002)
     assert not any(map(is_quantized, graph.nodes))
-
-
-def with_a_fragile_layer(net):
-    net.mix.weight[:, :2] += torch.tensor([300.0, -300.0])
-    for writer in (net.stem, net.body):  # Two equal channels, whose huge weights cancel.
-        writer.weight[1], writer.bias[1] = writer.weight[0], writer.bias[0]
-
-
-def test_a_budget_keeps_only_the_fragile_layer_in_float():
-    graph = graph_of(with_a_fragile_layer)
-    assert kl(graph, quantize(graph, smoothing=False)[0]) > 0.01
-    quantized, context = quantize(graph, max_kl=0.01, smoothing=False)
-    assert context.facts["kept_in_float"] == ["mix"]
-    assert kl(graph, quantized) < 0.01
-    labels = execute(graph, [samples(400)])[0].argmax(1)
-    _, context = quantize(graph, 400, labels, max_top1_drop=2, smoothing=False)
-    assert context.facts["kept_in_float"] == ["mix"]
-    assert quantize(graph_of(), max_kl=0.01)[1].facts["kept_in_float"] == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,152 @@
+"""How far quantized graphs stray from the float one, in a simulation that fits every target."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from modelpress.api import (
+    Answers,
+    Array,
+    Batch,
+    Graph,
+    Metric,
+    MetricFunction,
+    Split,
+    Spread,
+    StageError,
+    Tally,
+    TaskHandler,
+    TensorSpec,
+    Value,
+    execute,
+    simulated,
+)
+
+SPREAD = "spread_error"
+
+REMEMBERED_BYTES = 128_000_000
+"""Samples and float outputs beyond this are made anew, so that memory does not grow with them.
+`spread_error` is measured on those within it."""
+
+SPREAD_SAMPLES = 32
+"""How many samples show how much the outputs vary. Any that the split lacks come from elsewhere."""
+
+
+class Error(NamedTuple):
+    distance: float
+    """Relative to the float results, summed over all outputs and samples."""
+    figures: dict[str, float]
+    """The metrics that apply, by name."""
+    standard_errors: dict[str, float]
+
+
+class FloatRun(NamedTuple):
+    batch: Batch
+    source: list[Array]
+
+    @property
+    def inputs(self) -> list[Array]:
+        return self.batch.inputs
+
+    @property
+    def filler(self) -> int:
+        return self.batch.filler
+
+
+class Judge:
+    """Scores candidates against one float graph on one split, by the task's `fidelity` and more."""
+
+    def __init__(self, graph: Graph, split: Split, others: Split, task: TaskHandler) -> None:
+        self.graph, self.split, self.task = graph, split, task
+        self._room = REMEMBERED_BYTES
+        self.remembered = self._remember(split)
+        lacking = others.indices[: max(0, SPREAD_SAMPLES - len(split))]
+        runs = [*self.remembered, *self._remember(dataclasses.replace(others, indices=lacking))]
+        finite = [run._replace(source=list(map(_finite, run.source, run.source))) for run in runs]
+        self._spread = Spread(graph, task.inputs or list(map(_spec, graph.inputs)), finite)
+
+    def error(
+        self,
+        candidate: Graph,
+        metrics: Sequence[Metric] = (),
+        functions: Mapping[str, MetricFunction] | None = None,
+        samples: int | None = None,
+    ) -> Error:
+        """`samples` limits it to about that many."""
+        simulation, distance = simulated(candidate, dynamic=True), 0.0
+        tally, answers, source = Tally([self.task.fidelity, *metrics]), Answers(), Answers()
+        labelled = any(metric.needs_labels for metric in metrics)
+        results: list[list[Array]] = []
+        for batch, expected in self._runs(samples or len(self.split)):
+            actual = execute(simulation, batch.inputs)
+            finite = list(map(_finite, actual, expected))
+            distance += sum(map(_distance, finite, map(_finite, expected, expected)))
+            if len(results) < len(self.remembered):
+                results.append(finite)
+            if functions:
+                answers.add(batch, actual)
+                source.add(batch, expected)
+            with contextlib.suppress(StageError):  # An output's size may depend on the data.
+                read = batch if labelled else batch._replace(labels=None)
+                tally.add(self.task.rows(read, actual, expected))
+        figures = tally.values() | {SPREAD: self._spread_error(results)}
+        arguments = answers.arguments(source)
+        figures |= {name: function(arguments) for name, function in (functions or {}).items()}
+        return Error(distance, figures, tally.standard_errors())
+
+    def _spread_error(self, results: Sequence[list[Array]]) -> float:
+        """Where sizes depend on the data, any rounding changes a few. Such batches are skipped."""
+        comparable = {
+            number: outputs
+            for number, outputs in enumerate(results)
+            if list(map(np.shape, outputs)) == list(map(np.shape, self.remembered[number].source))
+        }
+        is_few = 2 * len(comparable) <= len(results)
+        return math.inf if is_few else self._spread.error(comparable).ratio
+
+    def _remember(self, split: Split) -> list[FloatRun]:
+        runs = []
+        for batch in split.batches() if self._room > 0 else ():
+            runs.append(run := FloatRun(batch, execute(self.graph, batch.inputs)))
+            self._room -= sum(array.nbytes for array in (*run.inputs, *run.source))
+            if self._room <= 0:
+                break
+        return runs
+
+    def _runs(self, samples: int) -> Iterator[FloatRun]:
+        done = 0
+        for run in self.remembered:
+            if done < samples:
+                yield run
+                done += len(run.inputs[0]) - run.filler
+        rest = dataclasses.replace(self.split, indices=self.split.indices[done:samples])
+        for batch in rest.batches():
+            yield FloatRun(batch, execute(self.graph, batch.inputs))
+
+
+def _finite(array: Array, source: Array) -> Array:
+    """With zeros wherever the float graph itself gives NaN or infinity."""
+    is_comparable = source.dtype.kind == "f" and array.shape == source.shape
+    if not is_comparable or (known := np.isfinite(source)).all():
+        return array
+    return np.where(known, array, 0)
+
+
+def _spec(value: Value) -> TensorSpec:
+    return TensorSpec(name=value.name, shape=value.shape, dtype=value.dtype)
+
+
+def _distance(actual: Array, expected: Array) -> float:
+    """Not squared: else the one sample nearest to a decision boundary would decide alone."""
+    if expected.dtype.kind != "f" or actual.shape != expected.shape or not expected.size:
+        return 0.0
+    rows = len(expected) if expected.ndim else 1
+    errors, sizes = (
+        np.linalg.norm(array.reshape(rows, -1).astype(np.float64), axis=1)
+        for array in (actual - expected, expected)
+    )
+    return float(errors.sum() / (sizes.mean() or 1.0))
