@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from modelpress.api import Options, Runtime, Stage, hookimpl
+from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 
 
-class OnnxOptions(Options):
+class OnnxOptions(Int8Options):
     opset: int = Field(default=21, ge=13, le=25)
     """The version of the ONNX operator set. Lower it for an older runtime."""
 
@@ -19,6 +19,7 @@ def modelpress_stages() -> list[Stage]:
             takes="graph",
             gives="build",
             zero_points=True,
+            storage_only=True,
             recommended=True,
             run="modelpress_plugins.targets.onnx.stage:run",
             options=OnnxOptions,

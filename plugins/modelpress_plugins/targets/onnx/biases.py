@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from modelpress.api import Array, Builder, Graph, Node, Op, QuantizedWeight, Value, rewrite
+from modelpress.api import (
+    Array,
+    Builder,
+    Graph,
+    Node,
+    Op,
+    QuantizedWeight,
+    Value,
+    is_quantized,
+    rewrite,
+)
 
 _LARGEST = 2**30
 """Half of what int32 holds: the products need the other half."""
@@ -14,7 +24,7 @@ def quantize_biases(builder: Builder, layer: Node, quantizer: Node) -> Node | No
     graph, weight, bias = builder.graph, layer["weight"], layer["bias"]
     # At other ranks a linear layer is a MatMul, and its bias is added in float.
     fused = layer.block is graph and (layer.op == "convolution" or layer["input"].rank == 2)
-    if not fused or weight.quantized is None or bias is None or bias.data is None:
+    if not fused or not is_quantized(layer) or bias is None or bias.data is None:
         return None
     input_scale = np.float32(quantizer["scale"])
     least = np.abs(bias.data) / (input_scale * np.float32(_LARGEST))

@@ -1,6 +1,6 @@
 """What the int8 kernels of a runtime for QDQ models can do, which decides where quantizers go."""
 
-from modelpress.api import Grid, GridSpec, IntegerKernels, Node, Value
+from modelpress.api import Grid, GridSpec, IntegerKernels, Node, Value, is_quantized, rounded_result
 
 UINT8 = GridSpec(symmetric=False)
 
@@ -12,13 +12,27 @@ SAME_GRID = frozenset(
 NEW_GRID = frozenset({"add", "cat", "avg_pool", "adaptive_avg_pool", "mean"})
 """Ops that compute on integers, and round the result anew."""
 
+UNLIKE = 4
+"""Parts of a concatenation are unlike if its range is this many times as wide as one of theirs."""
+
+FLOORS = {"hardswish": -3.0, "gelu": -4.0, "silu": -8.0, "mish": -8.0}
+"""Below these, an activation gives zero, or less than 0.003 from it."""
+
 
 def integer_operands(node: Node) -> list[Value]:
     floats = [value for value in node.inputs if value.dtype == "float32"]
     if node.op == "mean":
         rank = node["input"].rank
         return floats if rank > 3 and sorted(node["dims"]) == list(range(2, rank)) else []
+    if node.op == "cat" and _has_unlike_parts(node):
+        # A layer that reads all of it has one grid anyway. A slice or a pool may need a finer one.
+        return floats if all(map(is_quantized, node.output.users)) else []
     return floats if node.op in SAME_GRID | NEW_GRID else []
+
+
+def _has_unlike_parts(cat: Node) -> bool:
+    steps = [Grid.of(value, UINT8).scale for value in (*cat.inputs, cat.output) if value.range]
+    return bool(steps) and max(steps) > UNLIKE * min(steps)
 
 
 def integer_result(value: Value, activations: frozenset[str] = frozenset()) -> Value | None:
@@ -37,9 +51,28 @@ def integer_result(value: Value, activations: frozenset[str] = frozenset()) -> V
     return user.output if fused else value
 
 
+def _result(value: Value) -> Value | None:
+    """A convolution has to round. A sum, pool or concatenation that should not can run in float."""
+    is_optional = value.producer is not None and value.producer.op in NEW_GRID
+    return None if is_optional and rounded_result(value) is None else integer_result(value)
+
+
+def _grid(value: Value) -> Grid:
+    """Before an activation, no integers are spent on what it discards."""
+    user = value.sole_user
+    if user is None or user.op not in FLOORS:
+        return Grid.of(value, UINT8)
+    assert value.range is not None
+    low, high = value.range
+    high = max(high, *(user.output.range or ()), 0.0)
+    # A step lower, since rounding the zero point moves the grid's ends.
+    floor = FLOORS[user.op] - Grid.affine(FLOORS[user.op], high).scale
+    return Grid.affine(max(low, floor), high)
+
+
 ONNX_RUNTIME = IntegerKernels(
-    grid=lambda value: Grid.of(value, UINT8),
-    result=integer_result,
+    grid=_grid,
+    result=_result,
     operands=integer_operands,
     same_grid=SAME_GRID,
     always_round=("convolution",),

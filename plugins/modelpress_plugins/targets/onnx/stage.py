@@ -7,6 +7,8 @@ from modelpress.api import (
     Graph,
     GridSpec,
     Written,
+    avoid_slow_int8,
+    compute_in_float,
     compute_single_positions,
     dequantize_weights,
     insert_dynamic_quantizers,
@@ -17,9 +19,12 @@ from modelpress.api import (
 )
 from modelpress_plugins.targets.onnx import OnnxOptions
 from modelpress_plugins.targets.onnx.biases import quantize_biases
+from modelpress_plugins.targets.onnx.float_layers import inexact_in_int8, slower_in_int8
+from modelpress_plugins.targets.onnx.gains import fold_gains
 from modelpress_plugins.targets.onnx.integer_weights import prepare_weights
 from modelpress_plugins.targets.onnx.names import FILE
 from modelpress_plugins.targets.onnx.placement import ONNX_RUNTIME
+from modelpress_plugins.targets.onnx.rules.products import BESIDE_QUANTIZERS
 from modelpress_plugins.targets.onnx.rules.quantized_linear import dynamic_linear, int4_linear
 from modelpress_plugins.targets.onnx.writing import blame, write_onnx
 
@@ -28,7 +33,10 @@ def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     precision, rules = prepare_weights(graph, "onnx"), {}
     changed = run_passes(graph, [compute_single_positions])
     if graph.scheme and graph.scheme.static:
-        run_passes(graph, [partial(place_quantizers, kernels=ONNX_RUNTIME), quantize_biases])
+        choose_float_layers(graph, options, context)
+        place = partial(place_quantizers, kernels=ONNX_RUNTIME)
+        run_passes(graph, [place, quantize_biases, fold_gains])
+        rules = BESIDE_QUANTIZERS
     elif graph.scheme:
         rules = {"linear": dynamic_linear if graph.scheme.dynamic else int4_linear}
     path = context.folder / FILE
@@ -42,6 +50,15 @@ def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     return Written("onnx", precision, graph if changed else None)
 
 
+def choose_float_layers(graph: Graph, options: OnnxOptions, context: Context) -> None:
+    # Once only: a layer that is now in float may read a result that the simulation rounds too.
+    if inexact := inexact_in_int8(graph):
+        context.facts["more_exact_in_float"] = list(dict.fromkeys(node.layer for node in inexact))
+        compute_in_float(graph, inexact)
+    if slower := avoid_slow_int8(graph, options, slower_in_int8):
+        context.facts["faster_in_float"] = slower
+
+
 def simulate_kernel_rounding(graph: Graph) -> bool:
     """Round the inputs that a linear layer's kernel rounds as it runs."""
     if graph.scheme is None or graph.scheme.static:
@@ -50,7 +67,7 @@ def simulate_kernel_rounding(graph: Graph) -> bool:
     for node in layers:
         weight = node["weight"].quantized
         if graph.scheme.dynamic:
-            insert_dynamic_quantizers([node], graph.scheme.activations)
+            insert_dynamic_quantizers([node], GridSpec())
         elif weight.bits <= 4:  # ONNX Runtime rounds each group of inputs to int8.
             size = weight.integers.shape[1] // weight.scale[0].size
             insert_dynamic_quantizers([node], GridSpec(group_size=size))

@@ -2,8 +2,11 @@
 
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -74,8 +77,8 @@ def quantized(case, folder, **options):
     batches = [source.random_inputs(100 + seed) for seed in range(12)]
     arrays = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
     splits = {"calibration": split_of(*arrays, fixed_batch=len(batches[0][0]))}
-    plain = {"rounding": "nearest", "ranges": "minmax", "smoothing": False}
-    return run_stage("quantize", case.graph(), Context(folder, splits=splits), **plain, **options)
+    plain = {"rounding": "nearest", "ranges": "minmax", "smoothing": False, "budget": None}
+    return run_stage("quantize", case.graph(), Context(folder, splits=splits), **plain | options)
 
 
 def errors(built, case):
@@ -89,6 +92,15 @@ def errors(built, case):
     )
     pairs = [(real, want), (foreseen, want), (real, foreseen)]
     return [np.linalg.norm(a - b) / np.linalg.norm(want) for a, b in pairs]
+
+
+def kernels(built):
+    """The ops that are left once ONNX Runtime has fused the model."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(built.folder.parent / "fused.onnx")
+    onnxruntime.InferenceSession(built.folder / "model.onnx", options)
+    return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
 
 
 def misses(built, case):

@@ -1,29 +1,24 @@
-from collections import Counter
-
-import onnx
-import onnxruntime
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from modelpress.api import UnsupportedOp
+import modelpress
+from modelpress.api import UnsupportedOp, execute, simulated
 from modelpress.testing import build
 from tests.plugins.targets.onnx import checks
-from tests.plugins.targets.onnx.checks import MOBILE, PERCEPTRON, RESNET, in_this_process  # noqa: F401
+from tests.plugins.targets.onnx.checks import (  # noqa: F401
+    MOBILE,
+    PERCEPTRON,
+    RESNET,
+    in_this_process,
+    kernels,
+)
 from tests.zoo import CASES, Case
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
 FIXED = Case("fixed", "int8", checks.perceptron, [[1, 5, 64]])
-
-
-def kernels(built):
-    """The ops that are left once ONNX Runtime has fused the model."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(built.folder.parent / "fused.onnx")
-    onnxruntime.InferenceSession(built.folder / "model.onnx", options)
-    return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
 
 
 def test_a_residual_network_never_leaves_int8(tmp_path):
@@ -59,7 +54,7 @@ def test_uncalibrated_schemes_are_small_and_as_simulated(options, precision, sha
     ("options", "kernel"),
     [
         ({"scheme": "affine"}, "MatMulIntegerToFloat"),
-        ({"scheme": "dynamic"}, "DynamicQuantizeMatMul"),
+        ({"scheme": "dynamic"}, "MatMulIntegerToFloat"),
         ({"scheme": "weights", "bits": 4}, "MatMulNBits"),
     ],
 )
@@ -80,7 +75,22 @@ def test_a_bias_that_dwarfs_its_weights_does_not_overflow(tmp_path):
         layer = nn.Conv2d(4, 4, 1)
         with torch.no_grad():
             layer.weight *= 1e-7
-        return nn.Sequential(layer)
+        return nn.Sequential(layer, nn.Conv2d(4, 4, 1))
 
     case = Case("faint", "int8", network, [[1, 4, 5, 5]])
-    assert checks.errors(build("onnx", checks.quantized(case, tmp_path), tmp_path), case)[0] < 0.01
+    built = build("onnx", checks.quantized(case, tmp_path), tmp_path)
+    assert kernels(built)["QLinearConv"] == 1 and checks.errors(built, case)[0] < 0.01
+
+
+def test_a_token_gets_the_same_dynamic_result_beside_a_loud_one(tmp_path):
+    graph = checks.quantized(PERCEPTRON, tmp_path, scheme="dynamic")
+    simulation, source = simulated(graph, dynamic=True), checks.source_of(PERCEPTRON)
+    run = modelpress.load(build("onnx", graph, tmp_path).folder)
+    (alone,) = source.random_inputs(0)
+    together = np.concatenate([alone, 100 * alone, 0 * alone], axis=1)
+    (expected,) = source.run([together])
+    for compute in (run, lambda x: execute(simulation, [x])):
+        (actual,) = compute(together)
+        np.testing.assert_allclose(actual[:, :5], compute(alone)[0], atol=1e-5)
+        errors = np.linalg.norm(actual - expected, axis=2) / np.linalg.norm(expected, axis=2)
+        assert errors.max() < 0.03

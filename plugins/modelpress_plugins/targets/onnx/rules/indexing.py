@@ -5,6 +5,7 @@ import numpy as np
 from modelpress.api import Node
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
 from modelpress_plugins.targets.onnx.rules.dtypes import narrowed, widened
+from modelpress_plugins.targets.onnx.rules.rounding import embedding
 
 
 def _slice(onnx: Emitter, node: Node, source: Tensor, axis: int) -> Tensor:
@@ -63,7 +64,7 @@ RULES: dict[str, Rule] = {
     "select": take,
     "index_select": take,
     "gather": gather,
-    "embedding": lambda onnx, node: onnx.Gather(node["weight"], node["indices"], axis=0),
+    "embedding": embedding,
     "nonzero": nonzero,
     "topk": topk,
 }

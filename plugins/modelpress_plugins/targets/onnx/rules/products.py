@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import Node
+from modelpress.api import Node, Value, is_quantized
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
+from modelpress_plugins.targets.onnx.placement import SAME_GRID
+from modelpress_plugins.targets.onnx.rules import arithmetic
 from modelpress_plugins.targets.onnx.rules.dtypes import is_float
 from modelpress_plugins.targets.onnx.rules.rounding import reads_integers, stored
 
+_TRANSPARENT = SAME_GRID | {"pad", "relu", "clamp", "expand"}
 
-def convolve(onnx: Emitter, node: Node, bias: Tensor | None) -> Tensor:
-    operands = node["input"], stored(onnx, node, "weight"), bias
+
+def convolve(onnx: Emitter, node: Node, bias: Tensor | None, x: Tensor | None = None) -> Tensor:
+    operands = x or node["input"], stored(onnx, node, "weight"), bias
     attributes: dict[str, Any] = {
         "strides": node["stride"],
         "pads": node["padding"] * 2,
@@ -37,15 +41,35 @@ def convolve(onnx: Emitter, node: Node, bias: Tensor | None) -> Tensor:
     return onnx.Slice(whole, node["padding"], ends, list(range(2, 2 + len(ends))))
 
 
-def linear(onnx: Emitter, node: Node) -> Tensor:
-    x, bias = node["input"], stored(onnx, node, "bias")
-    if x.rank == 2 and is_float(x):
+def linear(onnx: Emitter, node: Node, x: Tensor | None = None) -> Tensor:
+    x, rank, bias = x or node["input"], node["input"].rank, stored(onnx, node, "bias")
+    if rank == 2 and is_float(node["input"]):
         return onnx.Gemm(x, stored(onnx, node, "weight"), bias, transB=1)
     product = onnx.MatMul(x, stored(onnx, node, "weight", transposed=True))
-    if bias is not None and reads_integers(node):
+    if bias is not None and is_quantized(node) and reads_integers(node):
         # With a flat bias ONNX Runtime would make a Gemm of the two, and run that in float.
-        bias = onnx.Reshape(bias, [*[1] * (x.rank - 1), -1])
+        bias = onnx.Reshape(bias, [*[1] * (rank - 1), -1])
     return product if bias is None else onnx.Add(product, bias)
+
+
+def _shielded(onnx: Emitter, node: Node) -> Tensor:
+    """The layer's input, copied if it is a quantizer's result and the layer computes in float.
+
+    ONNX Runtime would otherwise round the weights itself, by one scale, and run an int8 kernel. It
+    sees through ops that only move data, and removes an Identity, but not a Sum of one term.
+    """
+    source = node["input"].producer
+    while source is not None and source.op in _TRANSPARENT:
+        source = source.inputs[0].producer
+    is_rounded = source is not None and source.op == "fake_quantize"
+    return onnx.Sum(node["input"]) if is_rounded and not is_quantized(node) else node["input"]
+
+
+def _mul(onnx: Emitter, node: Node) -> Tensor:
+    """Gains that were folded multiply a layer's integer weights."""
+    if isinstance(node["input"], Value) and node["input"].quantized:
+        return onnx.Mul(stored(onnx, node, "input"), node["other"])
+    return arithmetic.RULES["mul"](onnx, node)
 
 
 def attention(onnx: Emitter, node: Node, softmax: Callable[..., Tensor] | None = None) -> Tensor:
@@ -76,3 +100,12 @@ RULES: dict[str, Rule] = {
     "matmul": lambda onnx, node: onnx.MatMul(node["input"], node["other"]),
     "scaled_dot_product_attention": attention,
 }
+
+BESIDE_QUANTIZERS: dict[str, Rule] = {
+    "convolution": lambda onnx, node: convolve(
+        onnx, node, stored(onnx, node, "bias"), _shielded(onnx, node)
+    ),
+    "linear": lambda onnx, node: linear(onnx, node, _shielded(onnx, node)),
+    "mul": _mul,
+}
+"""For ONNX Runtime under a static scheme."""

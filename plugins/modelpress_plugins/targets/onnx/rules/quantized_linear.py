@@ -5,24 +5,32 @@ import numpy as np
 from modelpress.api import Array, Node, is_quantized
 from modelpress_plugins.targets.onnx.emitter import Emitter, Tensor
 from modelpress_plugins.targets.onnx.rules.products import linear
-from modelpress_plugins.targets.onnx.rules.rounding import INT4
+from modelpress_plugins.targets.onnx.rules.rounding import INT4, for_int8_kernel
 
 INT4_OPSET = 21
+_SMALLEST_PEAK = np.float32(1e-20)
+_UNIT_GRID = np.float32(1 / 127), np.uint8(128)
 
 
 def dynamic_linear(onnx: Emitter, node: Node) -> Tensor:
+    """Scale each row to a peak of 1 around the product, so that one fixed grid fits them all.
+
+    DynamicQuantizeLinear has one range for the whole batch, and MatMulNBits is as slow as float.
+    """
     if not is_quantized(node):
         return linear(onnx, node)
-    weight = node["weight"].quantized
-    x, step, zero_point = onnx.DynamicQuantizeLinear(node["input"], outputs=3)
-    sums = onnx.MatMulInteger(x, _transposed(onnx, node, "integers", weight.integers), zero_point)
-    steps = onnx.Mul(step, _transposed(onnx, node, "scale", weight.scale))
-    return _with_bias(onnx, node, onnx.Mul(onnx.cast(sums, "float32"), steps))
+    x = node["input"]
+    peaks = onnx.reduce("ReduceMax", onnx.Abs(x), [x.rank - 1], keepdim=True)
+    peaks = onnx.Max(peaks, _SMALLEST_PEAK)
+    integers = onnx.QuantizeLinear(onnx.Div(x, peaks), *_UNIT_GRID)
+    weight = for_int8_kernel(onnx, node["weight"], transposed=True)
+    product = onnx.MatMul(onnx.DequantizeLinear(integers, *_UNIT_GRID), weight)
+    return _with_bias(onnx, node, onnx.Mul(product, peaks))
 
 
 def int4_linear(onnx: Emitter, node: Node) -> Tensor:
     weight = node["weight"].quantized
-    if weight is None or weight.bits > 4:
+    if not is_quantized(node) or weight.bits > 4:
         return linear(onnx, node)
     if onnx.opset < INT4_OPSET:
         raise onnx.refuse(
