@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from modelpress.api import Options, Runtime, Stage, hookimpl
+from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 
 
-class OpenVinoOptions(Options):
+class OpenVinoOptions(Int8Options):
     precision: Literal["fp32", "bf16"] = "fp32"
     """What float layers compute in. A quantized graph gives int8, with this for the rest."""
 
@@ -19,6 +19,7 @@ def modelpress_stages() -> list[Stage]:
             takes="graph",
             gives="build",
             zero_points=True,
+            storage_only=True,
             run="modelpress_plugins.targets.openvino.stage:run",
             options=OpenVinoOptions,
             packages=("openvino", "onnx", "onnx-ir", "onnxscript", "torch"),

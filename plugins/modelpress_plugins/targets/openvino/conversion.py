@@ -1,5 +1,6 @@
 """From our ONNX to OpenVINO's files. It runs in a process of its own."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,19 @@ from modelpress_plugins.targets.openvino.comparisons import replace_number_tests
 from modelpress_plugins.targets.openvino.runtime import FILE, Session
 
 
-def convert(source: Path, folder: Path, floats: str) -> dict[str, Any]:
-    """Write the model and compile it once. Return OpenVINO's complaint, and what this CPU has."""
+def convert(
+    source: Path, folder: Path, floats: str, float_layers: Collection[str]
+) -> dict[str, Any]:
+    """Write the model and compile it once. Return OpenVINO's complaint, and what this CPU has.
+
+    `float_layers` names the ONNX nodes of layers whose integer weights are only for storage.
+    """
     core = openvino.Core()
     complaint = None
     try:
         model = core.read_model(source)
         replace_number_tests(model)
+        _widen_at_load(model, float_layers)
         _name_by_layer(model)
         openvino.save_model(model, folder / FILE, compress_to_fp16=False)
         Session(folder / FILE, floats, threads=1)
@@ -24,6 +31,20 @@ def convert(source: Path, folder: Path, floats: str) -> dict[str, Any]:
         complaint = str(error)
     capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return {"complaint": complaint, "capabilities": list(capabilities)}
+
+
+def _widen_at_load(model: openvino.Model, names: Collection[str]) -> None:
+    """Convert these nodes' int8 constants by way of int32, which OpenVINO folds when it compiles.
+
+    It keeps a direct conversion: for an int8 kernel if the layer's input happens to be rounded,
+    and otherwise for one that unpacks on every call, which on many rows is slower than float.
+    """
+    for op in model.get_ordered_ops():
+        if op.friendly_name in names and op.get_type_name() == "Convert":
+            source = op.input_value(0)
+            if source.get_element_type().is_integral():
+                wide = openvino.opset13.convert(source, "i32")
+                op.input(0).replace_source_output(wide.output(0))
 
 
 def _name_by_layer(model: openvino.Model) -> None:

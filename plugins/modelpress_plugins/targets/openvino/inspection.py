@@ -48,9 +48,13 @@ def profile(
     for _ in range(_PROFILED_CALLS):
         session(*inputs)
     times: dict[str, float] = defaultdict(float)
+    constants: set[str] = set()  # They are computed once, at load, but have a time too.
     for kernel in session.compiled.get_runtime_model().get_ordered_ops():
         facts = {name: fact.astype(str) for name, fact in kernel.get_rt_info().items()}
-        if facts["execTimeMcs"].isdigit():
+        sources = {port.get_node().name for port in kernel.input_values()}
+        if facts["layerType"] == "Const" or (sources and sources <= constants):
+            constants.add(kernel.name)
+        elif facts["execTimeMcs"].isdigit():
             layers = filter(None, map(layer_of, facts["originalLayersNames"].split(",")))
             times[next(layers, f"({facts['layerType']})")] += int(facts["execTimeMcs"]) / 1000
     return dict(times)

@@ -11,6 +11,7 @@ from modelpress_plugins.targets.onnx.rules.dtypes import is_float, narrowed, wid
 from modelpress_plugins.targets.onnx.rules.indexing import cut_to_index
 from modelpress_plugins.targets.onnx.rules.pooling import pool_averages, window_means
 from modelpress_plugins.targets.onnx.rules.reductions import reduction
+from modelpress_plugins.targets.onnx.rules.rounding import stored
 
 DOMAIN = "org.openvinotoolkit"
 
@@ -28,6 +29,15 @@ def convolution(onnx: Emitter, node: Node) -> Tensor:
     if bias is None:
         return result
     return onnx.Add(result, onnx.Reshape(bias, [1, -1, *[1] * len(node["stride"])]))
+
+
+def linear(onnx: Emitter, node: Node) -> Tensor:
+    """Tied integers are transposed last: OpenVINO then stores them once, and runs them in int8."""
+    weight = node["weight"]
+    if weight.quantized is None or len(weight.users) == 1 or node["input"].rank == 2:
+        return products.linear(onnx, node)
+    product = onnx.MatMul(node["input"], onnx.Transpose(stored(onnx, node, "weight"), perm=[1, 0]))
+    return product if node["bias"] is None else onnx.Add(product, node["bias"])
 
 
 def avg_pool(onnx: Emitter, node: Node) -> Tensor:
@@ -118,6 +128,7 @@ def division(onnx: Emitter, node: Node) -> Tensor:
 RULES: dict[str, Rule] = {
     "fake_quantize": fake_quantize,
     "convolution": convolution,
+    "linear": linear,
     "avg_pool": avg_pool,
     "softmax": softmax,
     "scaled_dot_product_attention": attention,

@@ -6,9 +6,12 @@ from pathlib import Path
 from modelpress.api import (
     Context,
     Graph,
+    Node,
     Written,
+    avoid_slow_int8,
     compute_single_positions,
     dequantize_weights,
+    is_quantized,
     run_isolated,
     run_passes,
 )
@@ -16,6 +19,7 @@ from modelpress_plugins.targets.onnx.integer_weights import prepare_weights
 from modelpress_plugins.targets.onnx.writing import blame, write_onnx
 from modelpress_plugins.targets.openvino import OpenVinoOptions
 from modelpress_plugins.targets.openvino.bf16 import round_to_bf16
+from modelpress_plugins.targets.openvino.float_layers import slower_in_int8
 from modelpress_plugins.targets.openvino.quantizers import quantize_activations
 from modelpress_plugins.targets.openvino.rules import RULES
 from modelpress_plugins.targets.openvino.sequences import pack_sequences
@@ -25,8 +29,10 @@ OPSET = 21
 
 def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     precision = prepare_weights(graph, "openvino")
-    passes = [pack_sequences, compute_single_positions, quantize_activations]
-    changed = run_passes(graph, [*passes, dequantize_weights])
+    changed = run_passes(graph, [pack_sequences, compute_single_positions])
+    if faster := avoid_slow_int8(graph, options, slower_in_int8):
+        context.facts["faster_in_float"] = faster
+    changed |= run_passes(graph, [quantize_activations, dequantize_weights])
     floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
     with tempfile.TemporaryDirectory(dir=context.folder) as scratch:
         source = Path(scratch, "model.onnx")
@@ -37,6 +43,7 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
             source,
             context.folder,
             floats,
+            {name for name, node in origins.items() if _is_widened_at_load(graph, node)},
         )
     if converted["complaint"] is not None:
         raise blame("openvino", origins, "OpenVINO", converted["complaint"])
@@ -51,3 +58,10 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     return Written(
         "openvino", reported, graph if changed else None, {"inference_precision": floats}
     )
+
+
+def _is_widened_at_load(graph: Graph, node: Node) -> bool:
+    """Whether it is a float layer among int8 ones, and has integers only to keep the file small."""
+    if node.op not in ("convolution", "linear") or not (graph.scheme and graph.scheme.activations):
+        return False
+    return node["weight"].quantized is not None and not is_quantized(node)
