@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from modelpress.api import Options, Runtime, Stage, hookimpl
+from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 
 
-class NcnnOptions(Options):
+class NcnnOptions(Int8Options):
     precision: Literal["fp32", "fp16"] = "fp32"
     """How float weights are stored. A graph quantized with `scheme: ncnn` gives int8 either way."""
 
@@ -21,6 +21,7 @@ def modelpress_stages() -> list[Stage]:
             run="modelpress_plugins.targets.ncnn.stage:run",
             options=NcnnOptions,
             packages=("ncnn", "torch"),
+            storage_only=True,
         )
     ]
 

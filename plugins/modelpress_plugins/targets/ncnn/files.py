@@ -12,9 +12,11 @@ from modelpress.api import Array
 from modelpress_plugins.targets.ncnn.layers import LARGEST_FLOAT, Layer, Tagged
 
 PARAM, BIN = "model.ncnn.param", "model.ncnn.bin"
+TABLE_SIZE = 256
+"""An array may be stored as this many floats, and a uint8 index for each element."""
 
 _MAGIC = "7767517"
-_FLAGS = {"float32": 0, "float16": 0x01306B47, "int8": 0x000D4B38}
+_FLAGS = {"float32": 0, "float16": 0x01306B47, "int8": 0x000D4B38, "uint8": 1}
 _ARRAY_KEYS = -23300
 _NUMBER = r"[-+]?[0-9.]+(e[-+]?[0-9]+)?"
 _ITEM = re.compile(rf'(-233|)([0-9]{{1,2}})=({_NUMBER}(,{_NUMBER})*|"[^"]*")')
@@ -41,24 +43,35 @@ def _number(value: Any) -> str:
     return f"{max(-LARGEST_FLOAT, min(value, LARGEST_FLOAT)):.8e}" if is_float else str(int(value))
 
 
-def write_bin(layers: Sequence[Layer], path: Path, use_fp16: bool) -> None:
-    """With `use_fp16`, tagged arrays are stored as fp16 wherever that loses nothing."""
+def write_bin(layers: Sequence[Layer], path: Path, use_fp16: bool, use_tables: bool) -> None:
+    """Each tagged array takes the smallest of the allowed forms that loses nothing."""
     with path.open("wb") as file:
         for weight in (weight for layer in layers for weight in layer.weights):
             if isinstance(weight, Tagged):
-                array = _stored(weight, use_fp16)
-                file.write(struct.pack("<I", _FLAGS[array.dtype.name]))
+                arrays = _stored(weight, use_fp16, use_tables)
+                file.write(struct.pack("<I", _FLAGS[arrays[-1].dtype.name]))
             else:
-                array = np.asarray(weight, "<f4")
-            file.write(array.tobytes() + bytes(-array.nbytes % 4))
+                arrays = [np.asarray(weight, "<f4")]
+            for array in arrays:
+                file.write(array.tobytes() + bytes(-array.nbytes % 4))
 
 
-def _stored(weight: Tagged, use_fp16: bool) -> Array:
+def _stored(weight: Tagged, use_fp16: bool, use_tables: bool) -> list[Array]:
     if weight.is_int8:
-        return weight.array
+        return [weight.array]
     full = np.asarray(weight.array, "<f4")
+    if use_tables and (indexed := _as_table(full)):
+        return indexed
     with np.errstate(over="ignore"):
-        return half if use_fp16 and np.array_equal(half := full.astype("<f2"), full) else full
+        return [half if use_fp16 and np.array_equal(half := full.astype("<f2"), full) else full]
+
+
+def _as_table(array: Array) -> list[Array] | None:
+    """The table and the indices into it, if the array has few enough values for that to pay."""
+    if array.size <= 4 * TABLE_SIZE or len(values := np.unique(array)) > TABLE_SIZE:
+        return None
+    table = np.pad(values, (0, TABLE_SIZE - len(values)))
+    return [table, np.searchsorted(values, array).astype(np.uint8)]
 
 
 class Line(NamedTuple):

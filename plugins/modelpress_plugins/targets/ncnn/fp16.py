@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelpress.api import Graph, ops_tagged
+from modelpress.api import Array, Graph, ops_tagged
 
 _OTHER_WEIGHTS = {
     "embedding": ("weight",),
@@ -14,11 +14,15 @@ _HALF = np.finfo(np.float16)
 
 
 def round_weights(graph: Graph) -> bool:
-    """Round each weight to fp16, but for one that would overflow or mostly vanish."""
     keys = dict.fromkeys(ops_tagged("weighted"), ("weight",)) | _OTHER_WEIGHTS
     values = [node[key] for node in graph.walk() for key in keys.get(node.op, ())]
     weights = [v for v in values if v.data is not None and v.dtype == "float32" and not v.quantized]
     for weight in weights:
-        if _HALF.smallest_normal <= np.abs(weight.data).max(initial=0) <= _HALF.max:
-            weight.data = weight.data.astype(np.float16).astype(np.float32)
+        weight.data = rounded(weight.data)
     return bool(weights)
+
+
+def rounded(weight: Array) -> Array:
+    """Rounded to fp16, unless it would overflow or mostly vanish."""
+    fits = _HALF.smallest_normal <= np.abs(weight).max(initial=0) <= _HALF.max
+    return weight.astype(np.float16).astype(np.float32) if fits else weight

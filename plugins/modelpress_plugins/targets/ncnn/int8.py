@@ -1,27 +1,78 @@
 """Int8 layers. Each rounds its own float input, unless the layer before it already has."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from modelpress.api import Grid, GridSpec, IntegerKernels, Node, Scheme, is_quantized
+from modelpress.api import (
+    Array,
+    Graph,
+    Grid,
+    GridSpec,
+    IntegerKernels,
+    Node,
+    Scheme,
+    insert_dynamic_quantizers,
+    is_quantized,
+    place_quantizers,
+)
 from modelpress_plugins.targets.ncnn.layers import INT8_TERM, Blob, Tagged
+from modelpress_plugins.targets.ncnn.linear_algebra import gemm_params
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Shape
 
 _FEATURE_MASK, _NO_WINOGRAD = 31, 1 << 6
+_GEMM_INT8_TERM = 18
 _WINOGRAD_LIMIT = 2**31 // 576
 """The int8 Winograd kernel holds 576 times each sum in 32 bits."""
 
 
 NEEDS = "symmetric weights, and calibrated symmetric int8 before each layer alone"
-KERNELS = IntegerKernels(grid=lambda value: Grid.of(value, GridSpec()), requantizes=True)
+_KERNELS = IntegerKernels(grid=lambda value: Grid.of(value, GridSpec()), requantizes=True)
 
 
 def takes(scheme: Scheme) -> bool:
     rounds_inputs = scheme.static and not scheme.rounds_results
     return rounds_inputs and scheme.activations == GridSpec() and scheme.weights.symmetric
+
+
+def has_rows(node: Node, batch: str | None) -> bool:
+    """Whether it is a linear layer on several rows, where samples along `batch` run one by one."""
+    sizes = node["input"].shape[:-1] if node.op == "linear" else ()
+    return any(size not in (1, batch or 1) for size in sizes)
+
+
+def add_quantizers(graph: Graph, batch: str | None) -> bool:
+    """A linear layer on several rows becomes a Gemm, which rounds each row by its own range.
+
+    InnerProduct would take the calibrated range, but on rows it is seven times slower than float.
+    """
+    layers = [node for node in graph.nodes if is_quantized(node) and node["input"].data is None]
+    on_rows = [node for node in layers if has_rows(node, batch)]
+    for node in on_rows:
+        insert_dynamic_quantizers([node], GridSpec(group_size=node["weight"].shape[1]))
+    return place_quantizers(graph, _KERNELS) or bool(on_rows)
+
+
+def rounds_rows(node: Node) -> bool:
+    quantizer = node["input"].producer
+    return is_quantized(node) and quantizer is not None and quantizer.op == "fake_quantize_dynamic"
+
+
+def gemm(net: Network, biases: Sequence[Array]) -> Tensor:
+    """The current node, which `rounds_rows`.
+
+    Gemm has one scale for all its weights, so those of the channels are a product after it.
+    """
+    x, weight = net.tensor(net.node["input"].producer["input"]), net.node["weight"].quantized
+    rows, (out_features, in_features) = math.prod(x.shape[:-1]), weight.integers.shape
+    params = gemm_params(out_features, in_features, bool(biases)) | {_GEMM_INT8_TERM: 2}
+    weights = [Tagged(weight.integers, is_int8=True), *(Tagged(b / weight.scale) for b in biases)]
+    inputs = [x.view((rows, in_features))]
+    sums = net.layer("Gemm", inputs, (rows, out_features), params, [*weights, np.ones(1)])
+    return sums * net.constant(weight.scale)
 
 
 def unrounded_input(net: Network) -> Tensor | None:

@@ -61,10 +61,15 @@ def dense(x: Tensor, weight: Array, bias: Array | None = None) -> Tensor:
         weights: list[Any] = [Tagged(weight), *([] if bias is None else [bias])]
         blob = x.view((in_features,))
         return x.net.layer("InnerProduct", [blob], (out_features,), params, weights, shape)
-    params = {3: 1, 5: 1, 6: 1, 8: out_features, 9: in_features, 10: -1 if bias is None else 4}
+    params = gemm_params(out_features, in_features, bias is not None)
     weights = [Tagged(array) for array in (weight, bias) if array is not None]
     blob = x.view((rows, in_features))
     return x.net.layer("Gemm", [blob], (rows, out_features), params, weights, shape)
+
+
+def gemm_params(out_features: int, in_features: int, has_bias: bool) -> dict[int, int]:
+    """Those of a Gemm that is a linear layer on rows."""
+    return {3: 1, 5: 1, 6: 1, 8: out_features, 9: in_features, 10: 4 if has_bias else -1}
 
 
 def matmul_along(x: Tensor, dim: int, matrix: Array) -> Tensor:

@@ -12,11 +12,13 @@ from modelpress.api import (
     UnsupportedOp,
     Value,
     Written,
+    add_zero_points,
+    avoid_slow_int8,
     check_integer_weights,
     dequantize_weights,
+    fold_zero_points,
     int8_kernel_objection,
     lowering_rules,
-    place_quantizers,
     run_passes,
     scheme_refusal,
 )
@@ -29,7 +31,8 @@ from modelpress_plugins.targets.ncnn.layers import Layer
 from modelpress_plugins.targets.ncnn.lowering import lower
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import NeedsFixedSize, evaluate, is_fixed
-from modelpress_plugins.targets.ncnn.zero_points import add_zero_points, fold_zero_points
+from modelpress_plugins.targets.ncnn.slow_int8 import slower_in_int8
+from modelpress_plugins.targets.ncnn.stored_weights import round_stored_weights
 from modelpress_plugins.targets.pnnx.conversion import operator_graph
 
 
@@ -39,16 +42,16 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
     check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
     batch = batch_dimension(graph)
     axes = batch_axes(graph, batch) if batch else {}
-    use_fp16 = options.precision == "fp16"
-    place = functools.partial(place_quantizers, kernels=int8.KERNELS)
-    run_passes(graph, [place, add_zero_points, dequantize_weights] if graph.scheme else [])
+    use_fp16, is_int8 = options.precision == "fp16", graph.scheme is not None
+    if is_int8:
+        _prepare_int8(graph, options, context, batch if axes else None)
     run_passes(graph, [fp16.round_weights] * use_fp16)
-    simulation = graph.copy() if graph.scheme or use_fp16 else None
+    simulation = graph.copy() if is_int8 or use_fp16 else None
     offsets = fold_zero_points(graph)
     net = lower(graph, operator_graph(graph), {batch: 1} if batch and axes else {})
     layers = finish(net.layers, [tensor.view() for tensor in net.outputs])
     write_param(layers, context.folder / PARAM)
-    write_bin(layers, context.folder / BIN, use_fp16)
+    write_bin(layers, context.folder / BIN, use_fp16 or is_int8, use_tables=is_int8)
     details = Details(
         bin_bytes=(context.folder / BIN).stat().st_size,
         inputs=[_feed(net, value, axes) for value in graph.inputs],
@@ -58,7 +61,15 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
     )
     stored = {"format": details.format, **details.model_dump(exclude_defaults=True)}
-    return Written("ncnn", "int8" if graph.scheme else options.precision, simulation, stored)
+    return Written("ncnn", "int8" if is_int8 else options.precision, simulation, stored)
+
+
+def _prepare_int8(graph: Graph, options: NcnnOptions, context: Context, batch: str | None) -> None:
+    """Make the graph compute what the build will."""
+    if layers := avoid_slow_int8(graph, options, functools.partial(slower_in_int8, batch=batch)):
+        context.facts["faster_in_float"] = layers
+    place = functools.partial(int8.add_quantizers, batch=batch)
+    run_passes(graph, [round_stored_weights, place, add_zero_points, dequantize_weights])
 
 
 def _objection(node: Node) -> str | None:

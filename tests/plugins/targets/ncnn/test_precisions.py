@@ -5,19 +5,21 @@ from torch import nn
 from torchvision.models.resnet import Bottleneck
 
 import modelpress
-from modelpress.api import Context, execute, load_graph
+from modelpress.api import Context, execute, load_graph, save_graph, simulated
 from modelpress.builds.build import ServedBuild
 from modelpress.testing import build, run_stage, split_of
 from tests.plugins.targets.pnnx.builds import RESNET, case_of, findings
 from tests.zoo import CASES, max_error
 
 
-def quantized(case, scheme="ncnn", samples=None):
+def quantized(case, scheme="ncnn", samples=None, **options):
+    """With every layer in int8."""
     shape = case.inputs[0]
     if samples is None:
         samples = np.random.default_rng(0).normal(size=(10, *shape[1:])).astype(np.float32)
     context = Context(None, splits={"calibration": split_of(samples, fixed_batch=shape[0])})
-    return run_stage("quantize", case.graph(), context, scheme=scheme, rounding="nearest")
+    options |= {"scheme": scheme, "rounding": "nearest", "budget": None}
+    return run_stage("quantize", case.graph(), context, **options)
 
 
 def distances_from_simulation(built, inputs):
@@ -31,8 +33,8 @@ def distances_from_simulation(built, inputs):
             )
         return probed.get(value.name)
 
-    (simulated,) = execute(load_graph(built.simulation_folder), inputs, observe=substitute)
-    assert max_error(modelpress.load(built.folder, 1)(*inputs)[0], simulated) < 1e-5
+    (expected,) = execute(load_graph(built.simulation_folder), inputs, observe=substitute)
+    assert max_error(modelpress.load(built.folder, 1)(*inputs)[0], expected) < 1e-5
     return distances
 
 
@@ -100,11 +102,38 @@ def test_a_rectified_input_gets_all_255_steps(tmp_path):
     np.testing.assert_allclose(result, ramp, atol=1e-4)
 
 
+@pytest.mark.parametrize("padding", [(1, 1), (0, 2)])
+def test_a_padded_convolution_after_pooling_gets_all_255_steps(padding, tmp_path):
+    def summing():
+        conv = nn.Conv2d(1, 1, 3, padding=padding)
+        layers = nn.Sequential(nn.Conv2d(1, 1, 1), nn.ReLU(), nn.MaxPool2d(2), conv)
+        for layer in layers[::3]:
+            nn.init.ones_(layer.weight), nn.init.zeros_(layer.bias)
+        return layers
+
+    case, ramp = case_of(summing, [1, 1, 30, 34]), np.arange(255, dtype="f4").reshape(1, 1, 15, 17)
+    image = ramp.repeat(2, 2).repeat(2, 3)
+    built = build("ncnn", quantized(case, samples=image, exclude="0"), tmp_path)
+    exact = case.module()(torch.from_numpy(image)).detach()
+    np.testing.assert_allclose(modelpress.load(built.folder, 1)(image)[0], exact, atol=1e-3)
+    assert max(distances_from_simulation(built, [image]).values()) < 1e-5
+
+
+def test_the_budgets_simulation_has_the_builds_zero_points(tmp_path):
+    case = INT8_CASES["bottlenecks"]
+    graph, inputs = quantized(case), case.trials()[0]
+    save_graph(graph, tmp_path / "saved")
+    (expected,) = execute(simulated(load_graph(tmp_path / "saved")), inputs)
+    (actual,) = modelpress.load(build("ncnn", graph, tmp_path / "built").folder, 1)(*inputs)
+    (exact,) = execute(case.graph(), inputs)
+    assert max_error(actual, expected) < 0.1 * max_error(actual, exact)
+
+
 def test_zero_points_take_no_layer_of_their_own(tmp_path):
     case = INT8_CASES["bottlenecks"]
     exact, rounded = (
         (build("ncnn", graph, tmp_path / str(graph.scheme)).folder / "model.ncnn.param").read_text()
-        for graph in (case.graph(), quantized(case))
+        for graph in (case.graph(), quantized(case, smoothing=False))
     )
     assert len(rounded.splitlines()) == len(exact.splitlines())
     assert (rounded.count("\nClip"), rounded.count("\nReLU")) == (3, 0)
