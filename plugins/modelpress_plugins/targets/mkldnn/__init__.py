@@ -4,13 +4,15 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from modelpress.api import Options, Runtime, Stage, hookimpl
+from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 
 FORMAT = 1
 """Of the `mkldnn::` ops in a build's graph."""
+LATEST_FORMAT = 2
+"""Only for builds with stored weights or a run's `output_gains`, which format 1 lacks."""
 
 
-class MkldnnOptions(Options):
+class MkldnnOptions(Int8Options):
     precision: Literal["fp32", "bf16", "int8"] | None = None
     """Default: `int8` for a quantized graph, else `fp32`. The others use its float weights."""
     policy: Literal["heuristic", "profile"] = "heuristic"
@@ -30,6 +32,7 @@ def modelpress_stages() -> list[Stage]:
             takes="graph",
             gives="build",
             zero_points=True,
+            storage_only=True,
             recommended=True,
             run="modelpress_plugins.targets.mkldnn.stage:run",
             options=MkldnnOptions,

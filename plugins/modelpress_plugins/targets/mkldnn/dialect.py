@@ -12,9 +12,14 @@ from modelpress.api import Node
 PREPACK = "mkldnn::prepack"
 """A convolution's or linear layer's weights and geometry. It becomes a constant at load."""
 RUN = "mkldnn::run"
-"""post_op(binary(layer(input), other)), written over `other` if `in_place`."""
+"""post_op(binary(layer(input), other)), written over `other` if `in_place`.
+
+A uint8 result is first multiplied by `output_gains`, one for each channel, if there are any.
+"""
+STORED_WEIGHT = "mkldnn::stored_weight"
+"""A float32 weight as integers of `bits` bits, with their scales. It becomes a constant at load."""
 QUANTIZE = "mkldnn::quantize"
-"""To uint8. The input is first multiplied by `gains` along its last axis, if there are any."""
+"""To uint8. The input is first multiplied by `gains`, if there are any, along their first axis."""
 DEQUANTIZE = "mkldnn::dequantize"
 TO_BF16 = "mkldnn::to_bf16"
 TO_FLOAT = "mkldnn::to_float"

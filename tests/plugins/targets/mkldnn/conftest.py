@@ -58,7 +58,7 @@ def make(tmp_path):
                 *map(np.concatenate, samples), fixed_batch=len(model.random_inputs()[0])
             )
             context = Context(tmp_path, splits={"calibration": split})
-            graph = run_stage("quantize", graph, context, rounding="nearest")
+            graph = run_stage("quantize", graph, context, rounding="nearest", budget=None)
         return Made(module, build("mkldnn", graph, tmp_path / str(next(numbers)), **options))
 
     return make

@@ -103,8 +103,8 @@ def test_another_reader_of_a_weight_keeps_it_exact(precision, make, noise):
     np.testing.assert_array_equal(product, expected[1])
 
 
-@pytest.mark.parametrize("scheme", [None, "ncnn", "dynamic", "weights"])
-def test_int8_needs_the_affine_scheme(scheme, tmp_path):
+@pytest.mark.parametrize("scheme", [None, "ncnn"])
+def test_int8_needs_a_scheme_that_has_kernels(scheme, tmp_path):
     graph = CASES["residual_network"].graph()
     graph.scheme = scheme
     with pytest.raises(
@@ -121,8 +121,10 @@ def test_bf16_is_warned_about_exactly_on_a_cpu_without_it(tmp_path):
     assert any("no bf16" in warning for warning in context.warnings) != native
 
 
-@pytest.mark.parametrize(("shape", "products"), [([8], 0), ([1, 1, 8], 0), ([5, 1], 1)])
-def test_a_quantizer_takes_in_gains_along_the_last_axis(shape, products, make, noise):
+@pytest.mark.parametrize(
+    ("shape", "products"), [([8], 0), ([1, 1, 8], 0), ([5, 1], 0), ([5, 8], 1)]
+)
+def test_a_quantizer_takes_in_gains_along_one_axis(shape, products, make, noise):
     class Smoothed(nn.Module):
         def __init__(self):
             super().__init__()

@@ -98,8 +98,8 @@ def test_the_callers_autocast_and_arrays_are_left_out_of_it(make, noise):
 def test_a_later_format_is_refused(resnet):
     folder = resnet().build.folder
     info = json.loads((folder / "build.json").read_text())
-    (folder / "build.json").write_text(json.dumps(info | {"details": {"format": 2}}))
-    with pytest.raises(modelpress.InputError, match="mkldnn format 2"):
+    (folder / "build.json").write_text(json.dumps(info | {"details": {"format": 3}}))
+    with pytest.raises(modelpress.InputError, match="mkldnn format 3"):
         modelpress.load(folder)
 
 

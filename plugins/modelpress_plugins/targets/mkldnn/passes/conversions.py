@@ -84,6 +84,10 @@ def _absorb_into_run(run: Node) -> bool:
     if narrowing is None or (other and not widening):
         assert precision == "int8", f"'{run.layer}' is not rounded as its kernel rounds"
         return True
+    if gains := narrowing.args.get("gains"):
+        axes = len(dialect.layer_args(run).get("stride", ()))
+        if other or gains.rank != axes + 1:  # Only gains by channel are a post-op.
+            return True
     if other and widening:
         run.update(other=_narrow(other), **_grid(widening, "other_"))
     run.update(**_grid(narrowing, "output_"))

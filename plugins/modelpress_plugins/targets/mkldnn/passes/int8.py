@@ -1,16 +1,42 @@
 """What the int8 kernels can do, which decides where quantizers go."""
 
-from modelpress.api import Graph, Grid, GridSpec, IntegerKernels, Node, Scheme, Value
+from modelpress.api import (
+    Graph,
+    Grid,
+    GridSpec,
+    IntegerKernels,
+    Node,
+    Scheme,
+    Value,
+    is_quantized,
+    quantize_per_row,
+)
 from modelpress_plugins.targets.mkldnn.passes.chains import find_chains
 from modelpress_plugins.targets.mkldnn.passes.low_precision_ops import INT8_OPS, elements_of
 from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes
 
 UINT8 = GridSpec(symmetric=False)
-NEEDS = "symmetric weights, and calibrated uint8 activations with rounded results"
+NEEDS = (
+    "float activations, or symmetric weights and uint8 activations that are either dynamic, or "
+    "calibrated with rounded results"
+)
+UNIT_RANGE = (-128 / 127, 1.0)
+"""Its uint8 grid has -1, 0 and 1 on it."""
 
 
 def takes(scheme: Scheme) -> bool:
-    return scheme.activations == UINT8 and scheme.rounds_results and scheme.weights.symmetric
+    if scheme.activations is None:
+        return True
+    has_kernels = scheme.activations == UINT8 and scheme.weights.symmetric
+    return has_kernels and (scheme.rounds_results or scheme.dynamic)
+
+
+def round_rows(graph: Graph) -> bool:
+    """Under a dynamic scheme, give each token its own range."""
+    changed = quantize_per_row(graph, Grid.affine(*UNIT_RANGE))
+    for node in filter(is_quantized, graph.walk()):
+        node["input"].range = UNIT_RANGE
+    return changed
 
 
 def kernels(graph: Graph, sizes: Sizes) -> IntegerKernels:

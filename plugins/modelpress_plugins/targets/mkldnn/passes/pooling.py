@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from modelpress.api import Builder, Node, Op, QuantizedWeight, Value, is_quantized, rewrite
+from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS
 
 LARGEST_WINDOW = 256
 """Beyond this many pixels, the filter of ones is no longer small."""
@@ -16,7 +17,7 @@ def average_by_convolution(builder: Builder, pool: Node) -> Node | None:
 
     torch has no such pooling for uint8, and going through float costs several passes.
     """
-    if not (_is_global(pool) and _feeds_layer(pool.output)):
+    if not (_is_global(pool) and _is_int8_result(pool["input"]) and _feeds_layer(pool.output)):
         return None
     channels, *window = pool["input"].shape[1:]
     ones = np.ones((channels, 1, *window), np.int8)
@@ -37,6 +38,15 @@ def _is_global(node: Node) -> bool:
     # A value with other readers, as in a squeeze-and-excitation block, exists in float anyway.
     alone = source.sole_user is node and source.range is not None
     return known and alone and math.prod(source.shape[2:]) <= LARGEST_WINDOW
+
+
+def _is_int8_result(value: Value) -> bool:
+    """Whether an int8 layer and its post-ops make it. What float ops make is not to be rounded."""
+    node = value.producer
+    if node is None or value.sole_user is None:
+        return False
+    follows_layer = node.op in (*POST_OPS, "add")
+    return any(map(_is_int8_result, node.inputs)) if follows_layer else is_quantized(node)
 
 
 def _feeds_layer(value: Value) -> bool:

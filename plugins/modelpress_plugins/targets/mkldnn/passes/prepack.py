@@ -2,24 +2,16 @@
 
 from typing import Any
 
-from modelpress.api import Array, Builder, Graph, Node, TensorType, Value
+from modelpress.api import Builder, Graph, Node, TensorType
 from modelpress_plugins.targets.mkldnn.dialect import PREPACK, RUN
 from modelpress_plugins.targets.mkldnn.passes.bf16 import bf16_bits
 from modelpress_plugins.targets.mkldnn.passes.chains import site_of
 from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes
+from modelpress_plugins.targets.mkldnn.stored_weights import StoredForms
 
 
-def insert_prepacks(graph: Graph, precision: str, sizes: Sizes) -> bool:
+def insert_prepacks(graph: Graph, precision: str, sizes: Sizes, stored: StoredForms) -> bool:
     sites = {node: site for node in graph.walk() if (site := site_of(node, precision))}
-    twins: dict[tuple[Value, str], Value] = {}
-
-    def stored(value: Value, array: Array, suffix: str = "") -> Value:
-        """A weight in the form in which the build stores it, once however many layers share it."""
-        if (value, suffix) not in twins:
-            parameter = value.parameter and value.parameter + suffix
-            twins[value, suffix] = graph.constant(array, value.name + suffix, parameter)
-        return twins[value, suffix]
-
     for node, site in sites.items():
         source, output = node["input"], node.output
         args: dict[str, Any] = {name: item for name, item in node.args.items() if name != "input"}

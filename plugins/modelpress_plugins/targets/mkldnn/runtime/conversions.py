@@ -16,11 +16,13 @@ _ROUNDING_BIAS = 1.5 * 2**23
 def quantizer(scale: float, zero_point: int, gains: Tensor | None = None) -> Kernel:
     """Rounding by addition spares a pass, and torch's slow cast from float to uint8."""
     offset, factor = torch.tensor(_ROUNDING_BIAS + zero_point, dtype=torch.float32), 1 / scale
+    factors = None if gains is None else (gains.double() / scale).float()
 
     def quantize(x: Tensor) -> Tensor:
-        x = x if gains is None else x * gains
-        steps = torch.add(offset, x, alpha=factor).clamp_(_ROUNDING_BIAS, _ROUNDING_BIAS + 255)
-        return steps.view(torch.int32).to(torch.uint8)
+        steps = (
+            torch.add(offset, x, alpha=factor) if factors is None else offset.addcmul(x, factors)
+        )
+        return steps.clamp_(_ROUNDING_BIAS, _ROUNDING_BIAS + 255).view(torch.int32).to(torch.uint8)
 
     return quantize
 

@@ -17,6 +17,10 @@ def bind(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
     """The passes saw only the captured sizes, so each call checks that `other` still fits."""
     result_shape = functools.lru_cache(maxsize=16)(layer.shape_rule())
     unfused, fused = _unfused(layer, packed, post), packed.kernel(post)
+    if fused is None and post.output_grid and post.gains is not None:
+        in_float = bind(layer, packed, post._replace(output_grid=None, gains=None))
+        quantize = quantizer(*post.output_grid, post.gains)
+        return lambda x: quantize(in_float(x))
     if fused is None:
         return unfused
     if post.binary is None:
@@ -45,7 +49,8 @@ def _unfused(layer: KernelSpec, packed: Packed, post: Post) -> Kernel:
     if post.op:
         arguments = dict(zip(POST_OPS[post.op].arguments, post.arguments, strict=True))
         steps.append(functools.partial(trait(post.op).kernel, **arguments))
-    steps.append(quantizer(*post.output_grid) if post.output_grid else lambda y: y.to(dtype))
+    grid = post.output_grid
+    steps.append(quantizer(*grid, post.gains) if grid else lambda y: y.to(dtype))
 
     def run(x: Tensor, other: Tensor | None = None) -> Tensor:
         y = (bare(x) if x.numel() else x.new_empty(result_shape(x.shape))).float()

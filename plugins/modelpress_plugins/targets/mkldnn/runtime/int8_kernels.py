@@ -30,7 +30,9 @@ class Int8Layer(Packed):
         else:
             self._packed = prepack(layer.weight, [layer.rows, layer.input_size[-1]])
 
-    def kernel(self, post: Post) -> Kernel:
+    def kernel(self, post: Post) -> Kernel | None:
+        if post.gains is not None:
+            return None
         scale, bias, other_scale, post = self._rescaling.folded(post)
         zeros = torch.zeros(len(scale), dtype=torch.int64)
         weights = (1.0, self._rescaling.zero_point, self._packed, scale, zeros)

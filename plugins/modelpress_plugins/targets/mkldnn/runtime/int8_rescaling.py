@@ -27,7 +27,7 @@ class Int8Rescaling:
         """The scale, the bias, the scale of `other`, and what is left to do of `post`."""
         other_scale, other_zero_point = post.other_grid or (1.0, 0)
         scale, bias = self.scale, self.bias - other_scale * other_zero_point
-        if post.output_grid is not None:
+        if post.output_grid is not None and post.gains is None:
             step, zero_point = post.output_grid
             # Saturating at zero is a ReLU.
             if post.op is None or (post.op == "relu" and zero_point == 0):

@@ -121,6 +121,8 @@ class Post(NamedTuple):
     arguments: Sequence[Any] = ()
     other_grid: Grid | None = None
     output_grid: Grid | None = None
+    gains: Tensor | None = None
+    """A factor for each channel, between `op` and `output_grid`. Never with `binary`."""
 
     @classmethod
     def of(cls, run: Node) -> Post:
@@ -130,7 +132,9 @@ class Post(NamedTuple):
 
         get = run.args.get
         unary = get("post_op"), get("post_op_arguments", ())
-        return cls(get("binary"), get("in_place", False), *unary, grid("other"), grid("output"))
+        gains = _tensor(run["output_gains"]) if "output_gains" in run.args else None
+        grids = grid("other"), grid("output")
+        return cls(get("binary"), get("in_place", False), *unary, *grids, gains)
 
     def unary(self) -> tuple[str, list[float], str]:
         """The three arguments that describe `op` to torch's oneDNN operators."""

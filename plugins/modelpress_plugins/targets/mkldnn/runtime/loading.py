@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from modelpress.api import Array, BuildInfo, Graph, InputError, load_graph
-from modelpress_plugins.targets.mkldnn import FORMAT
+from modelpress_plugins.targets.mkldnn import FORMAT, LATEST_FORMAT
 from modelpress_plugins.targets.mkldnn.runtime import onednn
 from modelpress_plugins.targets.mkldnn.runtime.binding import Binder
 from modelpress_plugins.targets.mkldnn.runtime.codegen import GeneratedFunction
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import as_tensor
+from modelpress_plugins.targets.mkldnn.stored_weights import widen_weights
 
 
 class Session:
@@ -33,12 +34,14 @@ class Session:
 
 
 def read_graph(folder: Path, info: BuildInfo) -> Graph:
-    if (format := info.details.get("format")) != FORMAT:
+    if (format := info.details.get("format")) not in (FORMAT, LATEST_FORMAT):
         raise InputError(
-            f"{folder} has mkldnn format {format!r}, and this release reads format {FORMAT}. "
-            "Upgrade modelpress, or build it again."
+            f"{folder} has mkldnn format {format!r}, and this release reads formats up to "
+            f"{LATEST_FORMAT}. Upgrade modelpress, or build it again."
         )
-    return load_graph(folder)
+    graph = load_graph(folder)
+    widen_weights(graph)
+    return graph
 
 
 @contextlib.contextmanager

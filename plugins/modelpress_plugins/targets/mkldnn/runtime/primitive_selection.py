@@ -46,6 +46,10 @@ def _convert(dtype: torch.dtype, node: Node) -> Found:
     return partial(steps.convert, dtype=dtype, **options), [x]
 
 
+def _dequantize(node: Node) -> Found:
+    return partial(steps.dequantize, **settings_of(node, "input")), [node["input"]]
+
+
 def _reorder(node: Node) -> Found:
     if _is_reorder_for_narrowing(node):
         return steps.unchanged, [node["input"]]
@@ -88,6 +92,15 @@ def _scale_channels(node: Node) -> Found:
     return None
 
 
+def _with_row(node: Node) -> Found:
+    """The offsets and gains that smoothing puts into a squeeze-and-excite block."""
+    x, row = node["input"], node["other"]
+    fits = x.shape[2:] == (1, 1) and row.shape in (x.shape[1:], (1, *x.shape[1:]))
+    if not fits or row.data is None or not x.dtype == row.dtype == "float32":
+        return None
+    return partial(steps.with_row, op=node.op), [x, row]
+
+
 def _activation(node: Node) -> Found:
     x, post_op = node["input"], POST_OPS[node.op]
     arguments = [node[name] for name in post_op.arguments]
@@ -98,6 +111,7 @@ def _activation(node: Node) -> Found:
 
 _FINDERS: dict[str, Callable[[Node], Found]] = {
     dialect.QUANTIZE: partial(_convert, torch.uint8),
+    dialect.DEQUANTIZE: _dequantize,
     dialect.TO_BF16: partial(_convert, torch.bfloat16),
     dialect.TO_FLOAT: partial(_convert, torch.float32),
     dialect.REORDER: _reorder,
@@ -105,7 +119,8 @@ _FINDERS: dict[str, Callable[[Node], Found]] = {
     "max_pool": _max_pool,
     "mean": _average,
     "adaptive_avg_pool": _average,
-    "mul": _scale_channels,
+    "add": _with_row,
+    "mul": lambda node: _scale_channels(node) or _with_row(node),
     **dict.fromkeys(POST_OPS, _activation),
 }
 

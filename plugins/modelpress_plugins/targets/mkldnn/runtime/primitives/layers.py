@@ -104,9 +104,15 @@ class PrimitiveLayer(Packed):
                 operands[attributes.binary(BINARY[post.binary], self._layout(other))] = other
         if post.op is not None:
             attributes.eltwise(*eltwise_of(post))
-        if post.output_grid is not None and post.output_grid != UNIT_GRID:
+        if post.output_grid is not None:
             step, zero_point = post.output_grid
-            attributes.eltwise(Dnnl.eltwise_linear, 1 / step, zero_point)
+            if post.gains is not None:
+                shape = (1, -1, *[1] * self._axes)
+                factors = Constant((post.gains.double() / step).float().reshape(shape))
+                constants[attributes.binary(BINARY["mul"], factors.layout)] = factors
+                step = 1.0
+            if (step, zero_point) != UNIT_GRID:
+                attributes.eltwise(Dnnl.eltwise_linear, 1 / step, zero_point)
         if bias is not None:
             constants[Dnnl.ARG_BIAS] = Constant(bias if self._axes else bias[None])
         layouts = (

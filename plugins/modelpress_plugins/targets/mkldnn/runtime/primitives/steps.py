@@ -67,10 +67,11 @@ def convert(
     attributes, result = Attributes(), Spec.dense(x.shape, dtype, order or x.order)
     constants = attributes.zero_point(Dnnl.ARG_DST, zero_point)
     if gains is not None:
-        if gains.shape != x.shape[-1:]:
+        axis = len(x.shape) - gains.ndim
+        if axis < 0 or len(gains) != x.shape[axis]:
             raise Refused(f"{len(gains)} gains do not fit {x}")
-        factors = (gains.double() / scale).float()
-        constants |= attributes.scales(Dnnl.ARG_SRC, factors, 1 << len(x.shape) - 1)
+        factors = (gains.double() / scale).float().flatten()
+        constants |= attributes.scales(Dnnl.ARG_SRC, factors, 1 << axis)
     elif scale != 1:
         factor = torch.tensor([1 / scale], dtype=torch.float32, device="cpu")
         constants |= attributes.scales(Dnnl.ARG_SRC, factor)
@@ -78,6 +79,28 @@ def convert(
     source, target = (_flat(spec) if alike else spec for spec in (x, result))
     description = PrimitiveDescriptor.of_reorder(source.layout(), target.layout(), attributes)
     return PrimitiveCall(description, {Dnnl.ARG_SRC: x}, result, constants)
+
+
+def dequantize(x: Spec, *, scale: float, zero_point: int) -> PrimitiveCall:
+    """(x - zero_point) * scale, as float32."""
+    attributes, result = Attributes(), x._replace(dtype=torch.float32)
+    constants = attributes.zero_point(Dnnl.ARG_SRC, zero_point)
+    factor = torch.tensor([scale], dtype=torch.float32, device="cpu")
+    constants |= attributes.scales(Dnnl.ARG_SRC, factor)
+    layouts = _flat(x).layout(), _flat(result).layout()
+    description = PrimitiveDescriptor.of_reorder(*layouts, attributes)
+    return PrimitiveCall(description, {Dnnl.ARG_SRC: x}, result, constants)
+
+
+def with_row(x: Spec, row: Spec, *, op: str) -> PrimitiveCall:
+    """The sum or product of images of one pixel and one number for each channel."""
+    shape = (1, *x.shape[1:])
+    if x.dtype != row.dtype or x.shape[2:] != (1, 1) or row.shape not in (shape, shape[1:]):
+        raise Refused("the operand is not one number for each channel")
+    x, row = (Spec.plain(spec.shape, spec.dtype) for spec in (x, row))
+    layouts = x.layout(), Spec.plain(shape, x.dtype).layout(), x.layout()
+    description = PrimitiveDescriptor("binary", BINARY[op], *layouts)
+    return PrimitiveCall(description, {Dnnl.ARG_SRC: x, Dnnl.ARG_SRC_1: row}, x)
 
 
 def scale_channels(x: Spec, gains: Spec) -> PrimitiveCall:
