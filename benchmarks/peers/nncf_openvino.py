@@ -19,24 +19,36 @@ def convert(
     folder: Path,
 ) -> None:
     """Write int8, or fp32 if there are no calibration batches. A batch has an array per input."""
-    import nncf
-    import numpy as np
     import torch
 
     inputs = tuple(map(torch.as_tensor, example_inputs))
     shapes = [list(tensor.shape) for tensor in inputs]
     with torch.no_grad():
         model = openvino.convert_model(module, example_input=inputs, input=shapes)
-    if calibration_batches is not None:
-        batches = [list(map(np.asarray, batch)) for batch in calibration_batches]
-        ops = {op.get_type_name() for op in model.get_ops()}
-        transformer = ops & {"Softmax", "ScaledDotProductAttention"}
-        model = nncf.quantize(
-            model,
-            nncf.Dataset(batches),
-            subset_size=len(batches),
-            model_type=nncf.ModelType.TRANSFORMER if transformer else None,
-        )
+    _save(model if calibration_batches is None else _quantized(model, calibration_batches), folder)
+
+
+def quantize(source: Path, calibration_batches: Iterable[Sequence[Any]], folder: Path) -> None:
+    """Write the int8 form of the fp32 model that `convert` wrote to `source`."""
+    _save(_quantized(openvino.Core().read_model(source / FILE), calibration_batches), folder)
+
+
+def _quantized(model: openvino.Model, samples: Iterable[Sequence[Any]]) -> openvino.Model:
+    import nncf
+    import numpy as np
+
+    batches = [list(map(np.asarray, batch)) for batch in samples]
+    ops = {op.get_type_name() for op in model.get_ops()}
+    transformer = ops & {"Softmax", "ScaledDotProductAttention"}
+    return nncf.quantize(
+        model,
+        nncf.Dataset(batches),
+        subset_size=len(batches),
+        model_type=nncf.ModelType.TRANSFORMER if transformer else None,
+    )
+
+
+def _save(model: openvino.Model, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     openvino.save_model(model, folder / FILE, compress_to_fp16=False)
 

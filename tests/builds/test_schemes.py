@@ -206,6 +206,7 @@ def test_a_name_that_nothing_declares_is_simulated_but_not_built(quantize, write
         ("weights=6", "needs a GridSpec"),
         ("static=True", "needs `activations`"),
         ("activations=GridSpec(), rounds_results=True", "Set `static`"),
+        ("activations=GridSpec(), folds_zero_points=True", "needs static symmetric int8"),
     ],
 )
 def test_a_faulty_declaration_is_explained(declaration, cause, project):

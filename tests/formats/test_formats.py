@@ -43,6 +43,15 @@ def test_the_build_computes_what_it_did(folder):
     )
 
 
+def test_a_mkldnn_build_with_stored_weights_and_gains_computes_what_it_did():
+    """It has gains as a post-op, and float layers stored in 8 bits and, packed, in 6.
+
+    The sample's output is the quantized graph's, simulated in PyTorch.
+    """
+    example = Path(__file__).parent / "mkldnn-v2"
+    assert error_of(modelpress.load(example / "build"), example) < 1e-4
+
+
 def test_a_graph_with_zero_points_opens_without_its_schemes_plugin(tmp_path):
     example = Path(__file__).parent / "graph-v2"
     graph = load_graph(example)

@@ -37,12 +37,13 @@ def classifier(last):
 
 
 class Run:
-    """Quantize, build and validate."""
+    """Quantize without the defaults that would mend the model, build and validate."""
 
     def __init__(self, module, calibration, evaluation, folder, target="onnx", **options):
         self.model = model_of(module.eval(), [array[:1] for array in evaluation])
         splits = {"calibration": split_of(*calibration), "evaluation": split_of(*evaluation)}
         self.context = Context(None, self.model, splits)
+        options = {"budget": None, "smoothing": False} | options
         graph = run_stage("quantize", import_graph(self.model), self.context, **options)
         self.build = build(target, graph, folder)
         self.found = self.validate()
@@ -120,10 +121,10 @@ def frames(count, seed, objects):
 def test_scores_are_judged_apart_from_the_boxes_beside_them(tmp_path, pixels, layout):
     torch.manual_seed(0)
     net, evaluation = Detector(pixels, layout), frames(24, 2, True)
-    blind = Run(net, frames(30, 1, False), evaluation, tmp_path / "blind")
+    blind = Run(net, frames(30, 1, False), evaluation, tmp_path / "blind", "openvino")
     assert f"[4:44] of axis {layout.index(1)} of 'output'" in blind.miss
     assert "each with its error alone: 'score' (" in blind.miss and "'box'" not in blind.miss
-    assert Run(net, frames(30, 1, True), evaluation, tmp_path / "sound").miss == ""
+    assert Run(net, frames(30, 1, True), evaluation, tmp_path / "sound", "openvino").miss == ""
 
 
 class Heads(nn.Module):
@@ -148,8 +149,11 @@ def test_a_few_lost_detections_are_not_drowned_by_the_background(tmp_path, last,
 
     torch.manual_seed(0)
     net = Heads(last)
-    assert "[4:7] of axis 1" in Run(net, scenes(1, 0), scenes(2, 8), tmp_path / "blind").miss
-    assert Run(net, scenes(1, 8), scenes(2, 8), tmp_path / "sound").miss == ""
+    assert (
+        "[4:7] of axis 1"
+        in Run(net, scenes(1, 0), scenes(2, 8), tmp_path / "blind", "openvino").miss
+    )
+    assert Run(net, scenes(1, 8), scenes(2, 8), tmp_path / "sound", "openvino").miss == ""
 
 
 class RuleOut(nn.Module):
@@ -168,10 +172,17 @@ def test_masked_scores_and_bare_indices_hide_no_ruin(tmp_path, last):
     assert run.error > 0.8
 
 
+@pytest.fixture
+def rounded_outputs(monkeypatch):
+    """Makes `onnx` round the last layer's result too, as a plugin's target might."""
+    for module in ("modelpress.passes.placement", "modelpress_plugins.targets.onnx.float_layers"):
+        monkeypatch.setattr(f"{module}.leaving_values", lambda graph: set())
+
+
 @pytest.mark.parametrize(
     "scales", [[1] + [3000] * 39, [3**k for k in range(8)]], ids=["one in forty", "no gap"]
 )
-def test_a_quiet_channel_of_one_layer_is_judged_on_its_own_scale(tmp_path, scales):
+def test_a_quiet_channel_of_one_layer_is_judged_on_its_own_scale(tmp_path, scales, rounded_outputs):
     torch.manual_seed(0)
     net = nn.Sequential(nn.Conv1d(4, len(scales), 1, bias=False)).requires_grad_(False)
     net[0].weight.copy_(
@@ -181,7 +192,7 @@ def test_a_quiet_channel_of_one_layer_is_judged_on_its_own_scale(tmp_path, scale
     assert run.found.metrics["max_error"] < 0.3 and re.search(r"\[0(:\d)?\] of axis 1", run.miss)
 
 
-def test_a_large_offset_hides_no_error(tmp_path):
+def test_a_large_offset_hides_no_error(tmp_path, rounded_outputs):
     torch.manual_seed(0)
     net = nn.Sequential(nn.Conv1d(4, 3, 1))
     nn.init.constant_(net[0].bias, 500)
@@ -228,10 +239,13 @@ def boxed_images(count, seed):
     return [noise(count, 3, 8, 8, seed=seed), 640 * box, ratios]
 
 
-@pytest.mark.parametrize("target", ["onnx", "ncnn"])
 @pytest.mark.parametrize(
-    ("net", "samples", "culprit"),
-    [(Spotter, sounds, "linear"), (BoxAwareHead, boxed_images, "hidden")],
+    ("net", "samples", "culprit", "target"),
+    [
+        (Spotter, sounds, "linear", "onnx"),  # ncnn has a range for each frame, which suffices.
+        (BoxAwareHead, boxed_images, "hidden", "onnx"),
+        (BoxAwareHead, boxed_images, "hidden", "ncnn"),
+    ],
 )
 def test_the_advice_names_the_layer_and_mends_the_build(tmp_path, net, samples, culprit, target):
     torch.manual_seed(0)
@@ -265,13 +279,13 @@ def test_the_advised_bound_is_on_a_measure_that_the_task_and_output_have(project
     torch.manual_seed(0)
     net, samples = BoxAwareHead(), (boxed_images(30, 1), boxed_images(20, 2))
     run = Run(net, *samples, project.folder / "scores")
-    assert "quantize's `max_kl`" in run.miss
+    assert "`budget` on `kl`" in run.miss
     run.context = Context(None, dataclasses.replace(run.model, task="distance"), run.context.splits)
     (miss,) = run.validate().misses
-    assert "a limit on `gap`" in miss and "max_kl" not in miss
+    assert "`budget` on `gap`" in miss
     net.out = nn.Linear(32, 1)
     miss = Run(net, *samples, project.folder / "number").miss
-    assert "`exclude: " in miss and "max_kl" not in miss
+    assert "`exclude: " in miss and "`budget` on `spread_error`" in miss
 
 
 def test_a_graph_that_is_meant_to_differ_may_not_lose_its_job(tmp_path):
