@@ -66,8 +66,10 @@ from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.runner.stages.standalone import write_build
 from modelpress.serving.build_info import BuildInfo
+from modelpress.serving.image_reading import IMAGE_FORMATS, open_image, read_image
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess, TensorSpec
+from modelpress.serving.tokenizer import Tokenizer
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.class_scores import (
     are_probabilities,
@@ -80,7 +82,7 @@ from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.padding import real_positions
-from modelpress.sources.samples import Batch, Samples, Split
+from modelpress.sources.samples import Batch, Photo, Samples, Split
 from modelpress.sources.spread.error import Spread
 from modelpress.sources.tally import Rows, Tally
 from modelpress.sources.task_handler import TaskHandler, task_of
@@ -91,6 +93,7 @@ if TYPE_CHECKING:
     from modelpress.aten.capture import Capture
 
 __all__ = [
+    "IMAGE_FORMATS",
     "AbstractModel",
     "Answers",
     "Array",
@@ -128,6 +131,7 @@ __all__ = [
     "Op",
     "Options",
     "Outcome",
+    "Photo",
     "Preprocess",
     "QuantizedWeight",
     "RecipePath",
@@ -145,6 +149,7 @@ __all__ = [
     "TaskHandler",
     "TensorSpec",
     "TensorType",
+    "Tokenizer",
     "Tracker",
     "Trait",
     "UnsupportedOp",
@@ -183,10 +188,12 @@ __all__ = [
     "macs_by_node",
     "map_values",
     "one_or_many",
+    "open_image",
     "ops_tagged",
     "origins",
     "place_quantizers",
     "quantize_per_row",
+    "read_image",
     "real_positions",
     "recipe_settings",
     "register_build",

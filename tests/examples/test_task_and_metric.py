@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from modelpress_plugins.compression.quantize.simulation import Judge
 from scipy import stats
 
 import modelpress
@@ -15,7 +16,6 @@ from modelpress.api import Batch, Model, task_of
 from modelpress.reports.summary import render_summary
 from modelpress.results.manifest import Manifest
 from modelpress.testing import import_graph, model_of
-from modelpress_plugins.compression.quantize.simulation import Judge
 from tests.projects import forget_plugins
 from tests.scaffold.installing import install
 

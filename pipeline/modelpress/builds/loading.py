@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from modelpress.builds.build_task import BuildTask
 from modelpress.errors import InputError
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import implementation, registry
@@ -25,4 +26,4 @@ def load(
     def start(info: BuildInfo) -> Any:
         return implementation(registry().find(Runtime, info.target).load)(folder, info, threads)
 
-    return LoadedBuild(folder, verify, start)
+    return LoadedBuild(folder, verify, start, BuildTask(folder))

@@ -11,9 +11,11 @@ from modelpress.host.declarations import Runtime
 from modelpress.host.registry import installed_version, registry
 from modelpress.ir.graph import Graph, Value
 from modelpress.ir.storage import save_graph
+from modelpress.serving import tokenizer
 from modelpress.serving.build_info import BuildInfo, Precision
 from modelpress.serving.checksums import checksums_of
 from modelpress.serving.specs import TensorSpec
+from modelpress.serving.tokenizer import Tokenizer
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code
 from modelpress.sources.task_choice import described_task
@@ -55,6 +57,8 @@ def complete_build(
     for name, derived in (("graph", written.origin), ("simulation", written.graph)):
         if derived is not None:
             save_graph(derived, result / name)
+    if isinstance(model.tokenize, Tokenizer):
+        (folder / tokenizer.FILE).write_text(model.tokenize.definition, encoding="utf-8")
     BuildInfo(
         target=written.target,
         precision=written.precision,

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from modelpress.cli import cache, compare, init, inspect, plugins, run
+from modelpress.cli import cache, compare, init, inspect, plugins, predict, run
 from modelpress.cli.plugin_commands import GroupWithPlugins
 from modelpress.errors import InputError, StageError
 from modelpress.terminal import err, out, say
@@ -23,6 +23,7 @@ app = typer.Typer(
 app.command()(init.init)
 app.command()(run.run)
 app.command()(run.check)
+app.command()(predict.predict)
 app.command()(inspect.inspect)
 app.command()(compare.compare)
 app.command()(cache.cache)

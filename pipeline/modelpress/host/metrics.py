@@ -35,6 +35,8 @@ class Metric(Declaration):
     """What the source scores against itself, if the metric needs no labels: 0 for an error."""
     budget: float | None = None
     """For a task's `fidelity`: the worst value that `quantize` accepts unless told otherwise."""
+    limit: float | None = None
+    """For a task's `fidelity`: the worst value that `validate` accepts unless told otherwise."""
     needs: str = ""
     """What a recipe needs for it to be measured, for a gate that finds no figure."""
     title: str = ""

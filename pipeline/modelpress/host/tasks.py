@@ -25,6 +25,8 @@ class Task(Declaration):
     """The other metrics that `evaluate` measures."""
     options: type[Options] = Options
     """The keys that `model.task` takes beside `uses`."""
+    takes_pairs: bool = False
+    """Whether each sample is two texts, such as a question and its context."""
     fallback: bool = False
     """Whether it is the task of a model that has none. One built-in task is."""
 

@@ -84,6 +84,17 @@ class ImageTransform:
         height, width = _pair(self.settings.resize or self.size)
         return height < self.size[0] or width < self.size[1]
 
+    def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """Where an image of this size lies in its sample: left, top, width and height, in the
+        sample's pixels. A crop makes it reach past the edges."""
+        height, width = self._resized(height, width)
+        return (
+            -self._margin(width, self.size[1]),
+            -self._margin(height, self.size[0]),
+            width,
+            height,
+        )
+
     def _resize_and_crop(self, image: Image.Image) -> Image.Image:
         resampling = Image.Resampling[self.settings.interpolation.upper()]
         height, width = self._resized(image.height, image.width)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from modelpress.errors import InputError, describe
 from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.checksums import verify_checksums
 from modelpress.serving.forking import protect_from_fork
+from modelpress.serving.prediction import Handler, predict
 from modelpress.serving.specs import Array
 
 _BAD_INDEX = re.compile(
@@ -26,8 +27,15 @@ _BAD_INDEX = re.compile(
 class LoadedBuild:
     """A build in its runtime. Call it with NumPy arrays; it returns a list of them."""
 
-    def __init__(self, folder: Path, verify: bool, start: Callable[[BuildInfo], Any]) -> None:
-        """`start(info)` loads the build in its target's runtime."""
+    def __init__(
+        self,
+        folder: Path,
+        verify: bool,
+        start: Callable[[BuildInfo], Any],
+        task: Callable[[BuildInfo, Mapping[str, Any]], Handler],
+    ) -> None:
+        """`start(info)` loads the build in its runtime, and `task(info, options)` its task."""
+        self._task = task
         self.folder = folder
         """The build's folder."""
         self.info = BuildInfo.read(folder)
@@ -73,6 +81,18 @@ class LoadedBuild:
                 f"an input of {self.folder} leads to an index outside its table "
                 f"({describe(cause):.300}). Check the input's values and length."
             ) from error
+
+    def predict(self, inputs: Any, *, batch_size: int | None = None, **options: Any) -> Any:
+        """The task's result for one input or, for a list of inputs, a list in the same order.
+
+        An input is an image (a path, bytes or a PIL image), a text, or a tuple of two texts.
+        `options` replace those of the recipe's `model.task` for this call.
+        """
+        task = self._task(self.info, options)
+        is_pair = isinstance(inputs, tuple) and task.tokenize is not None
+        is_one = is_pair or not isinstance(inputs, list | tuple | Iterator)
+        results = predict(task, self, [inputs] if is_one else list(inputs), batch_size)
+        return results[0] if is_one else results
 
     def _checked(self, inputs: Sequence[Any]) -> list[Array]:
         """Refuse what the build was not made for: some runtimes would return numbers anyway."""

@@ -14,7 +14,7 @@ from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.code import Code
 from modelpress.sources.digests import module_digest
-from modelpress.sources.outputs import flatten_outputs
+from modelpress.sources.outputs import flatten_outputs, kept_positions
 
 if TYPE_CHECKING:
     import torch
@@ -49,6 +49,8 @@ class Model(AbstractModel):
     """What the inputs and outputs mean, written as a recipe's `model.task`."""
     state: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     """By input name, the position of the output that feeds it in the next call."""
+    outputs: Sequence[str] | None = field(default=None, kw_only=True)
+    """The module's outputs that `run` and the builds give, by name. Default: all."""
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Run the module eagerly, on copies, as it may write to its inputs."""
@@ -56,7 +58,11 @@ class Model(AbstractModel):
 
         with torch.no_grad():
             result = self.module(*map(torch.tensor, inputs))
-        return [tensor.numpy().copy() for _, tensor in flatten_outputs(result)]
+        return [tensor.numpy().copy() for tensor in self._kept(result)]
+
+    def _kept(self, result: Any) -> list[Any]:
+        pairs = flatten_outputs(result)
+        return [pairs[i][1] for i in kept_positions([name for name, _ in pairs], self.outputs)]
 
     def weights_digest(self) -> str:
         """A hash of the parameters, the buffers and the tensors held as plain attributes."""
@@ -107,4 +113,4 @@ class Model(AbstractModel):
     def on_device(self, device: torch.device) -> Callable[[Sequence[Any]], list[torch.Tensor]]:
         """Off the CPU it runs a copy of the module, which other stages share."""
         module = self.module if device.type == "cpu" else copy.deepcopy(self.module).to(device)
-        return lambda inputs: [y for _, y in flatten_outputs(module(*(x.clone() for x in inputs)))]
+        return lambda inputs: self._kept(module(*(x.clone() for x in inputs)))

@@ -50,6 +50,13 @@ def _read_labels(value: Any, info: ValidationInfo) -> Any:
     return names
 
 
+def _read_outputs(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if isinstance(names, list) and (not names or len(set(map(str, names))) < len(names)):
+        raise ValueError("expected the names of one or more outputs, each once")
+    return names
+
+
 _TYPED_INPUTS = list[TensorSpec | list[int | str]] | list[int | str]
 
 
@@ -70,6 +77,10 @@ class ModelOptions(Options):
     """The class names in order, as a list or a file with one per line."""
     task: Annotated[TaskEntry | None, PlainValidator(read_task, str | TaskEntry | None)] = None
     """What the inputs and outputs mean: a task's name, or a mapping of `uses` and its options."""
+    outputs: Annotated[tuple[str, ...], BeforeValidator(_read_outputs, list[str] | str)] | None = (
+        None
+    )
+    """The outputs to keep, by name and in this order. `deploy inspect` lists them."""
 
     @field_validator("preprocess", mode="plain", json_schema_input_type=Preprocess | str | None)
     @classmethod

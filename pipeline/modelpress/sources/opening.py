@@ -1,6 +1,7 @@
 """From a model source and its options to a model that is known to run."""
 
 import copy
+import operator
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from modelpress.ops.dims import may_equal
 from modelpress.options import Options
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.task_choice import chosen_task
 
@@ -47,6 +49,12 @@ def open_model(source: str, options: Options) -> AbstractModel:
             known.model_copy(update=spec.model_dump(exclude_unset=True))
             for known, spec in zip(model.inputs, options.inputs, strict=True)
         ]
+    # A plugin's model source may have an option of its own called `outputs`.
+    declared = (cls.model_fields["outputs"].annotation for cls in (type(options), ModelOptions))
+    if options.outputs is not None and operator.eq(*declared):
+        if not isinstance(model, Model):
+            raise InputError(f"model.outputs needs a PyTorch module, not {model.kind}. Remove it.")
+        given["outputs"] = options.outputs
     given["task"] = chosen_task(model.task, options.task)
     return complete(replaced(model, **given), options.dims)
 

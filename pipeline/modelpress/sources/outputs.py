@@ -1,11 +1,12 @@
-"""Flattening what a PyTorch module returns."""
+"""Flattening what a PyTorch module returns, and choosing among it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from modelpress.errors import InputError
+from modelpress.host.registry import suggest
 
 
 def flatten_outputs(result: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
@@ -31,3 +32,13 @@ def flatten_outputs(result: Any, is_leaf: Callable[[Any], bool] | None = None) -
 
     root = () if isinstance(result, Mapping) else ("output",)
     return [("_".join(path), leaf) for path, leaf in leaves(result, root)]
+
+
+def kept_positions(names: Sequence[str], kept: Sequence[str] | None) -> list[int]:
+    """Where the outputs that `model.outputs` names stand among all of them."""
+    if unknown := [name for name in kept or () if name not in names]:
+        raise InputError(
+            f"model.outputs names '{unknown[0]}', which the model does not return. "
+            + suggest(unknown[0], names)
+        )
+    return list(range(len(names)) if kept is None else map(names.index, kept))

@@ -9,14 +9,31 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from modelpress.errors import InputError
 from modelpress.ir.types import Array
 
+PREVIEW_SIDE = 640
 
-class Batch(NamedTuple):
-    """Some samples, ready for the model."""
 
+class Photo(NamedTuple):
+    """What a batch keeps of an image, so that memory does not grow with its pixels."""
+
+    name: str
+    """Its path, or another way to find it."""
+    size: tuple[int, int]
+    """Its width and height, upright, as in Pillow."""
+    preview: Image.Image
+    """A copy of at most 640 pixels a side."""
+
+    @classmethod
+    def of(cls, image: Image.Image, name: str) -> Photo:
+        """From an RGB image."""
+        return cls(name, image.size, image.reduce(-(-max(image.size) // PREVIEW_SIDE)))
+
+
+class _BatchFields(NamedTuple):
     inputs: list[Array]
     """One array per model input, with the samples along the first axis."""
     labels: Array | None = None
@@ -24,6 +41,23 @@ class Batch(NamedTuple):
     of `dtype=object` with a mapping for each, such as one of `boxes` and `labels`."""
     filler: int = 0
     """How many rows at the end only repeat a sample, to fill a batch of fixed size."""
+
+
+class Batch(_BatchFields):
+    """Some samples, ready for the model: the named tuple `(inputs, labels, filler)`."""
+
+    raw: Sequence[Any] | None = None
+    """Each sample as it was before `TaskHandler.prepare`: a `Photo`, a text or a pair of texts.
+    None if the data source has only tensors. It is not one of the tuple's items."""
+
+    def with_raw(self, raw: Sequence[Any] | None) -> Batch:
+        """A copy with this `raw`."""
+        batch = Batch(*self)
+        batch.raw = raw
+        return batch
+
+    def _replace(self, /, **changes: Any) -> Batch:  # type: ignore[override]
+        return super()._replace(**changes).with_raw(self.raw)
 
 
 class Samples(ABC):

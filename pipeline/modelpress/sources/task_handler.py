@@ -1,10 +1,13 @@
 """What a task does: from raw samples to inputs, and from outputs to results and metrics."""
 
 import copy
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
 from modelpress.errors import InputError, StageError, describe
 from modelpress.host.metrics import Metric
@@ -12,6 +15,7 @@ from modelpress.host.registry import implementation, registry
 from modelpress.host.tasks import Task
 from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
+from modelpress.serving.image_reading import read_image
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
@@ -44,7 +48,32 @@ class TaskHandler:
         """The metric that says, without labels, whether a build has kept its job."""
         self.output = 0
         """The position of the output that `rows` reads."""
-        self._preprocess, self._tokenize = model.preprocess, model.tokenize
+        self.preprocess = model.preprocess
+        """The model's settings for images, or the user's function that stands for `prepare`."""
+        self.tokenize = model.tokenize
+        """The model's, if it takes texts. A `Tokenizer` also gives offsets."""
+
+    def read(self, item: Any) -> Any:
+        """From one input of `predict` to a raw sample.
+
+        By default a model with a tokenizer takes a text or a pair of them, and one with an input
+        of four axes takes an image: a path, bytes or a PIL image. Others take what they are given.
+        """
+        if self.tokenize is not None:
+            parts = tuple(item) if isinstance(item, tuple | list) else (item,)
+            counts = (2,) if self.task.takes_pairs else (1, 2)
+            if len(parts) in counts and all(isinstance(part, str) for part in parts):
+                return parts if len(parts) == 2 else parts[0]
+            wanted = "" if self.task.takes_pairs else "a text or "
+            raise InputError(f"the model takes {wanted}a tuple of two texts, not {item!r:.60}.")
+        if not self.inputs or len(self.inputs[0].shape) != 4:
+            return item
+        if isinstance(item, str | os.PathLike | bytes | Image.Image):
+            return read_image(item if isinstance(item, bytes | Image.Image) else Path(item))
+        raise InputError(
+            f"the model takes an image as a path, bytes or a PIL image, not {type(item).__name__}. "
+            "To give it ready tensors, call the build itself."
+        )
 
     def prepare(self, raw: Sequence[Any]) -> list[Array]:
         """From raw samples to a batch for each input. A `model.preprocess` function replaces it.
@@ -52,17 +81,20 @@ class TaskHandler:
         By default, RGB images go through the model's settings, and texts through its tokenizer.
         """
         if isinstance(raw[0], str | tuple):
-            if self._tokenize is None:
+            if self.tokenize is None:
                 raise InputError(
                     "the model has no tokenizer. Save one in its folder, or give model.preprocess "
                     "as file.py:function, from a text to the inputs."
                 )
-            return list(self._tokenize(raw))
-        settings = self._preprocess if isinstance(self._preprocess, Preprocess) else Preprocess()
+            return list(self.tokenize(raw))
+        settings = self.preprocess if isinstance(self.preprocess, Preprocess) else Preprocess()
         return [np.stack(list(map(ImageTransform(self, settings), raw)))]
 
     def decode(self, outputs: Sequence[Array], raw: Sequence[Any]) -> list[Any]:
-        """One result of plain data for each raw sample. By default, its row of the first output."""
+        """One result of plain data for each raw sample. By default, its row of the first output.
+
+        An image in `raw` may be a `Photo`, so read only its `size`.
+        """
         return outputs[0][: len(raw)].tolist()
 
     def rows(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> Rows | None:

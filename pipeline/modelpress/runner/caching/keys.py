@@ -34,6 +34,7 @@ class Keys:
         if not isinstance(self.weights, str):
             raise InputError(f"{type(model).__name__}.weights_digest() must return a string.")
         self._task = task_of(model)
+        self._tokenizer = digest(getattr(model.tokenize, "definition", None))
         self.samples = {name: _samples_digest(drawn.split) for name, drawn in splits.items()}
         self.imported: list[tuple[str, bool]] = []
         """For each step that `must_import`, the hash of its graph and whether it warned. After a
@@ -73,7 +74,7 @@ class Keys:
                 parts += map(self._outputs, splits)
         if stage.gives == "build":  # build.json holds these.
             parts += [described_preprocess(self._model), content_of(self._model.labels)]
-            parts += [self.weights, installed_version(HOST)]
+            parts += [self.weights, installed_version(HOST), self._tokenizer]
         if stage.takes == "builds":
             targets = [BuildInfo.read(item.folder / "build").target for item in inputs.values()]
             runtimes = [_code_of(registry().find(Runtime, target)) for target in targets]
@@ -118,7 +119,7 @@ class Keys:
             _code_of(drawn.source.declaration),
             # Not the files: one split must not change with another's samples.
             content_of(drawn.source.options, files=False),
-            content_of([self._model.preprocess, self._model.inputs]),
+            content_of([self._model.preprocess, self._model.inputs, self._tokenizer]),
             self.samples[name],
             arrays_digest(next(drawn.split.batches(1)).inputs),
         )

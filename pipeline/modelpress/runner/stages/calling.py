@@ -1,5 +1,6 @@
 """Calling a stage's implementation, and holding it to its declaration."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from modelpress.builds.writing import Written
@@ -9,6 +10,7 @@ from modelpress.host.registry import implementation
 from modelpress.ir.graph import Graph
 from modelpress.ops.verify import verify
 from modelpress.options import Options
+from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.integer_weights import (
     check_integer_weights,
     check_keeps_zero_points,
@@ -18,6 +20,9 @@ from modelpress.passes.integer_weights import (
 )
 from modelpress.runner.stages.context import Context, Findings
 from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.model import Model
+from modelpress.sources.opening import replaced
+from modelpress.sources.outputs import kept_positions
 
 _RESULTS = {"graph": Graph, "build": Written, "metrics": Findings}
 
@@ -33,11 +38,16 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
     given = taken.copy() if isinstance(taken, Graph) else taken
     if stage.gives == "build" and not stage.storage_only:
         drop_stored_integers(given)
+    kept = taken.outputs if isinstance(taken, Model) else None
+    if kept:  # An importer compares its graph with all that the module returns.
+        given = replaced(given, outputs=None)
     result = implementation(stage.run)(given, options, context)
     expected = _RESULTS[stage.gives]
     if not isinstance(result, expected):
         raise StageError(f"{stage.run} must return a {expected.__name__}, not {result!r:.80}")
     if isinstance(result, Graph):
+        if kept:
+            _keep_outputs(result, kept)
         verify(result)
         if isinstance(taken, Graph):
             check_keeps_zero_points(taken, result)
@@ -46,6 +56,12 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
     if isinstance(result, Written) and "precision" not in options.model_fields_set:
         _account_for_integers(result.origin or taken, result, context)
     return result
+
+
+def _keep_outputs(graph: Graph, names: Sequence[str]) -> None:
+    graph.outputs = [graph.outputs[i] for i in kept_positions(graph.output_names, names)]
+    graph.output_names = list(names)
+    remove_dead_code(graph)
 
 
 def _account_for_integers(graph: Graph, written: Written, context: Context) -> None:

@@ -1,6 +1,6 @@
 """Checking each graph against the source, and each build against its graph and the source."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -16,6 +16,9 @@ class ValidateOptions(Options):
     max_spread_error: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = 0.5
     """The most that a build's error may be, as a share of how much the source's output varies
     between samples. `null` lifts the bound."""
+    fidelity_limit: Annotated[float, Field(allow_inf_nan=False)] | Literal["task"] | None = "task"
+    """The worst that a build may score in the task's label-free metric, such as `box_agreement`.
+    `task` is that metric's own `limit`, and `null` lifts the bound."""
 
 
 METRICS = (

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from modelpress.api import Build, BuildFindings, Context, Graph, Spread, execute, load_graph
+from modelpress.api import Build, BuildFindings, Context, Graph, Spread, Tally, execute, load_graph
 from modelpress_plugins.measuring.validate import ValidateOptions
 from modelpress_plugins.measuring.validate.distances import Outputs, defect
 from modelpress_plugins.measuring.validate.error_attribution import most_pruned, worst_rounded
@@ -66,6 +66,24 @@ class Fidelity:
                 "If the loss is meant, raise validate's max_spread_error or set it to null.",
             ]
             found.misses.append(" ".join(sentences))
+        if not found.misses and (loss := self._task_loss(results)):
+            sentences = [loss, *misfits, *self._causes(build, graph, results, bool(misfits))]
+            sentences.append("If the loss is meant, set validate's fidelity_limit.")
+            found.misses.append(" ".join(sentences))
+
+    def _task_loss(self, results: Mapping[int, Outputs]) -> str | None:
+        """A sentence, if the task's label-free metric is past its limit."""
+        task, limit = self._context.task, self._options.fidelity_limit
+        if (limit := task.fidelity.limit if limit == "task" else limit) is None:
+            return None
+        tally, name = Tally([task.fidelity]), task.fidelity.name
+        for trial, outputs in zip(self._trials, results.values(), strict=True):
+            tally.add(task.rows(trial.batch, outputs, trial.source))
+        if (value := tally.values().get(name)) is None:
+            self._context.warn(f"these samples give no {name}, so it cannot judge the builds.")
+        elif not task.fidelity.worsening(limit, value) <= 0:
+            return f"it no longer does the source's job: its {name} is {value:.4g}, past {limit:g}."
+        return None
 
     def _find_spread(self, graph: Graph) -> Spread:
         spread = Spread(graph, self._model.inputs, self._trials)

@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from modelpress.api import AbstractModel, Array, Context, Split, describe
+from modelpress.api import AbstractModel, Array, Batch, Context, Split, describe
 
 BATCH = 4
 """Where the batch is dynamic. It differs from the size at which models are captured by default."""
@@ -27,6 +27,11 @@ class ReferenceRun:
     typical: bool
     """Whether it is like the data. Int8 ranges fit no other input."""
     filler: int = 0
+    raw: Sequence[Any] | None = None
+
+    @property
+    def batch(self) -> Batch:
+        return Batch(self.inputs, None, self.filler).with_raw(self.raw)
 
     @property
     def is_finite(self) -> bool:
@@ -41,7 +46,7 @@ def make_trials(context: Context, count: int) -> list[ReferenceRun]:
     model, split = context.model, context.splits.get("evaluation")
     assert model is not None
     typical = _from_samples(split, count) if split else _random(model, count)
-    trials = [ReferenceRun(name, inputs, model.run(inputs), True) for name, inputs in typical]
+    trials = [_typical(name, batch, model) for name, batch in typical]
     for name, inputs in _unusual(model):
         try:
             trial = ReferenceRun(name, inputs, model.run(inputs), False)
@@ -64,12 +69,16 @@ def further_trials(
     rest = dataclasses.replace(split, indices=[i for i in split.indices if i not in used])
     room = FURTHER_BYTES - sum(output.nbytes for trial in first for output in trial.source)
     trials = []
-    for name, inputs in _from_samples(rest, 3 * count, start=len(first) + 1):
+    for name, batch in _from_samples(rest, 3 * count, start=len(first) + 1):
         if room <= 0:
             break
-        trials.append(ReferenceRun(name, inputs, model.run(inputs), True))
+        trials.append(_typical(name, batch, model))
         room -= sum(output.nbytes for output in trials[-1].source)
     return [trial for trial in trials if trial.is_finite]
+
+
+def _typical(name: str, batch: Batch, model: AbstractModel) -> ReferenceRun:
+    return ReferenceRun(name, batch.inputs, model.run(batch.inputs), True, batch.filler, batch.raw)
 
 
 def _evenly(indices: Sequence[int], count: int) -> list[int]:
@@ -77,16 +86,16 @@ def _evenly(indices: Sequence[int], count: int) -> list[int]:
     return [indices[position * len(indices) // count] for position in range(count)]
 
 
-def _from_samples(split: Split, count: int, start: int = 1) -> Iterator[tuple[str, list[Array]]]:
+def _from_samples(split: Split, count: int, start: int = 1) -> Iterator[tuple[str, Batch]]:
     chosen = dataclasses.replace(split, indices=_evenly(split.indices, count))
     for number, batch in enumerate(chosen.batches(BATCH), start):
-        yield f"sample batch {number}", batch.inputs
+        yield f"sample batch {number}", batch
 
 
-def _random(model: AbstractModel, count: int) -> Iterator[tuple[str, list[Array]]]:
+def _random(model: AbstractModel, count: int) -> Iterator[tuple[str, Batch]]:
     for seed in range(1, count + 1):
         inputs = model.random_inputs(seed)
-        yield f"random input {seed}", inputs
+        yield f"random input {seed}", Batch(inputs)
         if inputs[0].ndim and seed * len(inputs[0]) >= count and seed > 1:
             return
 

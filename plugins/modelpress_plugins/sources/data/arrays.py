@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from modelpress.api import Array, Code, InputError, Model, Samples, describe
+from modelpress.api import Array, Batch, Code, InputError, Model, Samples, describe
 from modelpress_plugins.sources.data import ArraysOptions
 from modelpress_plugins.sources.data.inputs import LABEL_KEYS, check_batch_axis, conform_batch
 from modelpress_plugins.sources.data.labels import LabelChecker
@@ -42,7 +42,7 @@ def load(options: ArraysOptions, model: Model) -> Samples:
     if isinstance(model.preprocess, Code):
         notes.append(f"{path} is taken as ready inputs: model.preprocess is not applied to it.")
     rows = range(len(inputs[0]))
-    return ListedSamples(rows, lambda chosen: [array[chosen] for array in inputs], labels, notes)
+    return ListedSamples(rows, lambda chosen: Batch([x[chosen] for x in inputs]), labels, notes)
 
 
 def _read(path: Path) -> dict[str, Array]:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from modelpress.api import AbstractModel, Array, InputError, Samples, task_of
+from modelpress.api import AbstractModel, Array, Batch, InputError, Samples, read_image, task_of
 from modelpress_plugins.sources.data import ImagesOptions, image_files
 from modelpress_plugins.sources.data.classes import class_indices
 from modelpress_plugins.sources.data.inputs import check_batch_axis
 from modelpress_plugins.sources.data.photos import PhotoCrops
-from modelpress_plugins.sources.data.preprocessing import image_preprocessing
+from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
 from modelpress_plugins.sources.data.samples import ListedSamples
 
 
@@ -29,7 +29,9 @@ class ImageFolder(ListedSamples):
         try:
             return hashlib.sha256(self.raw[index].read_bytes()).hexdigest()
         except OSError as error:
-            raise image_files.UnreadableImage(self.raw[index], str(error.strerror)) from error
+            raise InputError(
+                f"cannot read the image {self.raw[index]}: {error.strerror}."
+            ) from error
 
 
 def load(options: ImagesOptions, model: AbstractModel) -> Samples:
@@ -53,10 +55,16 @@ def load(options: ImagesOptions, model: AbstractModel) -> Samples:
         notes.append(f"left out {_counted(loose, 'image')} in {root} but in no class folder.")
         files = in_folders
 
-    def read(paths: list[Path]) -> list[Array]:
-        return preprocessing.batch((image_files.read(path), str(path)) for path in paths)
-
     paths = [root / name for name in files]
+    return image_folder(paths, preprocessing, labels, notes)
+
+
+def image_folder(
+    paths: Sequence[Path], preprocessing: ImagePreprocessing, labels: Array | None, notes: list[str]
+) -> ImageFolder:
+    def read(chosen: list[Path]) -> Batch:
+        return preprocessing.batch([(read_image(path), str(path)) for path in chosen])
+
     return ImageFolder(paths, read, labels, notes, preprocessing_digest=preprocessing.digest)
 
 
@@ -79,9 +87,9 @@ def _readable(root: Path, files: list[str], skip_corrupt: bool, notes: list[str]
     for name in files:
         try:
             image_files.check(root / name, thoroughly=skip_corrupt)
-        except image_files.UnreadableImage:
+        except InputError as error:
             if not skip_corrupt:
-                raise
+                raise InputError(f"{error} Or set data.skip_corrupt to true.") from error
             corrupt.append(name)
         else:
             good.append(name)

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from modelpress.api import Array, InputError
-from modelpress_plugins.sources.data import image_files
+from modelpress.api import Batch, InputError, read_image
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing
 from modelpress_plugins.sources.data.samples import ListedSamples
 
@@ -33,15 +32,15 @@ class PhotoCrops(ListedSamples):
         paths = {name: folder / name for name in _ROTATION}
         if missing := [path for path in paths.values() if not path.is_file()]:
             raise InputError(f"scikit-image lacks {missing[0]}. Set data.path to your own images.")
-        self._photos = {name: image_files.read(path) for name, path in paths.items()}
+        self._photos = {name: read_image(path) for name, path in paths.items()}
         self._hashes = {n: hashlib.sha256(p.read_bytes()).hexdigest() for n, p in paths.items()}
         self._preprocessing = preprocessing
         super().__init__(range(count), self._read, notes=(_NOTE, *preprocessing.notes))
 
-    def _read(self, indices: Sequence[int]) -> list[Array]:
+    def _read(self, indices: Sequence[int]) -> Batch:
+        crops = map(self._crop, indices)
         return self._preprocessing.batch(
-            (self._photos[name].crop(box), f"a crop of {name}")
-            for name, box in map(self._crop, indices)
+            [(self._photos[name].crop(box), f"a crop of {name}") for name, box in crops]
         )
 
     def digest(self, index: int) -> str:

@@ -1,11 +1,20 @@
 """How a model's images are prepared: by its task, or by a function of the user's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from PIL import Image
 
-from modelpress.api import AbstractModel, Array, Code, ImageTransform, Preprocess, task_of
+from modelpress.api import (
+    AbstractModel,
+    Array,
+    Batch,
+    Code,
+    ImageTransform,
+    Photo,
+    Preprocess,
+    task_of,
+)
 from modelpress_plugins.sources.data.inputs import (
     prepared,
     prepares_itself,
@@ -18,27 +27,32 @@ _UNKNOWN = (
     "0..1. If it was trained with a mean and std, give them in model.preprocess."
 )
 
+Named = Sequence[tuple[Image.Image, str]]
+"""RGB images, each with its name for errors."""
+
 
 @dataclass(frozen=True)
 class ImagePreprocessing:
-    apply: Callable[[Image.Image, str], list[Array]]
-    """Takes an RGB image, and its name for errors."""
+    prepare: Callable[[Named], list[Array]]
     digest: str
     notes: tuple[str, ...] = ()
 
-    def batch(self, named: Iterable[tuple[Image.Image, str]]) -> list[Array]:
-        return stack([self.apply(image, name) for image, name in named], "model.preprocess")
+    def batch(self, images: Named) -> Batch:
+        return Batch(self.prepare(images)).with_raw([Photo.of(*named) for named in images])
 
 
 def image_preprocessing(model: AbstractModel) -> ImagePreprocessing:
     inputs = repr([(spec.shape[1:], spec.dtype) for spec in model.inputs])
     if isinstance(model.preprocess, Code):
         function = user_preprocessing(model.preprocess, model)
-        return ImagePreprocessing(function, model.preprocess.digest() + inputs)
+        return ImagePreprocessing(
+            lambda images: stack([function(*named) for named in images], "model.preprocess"),
+            model.preprocess.digest() + inputs,
+        )
     task = task_of(model)
 
-    def apply(image: Image.Image, name: str) -> list[Array]:
-        return [array[0] for array in prepared(task, [image], name)]
+    def apply(images: Named) -> list[Array]:
+        return prepared(task, [image for image, _ in images], ", ".join(name for _, name in images))
 
     if prepares_itself(task):
         digest = f"{task.task.name}{task.options!r}{model.preprocess!r}{inputs}"

@@ -44,9 +44,11 @@ class UserSamples(Samples):
         if self._encode is None:
             inputs = stack([record.inputs for record in records], self._origin)
         else:
-            inputs = self._encode([str(record.inputs[0]) for record in records])
+            inputs = self._encode([str(record.inputs[0]) for record in records]).inputs
         labels = [[record.label[0, ...]] for record in records if record.label is not None]
-        return Batch(inputs, stack(labels, self._origin)[0] if labels else None)
+        batch = Batch(inputs, stack(labels, self._origin)[0] if labels else None)
+        raw = [record.raw for record in records]
+        return batch if None in raw else batch.with_raw(raw)
 
 
 def load(options: PythonOptions, model: AbstractModel) -> Samples:

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from modelpress.api import AbstractModel, Array, task_of
-from modelpress_plugins.sources.data.image_files import to_rgb
+from modelpress.api import AbstractModel, Array, Photo, read_image, task_of
 from modelpress_plugins.sources.data.inputs import LABEL_KEYS, conform, prepared, prepares_itself
 from modelpress_plugins.sources.data.labels import LabelChecker
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
@@ -19,6 +18,7 @@ class Record(NamedTuple):
     """Without a batch axis. A text stays one string until its batch is tokenized."""
     label: Array | None
     """With a batch axis of one, so that it is an array whatever it holds."""
+    raw: Photo | str | None = None
 
 
 class Recorder:
@@ -63,15 +63,18 @@ class Recorder:
         return shape[0] if len(shape) == len(self._model.inputs[0].shape) else None
 
     def _record(self, inputs: Any, label: Any, where: str) -> Record:
+        raw: Photo | str | None = None
         if isinstance(inputs, Image.Image):
-            arrays = self._images.apply(to_rgb(inputs), where)
+            image = read_image(inputs)
+            arrays = [array[0] for array in self._images.prepare([(image, where)])]
+            raw = Photo.of(image, where)
         elif isinstance(inputs, str):
-            arrays = [np.array(inputs)]
+            arrays, raw = [np.array(inputs)], inputs
         elif prepares_itself(self._task):
             arrays = [array[0] for array in prepared(self._task, [inputs], where)]
         else:
             arrays = conform(inputs, self._model, where)
-        return Record(arrays, None if label is None else self._labels.of_sample(label, where))
+        return Record(arrays, None if label is None else self._labels.of_sample(label, where), raw)
 
     @cached_property
     def _images(self) -> ImagePreprocessing:

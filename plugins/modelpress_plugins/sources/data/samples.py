@@ -11,8 +11,8 @@ from modelpress.api import Array, Batch, Samples
 class ListedSamples(Samples):
     raw: Sequence[Any]
     """For each sample, what `prepare` needs: its text, its path or its row's number."""
-    prepare: Callable[[list[Any]], list[Array]]
-    """From some of `raw` to an array for each input."""
+    prepare: Callable[[list[Any]], Batch]
+    """From some of `raw` to their batch, without labels."""
     labels: Array | None = None
     notes: Sequence[str] = ()
 
@@ -24,4 +24,4 @@ class ListedSamples(Samples):
 
     def batch(self, indices: Sequence[int]) -> Batch:
         labels = None if self.labels is None else self.labels[list(indices)]
-        return Batch(self.prepare([self.raw[index] for index in indices]), labels)
+        return self.prepare([self.raw[index] for index in indices])._replace(labels=labels)

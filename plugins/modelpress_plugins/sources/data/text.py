@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import AbstractModel, Array, Code, InputError, Samples, suggest, task_of
+from modelpress.api import AbstractModel, Array, Batch, Code, InputError, Samples, suggest, task_of
 from modelpress_plugins.sources.data import TextOptions
 from modelpress_plugins.sources.data.classes import class_indices
 from modelpress_plugins.sources.data.inputs import (
@@ -26,12 +26,18 @@ _WITHHELD = {"", "-1"}
 """What test sets have in place of their labels."""
 
 
-def text_encoder(model: AbstractModel) -> Callable[[Sequence[Any]], list[Array]]:
-    if isinstance(code := model.preprocess, Code):
-        function = user_preprocessing(code, model)
-        return lambda texts: stack([function(text, f"{text!r:.60}") for text in texts], str(code))
-    task = task_of(model)
-    return lambda texts: prepared(task, texts, f"the batch of {texts[0]!r:.60}")
+def text_encoder(model: AbstractModel) -> Callable[[Sequence[Any]], Batch]:
+    code, task = model.preprocess, task_of(model)
+    function = user_preprocessing(code, model) if isinstance(code, Code) else None
+
+    def encode(texts: Sequence[Any]) -> Batch:
+        if function is None:
+            inputs = prepared(task, texts, f"the batch of {texts[0]!r:.60}")
+        else:
+            inputs = stack([function(text, f"{text!r:.60}") for text in texts], str(code))
+        return Batch(inputs).with_raw(texts)
+
+    return encode
 
 
 def load(options: TextOptions, model: AbstractModel) -> Samples:

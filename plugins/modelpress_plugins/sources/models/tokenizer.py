@@ -1,10 +1,41 @@
 """From sentences to a transformers model's inputs."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from modelpress.api import Array, InputError, TensorSpec
+import numpy as np
+
+from modelpress.api import Array, InputError, TensorSpec, Tokenizer
+
+_PROBES = ([" Café déjà vu, isn't it? 12 € 東京", "a"], [("Who's there?", "Nobody,  I think.")])
+
+
+def tokenizer_of(
+    tokenizer: Any, inputs: Sequence[TensorSpec], longest: int
+) -> "Tokenizer | Tokenize":
+    """One that builds can hold, unless transformers adds work of its own to `tokenizers`'."""
+    original = Tokenize(tokenizer, inputs, longest)
+    if not hasattr(tokenizer, "backend_tokenizer") or tokenizer.pad_token is None:
+        return original
+    backend, length = copy.deepcopy(tokenizer.backend_tokenizer), inputs[0].shape[-1]
+    backend.enable_truncation(
+        length if isinstance(length, int) else longest, direction=tokenizer.truncation_side
+    )
+    backend.enable_padding(
+        direction=tokenizer.padding_side,
+        pad_id=tokenizer.pad_token_id,
+        pad_type_id=tokenizer.pad_token_type_id,
+        pad_token=tokenizer.pad_token,
+        length=length if isinstance(length, int) else None,
+    )
+    portable = Tokenizer(backend.to_str(), inputs)
+    try:
+        pairs = [pair for x in _PROBES for pair in zip(portable(x), original(x), strict=True)]
+    except (InputError, ValueError):  # It takes more than texts.
+        return original
+    return portable if all(np.array_equal(*pair) for pair in pairs) else original
 
 
 @dataclass(frozen=True)

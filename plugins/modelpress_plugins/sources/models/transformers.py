@@ -14,7 +14,7 @@ from modelpress_plugins.sources.models.hub import fetching
 from modelpress_plugins.sources.models.image_processor import channels_of, preprocess_of, size_of
 from modelpress_plugins.sources.models.processor_check import Derived
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
-from modelpress_plugins.sources.models.tokenizer import Tokenize
+from modelpress_plugins.sources.models.tokenizer import tokenizer_of
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _TASKS = {
@@ -119,7 +119,7 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
             tokenizer.pad_token = tokenizer.eos_token
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = tokenizer.pad_token_id
-        tokenize = Tokenize(tokenizer, inputs, longest)
+        tokenize = tokenizer_of(tokenizer, inputs, longest)
     return Model(module, inputs, dims, tokenize=tokenize, integer_limits=limits)
 
 

@@ -1,0 +1,73 @@
+"""From raw inputs to results: read, sort, batch, run and decode."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from modelpress.errors import InputError, StageError
+from modelpress.serving.specs import Array, TensorSpec
+from modelpress.serving.tokenizer import Tokenizer
+
+IMAGES_PER_BATCH, TEXTS_PER_BATCH = 8, 32
+
+
+class Handler(Protocol):
+    """The part of a `TaskHandler` that predicts."""
+
+    @property
+    def inputs(self) -> Sequence[TensorSpec]: ...
+
+    @property
+    def tokenize(self) -> Any: ...
+
+    def read(self, item: Any) -> Any: ...
+
+    def prepare(self, raw: Sequence[Any]) -> list[Array]: ...
+
+    def decode(self, outputs: Sequence[Array], raw: Sequence[Any]) -> list[Any]: ...
+
+
+Run = Callable[..., list[Array]]
+
+
+def predict(task: Handler, run: Run, items: Sequence[Any], batch_size: int | None) -> list[Any]:
+    """A result for each item, in their order."""
+    fixed = task.inputs[0].shape[0] if isinstance(task.inputs[0].shape[0], int) else None
+    results: dict[int, Any] = {}
+    for numbers, raw in _batches(task, items, fixed or batch_size):
+        outputs = _outputs(run, task.prepare(raw), fixed)
+        if any(np.isnan(output).any() for output in outputs):
+            raise StageError(f"the build gives NaN in the batch of input {numbers[0] + 1}.")
+        results.update(zip(numbers, task.decode(outputs, raw), strict=True))
+    return [results[number] for number in range(len(items))]
+
+
+def _batches(
+    task: Handler, items: Sequence[Any], size: int | None
+) -> Iterator[tuple[Sequence[int], list[Any]]]:
+    """Texts go with others of their length, so that little is padding. Images are read late."""
+    if not isinstance(task.tokenize, Tokenizer):
+        for numbers in _chunks(range(len(items)), size or IMAGES_PER_BATCH):
+            yield numbers, [task.read(items[number]) for number in numbers]
+        return
+    texts = list(map(task.read, items))
+    order = sorted(range(len(texts)), key=lambda number: len("".join(texts[number])))
+    for numbers in _chunks(order, (size or TEXTS_PER_BATCH) if task.tokenize.masks_padding else 1):
+        yield numbers, [texts[number] for number in numbers]
+
+
+def _chunks(numbers: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+    if size < 1:
+        raise InputError(f"batch_size must be at least 1, not {size}.")
+    return (numbers[start : start + size] for start in range(0, len(numbers), size))
+
+
+def _outputs(run: Run, inputs: Sequence[Array], fixed: int | None) -> list[Array]:
+    """A long text may make several rows. A batch of fixed size is filled with its last row."""
+    rows = len(inputs[0])
+    parts = []
+    for chunk in _chunks(range(rows), fixed or TEXTS_PER_BATCH):
+        taken = np.minimum(chunk[0] + np.arange(fixed or len(chunk)), rows - 1)
+        parts.append(run(*(array[taken] for array in inputs)))
+    return parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts, strict=True)))
