@@ -2,6 +2,7 @@ import gc
 import os
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -51,3 +52,10 @@ def photos():
     if not os.environ.get("MODELPRESS_IMAGES"):
         pytest.skip("set MODELPRESS_IMAGES to a folder of ImageNet class folders")
     return os.environ["MODELPRESS_IMAGES"]
+
+
+@pytest.fixture
+def labelled_data():
+    if not os.environ.get("MODELPRESS_DATA"):
+        pytest.skip("set MODELPRESS_DATA to a folder with coco, uner and xquad")
+    return Path(os.environ["MODELPRESS_DATA"])

@@ -33,7 +33,7 @@ def bert(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bert")
     torch.manual_seed(0)
     config = transformers.BertConfig(
-        vocab_size=8, max_position_embeddings=12, num_labels=3, initializer_range=1, **TINY
+        vocab_size=8, max_position_embeddings=12, num_labels=3, initializer_range=1.0, **TINY
     )
     transformers.BertForSequenceClassification(config).save_pretrained(folder / "bert")
     vocabulary = {word: i for i, word in enumerate(WORDS)}
@@ -149,7 +149,7 @@ def test_model_outputs_keeps_the_named_outputs_and_only_their_layers(project):
             return Heads({name: nn.Conv2d(3, size, 1) for size, name in enumerate("abc", 1)})
         """,
     )
-    assert project.run("model.outputs=[c, a]")["verdict"] == "passed"
+    assert project.run("model.outputs=[c, a]")["exit_code"] == 0
     build = modelpress.load(project.artifacts / "tiny/latest/onnx")
     assert [spec.name for spec in build.info.outputs] == ["c", "a"]
     assert [y.shape[1] for y in build(np.zeros((1, 3, 8, 8), np.float32))] == [3, 1]
