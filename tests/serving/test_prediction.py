@@ -149,7 +149,7 @@ def test_model_outputs_keeps_the_named_outputs_and_only_their_layers(project):
             return Heads({name: nn.Conv2d(3, size, 1) for size, name in enumerate("abc", 1)})
         """,
     )
-    assert project.run("model.outputs=[c, a]")["exit_code"] == 0
+    assert project.run("model.outputs=[c, a]")["status"] == "passed"
     build = modelpress.load(project.artifacts / "tiny/latest/onnx")
     assert [spec.name for spec in build.info.outputs] == ["c", "a"]
     assert [y.shape[1] for y in build(np.zeros((1, 3, 8, 8), np.float32))] == [3, 1]
