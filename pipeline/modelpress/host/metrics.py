@@ -25,7 +25,8 @@ class Metric(Declaration):
 
     A function takes one batch's `Rows`, and returns a number for each row, or None if it does not
     apply. The metric is their running mean, with a standard error. For a figure that is no mean,
-    name a class: `add(rows)` is called for each batch, and then `value()`.
+    name a class: `add(rows)` is called for each batch, and then `value()`. If it also has
+    `by_class()`, from class index or name to a figure, the report lists the classes that lost most.
     """
     kind: MetricKind = "quality"
     """`quality` and `validation` depend on the samples, and a build that has a figure of the second

@@ -2,7 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,6 +14,9 @@ from modelpress.errors import InputError, describe
 from modelpress.host.metrics import Metric, drop_of
 from modelpress.host.registry import implementation
 from modelpress.ir.types import Array
+
+_MOST_CLASSES = 1_000_000
+"""Larger labels are no class indices."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,8 @@ class Tally:
             with _naming_on_error(metric):
                 measure = implementation(str(metric.measure))
                 is_mean = not isinstance(measure, type)
-                self._accumulators[metric.name] = metric, _Mean(measure) if is_mean else measure()
+                accumulator = _Mean(measure, metric.needs_labels) if is_mean else measure()
+                self._accumulators[metric.name] = metric, accumulator
                 if metric.needs_labels:
                     drop = _mean_drop(metric, measure) if is_mean else _Drop(metric, measure)
                     self._accumulators[drop_of(metric).name] = metric, drop
@@ -80,6 +86,72 @@ class Tally:
         means = {name: a for name, (_, a) in self._accumulators.items() if isinstance(a, _Mean)}
         return {name: e for name, mean in means.items() if (e := mean.standard_error()) is not None}
 
+    def by_sample(self, name: str, rows: Rows) -> dict[int, float]:
+        """A metric of each sample alone, by position, where it has one. Nothing is counted."""
+        if name not in self._accumulators:
+            return {}
+        metric, accumulator = self._accumulators[name]
+        if isinstance(accumulator, _Mean):
+            with _naming_on_error(metric):
+                return _finite(accumulator.by_sample(_read_only(rows)))
+        return _finite(_measured_alone(type(accumulator), rows, lambda alone: alone.value()))
+
+    def knows_classes(self, metric: Metric, by_label: bool) -> bool:
+        """Whether `by_class` has figures of it so far. `by_label` says that labels are classes."""
+        _, accumulator = self._accumulators.get(metric.name, (None, None))
+        if isinstance(accumulator, _Mean):
+            return by_label and bool(accumulator.by_class())
+        return hasattr(accumulator, "by_class")
+
+    def by_class(self, name: str) -> dict[str | int, float]:
+        """By class index or name: an accumulator's own `by_class()`, or a mean for each label."""
+        metric, accumulator = self._accumulators[name]
+        if name not in self._counted or not hasattr(accumulator, "by_class"):
+            return {}
+        with _naming_on_error(metric):
+            return _finite(accumulator.by_class())
+
+    def samples_by_class(self, name: str, rows: Rows) -> Counter[str | int]:
+        """For each class, how many of these samples count towards its figure in `by_class`."""
+        _, accumulator = self._accumulators[name]
+        if not isinstance(accumulator, _Mean):
+            found = _measured_alone(type(accumulator), rows, lambda x: _finite(x.by_class()))
+            return Counter(key for classes in found.values() for key in classes)
+        if (labels := _class_labels(rows)) is None:
+            return Counter()
+        pairs = np.unique(rows.samples.astype(np.int64) * _MOST_CLASSES + labels)
+        return Counter((pairs % _MOST_CLASSES).tolist())
+
+
+def _measured_alone(accumulator: type, rows: Rows, read: Callable[[Any], Any]) -> dict[int, Any]:
+    """What `read` finds in a new accumulator for each sample, by the sample's position."""
+    found, parts = {}, {field.name: getattr(rows, field.name) for field in fields(rows)}
+    for position in np.flatnonzero(np.bincount(rows.samples)).tolist():
+        own = rows.samples == position
+        # A correlation or a ranking need not be defined on one sample. Any other fault of the
+        # metric shows when the whole batch is counted.
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            sliced = {name: part[own] for name, part in parts.items() if part is not None}
+            sliced["samples"] = np.zeros_like(sliced["samples"])
+            alone = accumulator()
+            alone.add(_read_only(replace(rows, **sliced)))
+            found[position] = read(alone)
+    return found
+
+
+def _finite(figures: Mapping[Any, Any]) -> dict[Any, float]:
+    numbers = {key: x for key, x in figures.items() if x is not None and np.size(x) == 1}
+    return {key: float(np.ravel(x)[0]) for key, x in numbers.items() if np.isfinite(x)}
+
+
+def _class_labels(rows: Rows) -> Array | None:
+    labels = rows.labels
+    if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "iub":
+        return None
+    if labels.shape != rows.samples.shape or not labels.size:
+        return None
+    return labels.astype(np.int64) if 0 <= labels.min() <= labels.max() < _MOST_CLASSES else None
+
 
 def _read_only(rows: Rows) -> Rows:
     """All metrics share a batch, so one that wrote to it would falsify the others."""
@@ -91,8 +163,10 @@ def _read_only(rows: Rows) -> Rows:
 
 
 class _Mean:
-    def __init__(self, function: Callable[[Rows], Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Rows], Any], by_label: bool = False) -> None:
+        self._function, self._by_label = function, by_label
+        self._class_sums: dict[int, float] = {}
+        self._class_rows: Counter[int] = Counter()
         self._sums: list[Array] = []
         self._rows: list[Array] = []
 
@@ -106,6 +180,20 @@ class _Mean:
             )
         self._sums.append(np.bincount(rows.samples, figures))
         self._rows.append(np.bincount(rows.samples))
+        if self._by_label and (labels := _class_labels(rows)) is not None:
+            sums, counts = np.bincount(labels, figures), np.bincount(labels)
+            for label in np.flatnonzero(counts).tolist():
+                self._class_sums[label] = self._class_sums.get(label, 0.0) + sums[label]
+                self._class_rows[label] += counts[label]
+
+    def by_class(self) -> dict[int, float]:
+        return {label: total / self._class_rows[label] for label, total in self._class_sums.items()}
+
+    def by_sample(self, rows: Rows) -> dict[int, float]:
+        if (figures := self._function(rows)) is None:
+            return {}
+        sums, counts = np.bincount(rows.samples, figures), np.bincount(rows.samples)
+        return {i: sums[i] / counts[i] for i in np.flatnonzero(counts).tolist()}
 
     def value(self) -> float | None:
         if not self._sums:
