@@ -4,9 +4,9 @@ import functools
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from modelpress.reports import charts, findings
+from modelpress.reports import charts, examples, findings
 from modelpress.reports.flat_recipe import recipe_settings
-from modelpress.reports.metric_formats import build_figure, figure, printable, shows_error
+from modelpress.reports.metric_formats import build_figure, change, figure, printable, shows_error
 from modelpress.results.manifest import Manifest
 
 
@@ -28,6 +28,8 @@ def render_page(manifest: Manifest) -> str:
         changes=changes,
         caveats=findings.baseline_caveats(manifest),
         profiles={id: found for id, found in profiles.items() if found},
+        departures=examples.departures(manifest),
+        photos=examples.photos(manifest),
         settings=recipe_settings(manifest.recipe),
     )
     return printable(page)
@@ -42,5 +44,7 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(figure=figure, build_figure=build_figure, charts=charts)
+    environment.globals.update(
+        figure=figure, build_figure=build_figure, change=change, charts=charts, examples=examples
+    )
     return environment.get_template("report.html")

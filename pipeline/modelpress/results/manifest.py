@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from modelpress.files.atomic_writes import write_atomically
 from modelpress.files.versioned_json import read_document
 from modelpress.host.metric_catalog import MetricCatalog, installed_metrics
 from modelpress.host.metrics import Metric
+from modelpress.results.examples.records import FILE as EXAMPLES_FILE
+from modelpress.results.examples.records import Examples
 
 FORMAT = 1
 FILE = "manifest.json"
@@ -27,6 +29,27 @@ class SplitRecord(BaseModel):
     digest: str
 
 
+class ClassDrop(BaseModel):
+    label: str
+    samples: int
+    """How many evaluation samples its figures rest on."""
+    source: float
+    build: float
+
+
+class ClassDrops(BaseModel):
+    """The classes in which a build lost most against its source."""
+
+    metric: str
+    """The metric that is compared."""
+    classes: list[ClassDrop] = []
+    """The largest loss first. Each has `label`, `samples`, and the figures `source` and `build`."""
+    min_samples: int
+    """How many samples a class needs to be listed."""
+    too_rare: int = 0
+    """How many classes lost, and have fewer."""
+
+
 class BuildRecord(BaseModel):
     target: str
     precision: str
@@ -43,6 +66,7 @@ class BuildRecord(BaseModel):
     verdict: Literal["passed", "missed", "failed", "unchecked"] = "unchecked"
     route: str | None = None
     """How the runtime ran it for the last stage that measured it, if the runtime says."""
+    class_drops: ClassDrops | None = None
 
 
 class StageRecord(BaseModel):
@@ -143,16 +167,25 @@ class Manifest(BaseModel):
     """Where the run is logged, and what it registered."""
     metrics: dict[str, Metric] | None = None
     """The declarations of the metrics that occur, so that reports need none of their plugins."""
+    examples: Examples = Field(default_factory=Examples, exclude=True, repr=False)
+    """The samples on which each build departs most. They are the user's photos and texts, so they
+    are left out of every dump, and kept in `examples.json` beside `manifest.json`."""
 
     def catalog(self) -> MetricCatalog:
         """A manifest from before metrics were declared goes by the installed declarations."""
         return installed_metrics() if self.metrics is None else MetricCatalog(self.metrics)
 
     def write(self, folder: Path) -> None:
-        """Write `manifest.json` into the folder, atomically."""
+        """Write `manifest.json` into the folder, atomically, after any `examples.json`."""
+        if self.examples.builds:
+            write_atomically(folder / EXAMPLES_FILE, self.examples.model_dump_json() + "\n")
         write_atomically(folder / FILE, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
-        """Read a run folder's `manifest.json`, or raise `InputError`."""
-        return read_document(cls, folder / FILE, FORMAT, "Give the folder of a finished run.")
+        """Read a run folder's `manifest.json` and any `examples.json`, or raise `InputError`."""
+        manifest = read_document(cls, folder / FILE, FORMAT, "Give the folder of a finished run.")
+        if (path := folder / EXAMPLES_FILE).is_file():
+            way_out = "Delete it: only the report's pictures are lost."
+            manifest.examples = read_document(Examples, path, FORMAT, way_out)
+        return manifest

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from pydantic import BaseModel
 
 from modelpress.errors import StageError
+from modelpress.results.examples.records import Examples
+from modelpress.results.manifest import ClassDrops
 from modelpress.sources.task_handler import TaskHandler, task_of
 
 if TYPE_CHECKING:
@@ -123,6 +125,8 @@ class BuildFindings(BaseModel):
     """Why the build could not be measured. It fails the stage, and other builds' findings stay."""
     route: str | None = None
     """How the runtime ran the build while it was measured: `worker.call("route")`."""
+    class_drops: ClassDrops | None = None
+    """The classes in which it lost most."""
 
 
 class Findings(BaseModel):
@@ -132,6 +136,8 @@ class Findings(BaseModel):
     """The source's own metrics."""
     builds: dict[str, BuildFindings] = {}
     """By build id."""
+    examples: Examples = Examples()
+    """Samples for the report. Call `add(build_id, *example_of(...))` for each, the worst first."""
 
     def finite(self) -> Findings:
         """The same, with a miss in place of each of a build's metrics that is NaN or infinite."""
@@ -149,5 +155,6 @@ class Findings(BaseModel):
                 misses=found.misses or lost,
                 error=found.error,
                 route=found.route,
+                class_drops=found.class_drops,
             )
-        return Findings(source=kept(self.source), builds=builds)
+        return Findings(source=kept(self.source), builds=builds, examples=self.examples)

@@ -6,6 +6,7 @@ from pathlib import Path
 from modelpress.files.hashes import files_in
 from modelpress.host.metric_catalog import MACS, SIZE, installed_metrics, validating_stages
 from modelpress.host.metrics import drop_of
+from modelpress.results.examples.records import Examples
 from modelpress.results.gates import judge, undecided
 from modelpress.results.manifest import Baseline, BuildRecord, Manifest, SourceRecord, SplitRecord
 from modelpress.results.verdicts import conclude
@@ -49,7 +50,18 @@ def manifest_of(
         environment=environment,
         baseline=baseline,
         metrics={name: metric for name, metric in installed_metrics().items() if name in used},
+        examples=_examples(execution),
     )
+
+
+def _examples(execution: Execution) -> Examples:
+    """For each build, those of the last stage that found any."""
+    latest = {id: x.examples for x in execution.findings.values() for id in x.examples.builds}
+    examples = Examples()
+    for id, found in latest.items():
+        for sample, example in found.of(id):
+            examples.add(id, sample, example)
+    return examples
 
 
 def _source_metrics(execution: Execution) -> dict[str, float]:
@@ -87,6 +99,7 @@ def build_records(execution: Execution) -> dict[str, BuildRecord]:
                 record.route = found.route or record.route
                 record.metrics |= found.metrics
                 record.standard_errors |= found.standard_errors
+                record.class_drops = found.class_drops or record.class_drops
                 record.layers |= found.layers
                 record.misses += found.misses
                 failed |= found.error is not None

@@ -1,0 +1,1 @@
+"""The samples on which builds depart most from their source, kept for the report."""
