@@ -60,7 +60,8 @@ from modelpress.passes.zero_points import add_zero_points, fold_zero_points
 from modelpress.recipe.checking import check_stage_entry
 from modelpress.reports.flat_recipe import recipe_settings
 from modelpress.reports.writing import write_reports
-from modelpress.results.manifest import Manifest
+from modelpress.results.examples.conversion import class_name, example_of
+from modelpress.results.manifest import ClassDrops, Manifest
 from modelpress.results.registration import register_build
 from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
@@ -104,6 +105,7 @@ __all__ = [
     "BuildInfo",
     "Builder",
     "Capture",
+    "ClassDrops",
     "Code",
     "Command",
     "Context",
@@ -162,6 +164,7 @@ __all__ = [
     "avoid_slow_int8",
     "check_integer_weights",
     "check_stage_entry",
+    "class_name",
     "class_scores",
     "compute_in_float",
     "compute_single_positions",
@@ -169,6 +172,7 @@ __all__ = [
     "dequantize_weights",
     "describe",
     "echo",
+    "example_of",
     "execute",
     "flatten_outputs",
     "fold_zero_points",

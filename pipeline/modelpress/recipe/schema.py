@@ -19,7 +19,7 @@ from modelpress.options import Options, one_or_many
 VERSION = 1
 
 _NAME = re.compile(r"\w[\w .+-]*")
-_TAKEN = re.compile(r"manifest\.json|report\.html|summary\.md|junit\.xml|readme\.md")
+_TAKEN = re.compile(r"(manifest|examples)\.json|report\.html|summary\.md|junit\.xml|readme\.md")
 
 
 def _folder_name(name: str) -> str:
