@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from modelpress.api import Code, Options, Stage, hookimpl, installed_metrics, suggest
 
@@ -22,6 +22,9 @@ class EvaluateOptions(Options):
     metrics: Mapping[str, Code | None] = {}
     """More metrics: a list of plugins' by name and of your own as `file.py:function`, or a mapping
     of `name: file.py:function`."""
+    examples: int = Field(default=4, ge=0, le=50)
+    """How many of each build's worst samples the report shows. With 0, none of your photos or
+    texts reach the run's folder or MLflow."""
 
     @field_validator(
         "metrics", mode="before", json_schema_input_type=dict[str, str | None] | list[str] | str

@@ -17,6 +17,7 @@ from modelpress.api import (
     InputError,
     Metric,
     MetricFunction,
+    Rows,
     StageError,
     Tally,
     TaskHandler,
@@ -27,6 +28,8 @@ from modelpress.api import (
     suggest,
 )
 from modelpress_plugins.measuring.evaluate import EvaluateOptions
+from modelpress_plugins.measuring.evaluate.class_drops import ClassComparison
+from modelpress_plugins.measuring.evaluate.worst_samples import Answered, WorstSamples
 
 BATCHES_PER_TURN = 8
 """A worker runs this many while the others are paused, so that its weights stay in the caches."""
@@ -50,26 +53,33 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
     batches = context.track(split.batches(), "evaluating", split.batch_count())
     answered = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in _turns(batches))
     turn, expected = next(answered)
+    output = _position(builds[0], options.output)
     task = context.task.for_evaluation(
         load_graph(builds[0].graph_folder),
         list(zip(turn, expected, strict=True)),
-        _position(builds[0], options.output),
+        output,
         options.class_axis,
     )
     metrics = [metric for metric in (*task.metrics.values(), *asked) if metric.name not in own]
     turns = itertools.chain(iter([(turn, expected)]), answered)
     source = _Record(task, metrics, keep=bool(own))
     records = {build.id: _Record(task, metrics, keep=bool(own)) for build in builds}
+    classes = ClassComparison(task, source.tally)
+    decodes = not output  # A task's results come from the first output.
+    worst = {id: WorstSamples(task, options.examples, decodes, context.warn) for id in records}
+    remaining = iter(split.indices)
     with start_workers({build.id: build.start for build in builds}) as (workers, errors):
         for turn, expected in turns:
+            indices = [list(itertools.islice(remaining, _sample_count(batch))) for batch in turn]
             for batch, outputs in zip(turn, expected, strict=True):
-                source.add(batch, outputs, outputs)
+                classes.add(source.add(batch, outputs, outputs))
             for id in [id for id in workers if id not in errors]:
                 try:
-                    for batch, outputs, wanted in zip(
-                        turn, _run_alone(workers[id], turn), expected, strict=True
-                    ):
-                        records[id].add(batch, outputs, wanted)
+                    actual = _run_alone(workers[id], turn)
+                    for each in map(Answered, turn, indices, actual, expected):
+                        rows = records[id].add(each.batch, each.outputs, each.source)
+                        if not records[id].fault:
+                            worst[id].add(each, rows, records[id].tally)
                 except StageError as error:
                     errors[id] = str(error)
     lacking = [name for name, metric in own.items() if not metric.measurable]
@@ -94,7 +104,12 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
             findings.builds[id] = BuildFindings(
                 metrics=_only(record.tally.values(), names) | record.own(own, source),
                 standard_errors=_only(record.tally.standard_errors(), names),
+                class_drops=classes.drops(record.tally, names) if worst[id].departs else None,
             )
+            # The fallback task would also decode an embedding, as if it were class scores.
+            is_understood = bool(listed) or not task.task.fallback
+            for example in worst[id].examples(task.fidelity.name in names, is_understood):
+                findings.examples.add(id, *example)
     return findings
 
 
@@ -107,16 +122,20 @@ class _Record:
         self.fault: str | None = None
         self.answers = Answers()
 
-    def add(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> None:
+    def add(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> Rows | None:
+        """Count a batch, and return its rows if the task made any."""
         if not all(np.isfinite(output).all() for output in outputs):
             self.fault = "it gives NaN or infinity on an evaluation sample."
         if self.keep:
             self.answers.add(batch, outputs)
         if self.metrics and not self.fault:
             try:
-                self.tally.add(self.task.rows(batch, outputs, source))
+                self.tally.add(rows := self.task.rows(batch, outputs, source))
             except StageError as error:
                 self.fault = str(error)
+            else:
+                return rows
+        return None
 
     def own(self, metrics: Mapping[str, MetricFunction], source: "_Record") -> dict[str, float]:
         arguments = self.answers.arguments(source.answers)
@@ -126,6 +145,11 @@ class _Record:
 def _turns(batches: Iterator[Batch]) -> Iterator[list[Batch]]:
     while turn := list(itertools.islice(batches, BATCHES_PER_TURN)):
         yield turn
+
+
+def _sample_count(batch: Batch) -> int:
+    """A long text may make several rows of the inputs."""
+    return len(batch.inputs[0] if batch.raw is None else batch.raw) - batch.filler
 
 
 def _run_alone(worker: Worker, turn: Sequence[Batch]) -> list[list[Array]]:
