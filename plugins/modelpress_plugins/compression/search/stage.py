@@ -70,6 +70,7 @@ def _try_all(
     proposals: Proposals, pool: Pool, subplans: Subplans, options: SearchOptions
 ) -> Iterator[Trial]:
     checks = [{"uses": uses, **options.measuring[uses]} for uses in ("validate", "evaluate")]
+    checks[-1]["examples"] = 0  # No report shows a trial's samples.
     while trials := proposals.ask(pool.size):
         outcomes = pool.run([trial.entries() + checks for trial in trials])
         for trial, outcome in zip(trials, outcomes, strict=True):
