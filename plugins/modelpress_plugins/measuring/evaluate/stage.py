@@ -75,11 +75,13 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
                 classes.add(source.add(batch, outputs, outputs))
             for id in [id for id in workers if id not in errors]:
                 try:
-                    actual = _run_alone(workers[id], turn)
-                    for each in map(Answered, turn, indices, actual, expected):
-                        rows = records[id].add(each.batch, each.outputs, each.source)
+                    for batch, places, outputs, wanted in zip(
+                        turn, indices, _run_alone(workers[id], turn), expected, strict=True
+                    ):
+                        rows = records[id].add(batch, outputs, wanted)
                         if not records[id].fault:
-                            worst[id].add(each, rows, records[id].tally)
+                            both = Answered(batch, places, outputs, wanted, rows)
+                            worst[id].add(both, records[id].tally)
                 except StageError as error:
                     errors[id] = str(error)
     lacking = [name for name, metric in own.items() if not metric.measurable]

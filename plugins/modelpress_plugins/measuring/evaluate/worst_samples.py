@@ -1,5 +1,6 @@
 """Keeping the few samples on which a build departs most from its source."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,13 +27,14 @@ NEGLIGIBLE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Answered:
-    """A batch with both sides' outputs."""
+    """A batch with both sides' outputs, and the task's rows of them."""
 
     batch: Batch
     indices: Sequence[int]
     """Each sample's position in the data source."""
     outputs: Sequence[Array]
     source: Sequence[Array]
+    rows: Rows | None = None
 
     @property
     def nbytes(self) -> int:
@@ -62,13 +64,17 @@ class WorstSamples:
         self.departs = False
         """Whether any batch has differed by more than rounding."""
 
-    def add(self, answered: Answered, rows: Rows | None, tally: Tally) -> None:
+    def add(self, answered: Answered, tally: Tally) -> None:
         if _is_exact(answered.outputs, answered.source):
             return
         self.departs = True
         if not self._count:
             return
-        fidelity, differences = self._task.fidelity, self._differences(answered, rows)
+        fidelity, rows, differences = (
+            self._task.fidelity,
+            answered.rows,
+            self._differences(answered),
+        )
         figures = {} if rows is None else tally.by_sample(fidelity.name, rows)
         self._has_fidelity |= bool(figures)
         for position in range(len(answered.indices)):
@@ -119,18 +125,24 @@ class WorstSamples:
         batch = answered.batch
         raw = [None] * len(batch.inputs[0]) if batch.raw is None else batch.raw
         try:
-            sides = [self._task.decode(side, raw) for side in (answered.source, answered.outputs)]
+            with warnings.catch_warnings(
+                action="ignore"
+            ):  # They are meant for callers of `predict`.
+                sides = [self._task.decode(x, raw) for x in (answered.source, answered.outputs)]
             return list(zip(*sides, strict=True))
         except Exception as error:  # noqa: BLE001 - a plugin's code, and the figures stand without it
-            if batch.raw is not None and not isinstance(error, InputError):
+            if batch.raw is None:
+                return _masks_in(answered.rows)
+            if not isinstance(error, InputError):
                 self._warn(
                     f"the report shows samples without their results: the task "
                     f"'{self._task.task.name}' cannot decode them ({describe(error)})."
                 )
             return []
 
-    def _differences(self, answered: Answered, rows: Rows | None) -> Mapping[int, float]:
+    def _differences(self, answered: Answered) -> Mapping[int, float]:
         """The largest of each sample. The task's rows are preferred, as they have no padding."""
+        rows = answered.rows
         if rows is not None and _are_comparable(rows.output, rows.source, len(rows.samples)):
             actual, wanted, samples = rows.output, rows.source, rows.samples
         elif len(answered.outputs) == len(answered.source):
@@ -175,6 +187,17 @@ def _are_comparable(actual: Any, wanted: Any, rows: int) -> bool:
         isinstance(x, np.ndarray) and x.dtype.kind in "fiub" and x.size and x.shape[:1] == (rows,)
         for x in (actual, wanted)
     ) and (actual.shape == wanted.shape)
+
+
+def _masks_in(rows: Rows | None) -> list[tuple[Any, Any]]:
+    """Without photos a task may not decode, and yet its rows may be a mask for each sample."""
+    if rows is None or not np.array_equal(rows.samples, np.arange(len(rows.samples))):
+        return []
+    if not all(isinstance(side, np.ndarray) for side in (rows.source, rows.output)):
+        return []
+    first = rows.source[0] if rows.source.ndim and len(rows.source) else None
+    is_mask = isinstance(first, np.ndarray) and first.ndim == 2 and first.dtype.kind in "iub"
+    return list(zip(rows.source, rows.output, strict=False)) if is_mask else []
 
 
 def _class_of(task: TaskHandler, batch: Batch, position: int) -> int | None:

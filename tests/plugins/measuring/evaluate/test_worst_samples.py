@@ -25,18 +25,23 @@ from tests.projects import ran
 PLUGIN = """
 import numpy as np
 from sklearn.metrics import f1_score
-from modelpress.api import Metric, Task, TaskHandler, hookimpl
+from modelpress.api import Metric, Rows, Task, TaskHandler, hookimpl
 
 class Broken(TaskHandler):
     def decode(self, outputs, raw):
         raise KeyError("oops")
+
+class Masks(Broken):
+    def rows(self, batch, outputs, source):
+        masks = [(each[0].reshape(-1, 2, 2) > 0).astype(int) for each in (outputs, source)]
+        return Rows(*masks, None, np.arange(len(masks[0])))
 
 class Gap:
     def __init__(self):
         self.gaps = []
 
     def add(self, rows):
-        self.gaps += list(abs(rows.output - rows.source).sum(1))
+        self.gaps += list(abs(rows.output - rows.source).reshape(-1, 4).sum(1))
 
     def value(self):
         return np.mean(self.gaps)
@@ -77,6 +82,7 @@ def modelpress_metrics():
 def modelpress_tasks():
     shared = {"label": "class", "metrics": ("macro",)}
     return [
+        Task(name="masks", handler="mine:Masks", fidelity="gap", **shared),
         Task(name="broken", handler="mine:Broken", fidelity="gap", **shared),
         *(
             Task(name=f"by-{name}", handler="mine:TaskHandler", fidelity=name, **shared)
@@ -195,6 +201,13 @@ def test_a_decode_that_fails_costs_only_the_results(case, mine, monkeypatch):
     assert len(examples) == 4
 
 
+def test_masks_of_tensors_are_shown_without_a_photo(case, mine):
+    (sample, example), *_ = case.evaluate(task="masks")[0]
+    flips = ((case.before > 0) != (case.after > 0)).sum(1)
+    assert flips[sample.index] == flips.max() and not case.context.warnings
+    assert example.difference.text == f"{25 * flips.max()}% of the pixels"
+
+
 def test_large_outputs_are_not_held():
     worst, alive = worst_samples.WorstSamples(task_of(None), 4, False, pytest.fail), []
     source = np.zeros((1, worst_samples.HELD_BYTES // 4), "f4")
@@ -202,7 +215,7 @@ def test_large_outputs_are_not_held():
         output = source + number + 1
         alive.append(weakref.ref(output))
         answered = worst_samples.Answered(Batch([np.zeros((1, 1))]), [number], [output], [source])
-        worst.add(answered, None, None)
+        worst.add(answered, None)
     del output, answered
     gc.collect()
     assert [reference() for reference in alive] == [None] * 3
