@@ -85,7 +85,7 @@ from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Photo, Samples, Split
 from modelpress.sources.spread.error import Spread
 from modelpress.sources.tally import Rows, Tally
-from modelpress.sources.task_handler import TaskHandler, task_of
+from modelpress.sources.task_handler import MaskClasses, TaskHandler, task_of
 from modelpress.sources.user_metrics import Answers, MetricFunction
 
 if TYPE_CHECKING:
@@ -121,6 +121,7 @@ __all__ = [
     "Int8Options",
     "IntegerKernels",
     "Manifest",
+    "MaskClasses",
     "Metric",
     "MetricFunction",
     "Model",

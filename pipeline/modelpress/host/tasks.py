@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, get_args
 from modelpress.host.declarations import Declaration
 from modelpress.options import Options
 
-LabelKind: TypeAlias = Literal["class", "number", "text", "mapping"]
+LabelKind: TypeAlias = Literal["class", "number", "text", "mapping", "mask"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +16,9 @@ class Task(Declaration):
     handler: str
     """`"module:Class"` of its `TaskHandler`, which prepares inputs and reads outputs."""
     label: LabelKind
-    """What a sample's label is: a class index, one or more numbers, a string, or a mapping such as
-    one of `boxes` and `labels`. The data sources check and convert labels accordingly."""
+    """What a sample's label is: a class index, one or more numbers, a string, a mapping such as one
+    of `boxes` and `labels`, or a mask of class indices. The data sources check and convert labels
+    accordingly."""
     fidelity: str
     """The metric that says, without labels, whether a build has kept its job. `quantize` judges
     its choices by it. It must declare `measure` and `perfect`."""

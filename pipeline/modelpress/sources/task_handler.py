@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -23,6 +23,17 @@ from modelpress.sources.model import Model
 from modelpress.sources.samples import Batch
 from modelpress.sources.tally import Rows
 from modelpress.sources.task_choice import chosen_task, fallback_task, metrics_of
+
+
+class MaskClasses(NamedTuple):
+    """What the pixels of a labelled mask may hold."""
+
+    count: int | None
+    """How many classes the model has, if that is known."""
+    ignored: int | None = 255
+    """The label of pixels to leave out."""
+    is_assumed: bool = True
+    """Whether `ignored` is only the default, so that 255 may yet be a binary mask's foreground."""
 
 
 class TaskHandler:
@@ -146,6 +157,14 @@ class TaskHandler:
         `examples` have the source's outputs.
         """
         return self.unmet_need(self.fidelity.name, graph, examples[0][1]) is None
+
+    def mask_classes(self, outputs: Sequence[Array]) -> MaskClasses:
+        """For a task whose labels are masks. `outputs` are the source's, for made-up inputs."""
+        return MaskClasses(len(self.labels) if self.labels else None)
+
+    def training_labels(self, batch: Batch) -> Array | None:
+        """The batch's labels as `losses` takes them. `distill` trains only on numbers."""
+        return batch.labels
 
     def losses(
         self,
