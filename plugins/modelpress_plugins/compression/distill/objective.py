@@ -29,8 +29,8 @@ class Objective:
     ) -> None:
         assert context.model is not None
         train, held_out = _splits(context)
-        self.batches = TrainingBatches(train, options.batch_size, device)
-        self._held_out = TrainingBatches(held_out, options.batch_size, device)
+        self.batches = TrainingBatches(train, options.batch_size, device, context.task)
+        self._held_out = TrainingBatches(held_out, options.batch_size, device, context.task)
         self._augment, self._device, self._size = options.augment, device, train.fixed_batch or 0
         inputs = self.batches.read(0).inputs
         if options.augment and not any(map(is_image, inputs)):

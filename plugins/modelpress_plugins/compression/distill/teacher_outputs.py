@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from modelpress.api import InputError, Split
+from modelpress.api import InputError, Split, TaskHandler
 from modelpress_plugins.compression.distill.augmentation import is_image, mixed, moved
 from modelpress_plugins.compression.distill.batching import Function
 
@@ -26,13 +26,15 @@ class TrainingBatch(NamedTuple):
 
 
 class TrainingBatches:
-    def __init__(self, split: Split, batch_size: int, device: torch.device) -> None:
+    def __init__(
+        self, split: Split, batch_size: int, device: torch.device, task: TaskHandler
+    ) -> None:
         unit = split.fixed_batch or 1
         size = max(unit, batch_size // unit * unit)
         indices = list(split.indices)
         indices += (indices * unit)[: -len(indices) % unit]
         self._batches = [indices[start : start + size] for start in range(0, len(indices), size)]
-        self._samples, self._device = split.samples, device
+        self._samples, self._device, self._task = split.samples, device, task
         self._kept: dict[int, TrainingBatch] = {}
         self._bytes = 0
 
@@ -42,7 +44,8 @@ class TrainingBatches:
     def read(self, index: int) -> TrainingBatch:
         if index in self._kept:
             return self._kept[index]
-        arrays, labels, _ = self._samples.batch(self._batches[index])
+        read = self._samples.batch(self._batches[index])
+        arrays, labels = read.inputs, self._task.training_labels(read)
         is_numeric = labels is not None and labels.dtype.kind in "biuf"
         shares = [(1.0, torch.tensor(labels, device=self._device))] if is_numeric else []
         inputs = [torch.tensor(array, device=self._device) for array in arrays]
