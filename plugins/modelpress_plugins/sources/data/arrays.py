@@ -8,7 +8,7 @@ import numpy as np
 
 from modelpress.api import Array, Batch, Code, InputError, Model, Samples, describe
 from modelpress_plugins.sources.data import ArraysOptions
-from modelpress_plugins.sources.data.inputs import LABEL_KEYS, check_batch_axis, conform_batch
+from modelpress_plugins.sources.data.inputs import check_batch_axis, conform_batch
 from modelpress_plugins.sources.data.labels import LabelChecker
 from modelpress_plugins.sources.data.samples import ListedSamples
 
@@ -16,8 +16,9 @@ from modelpress_plugins.sources.data.samples import ListedSamples
 def load(options: ArraysOptions, model: Model) -> Samples:
     check_batch_axis(model)
     path, arrays = options.path, _read(options.path)
-    keys = _input_keys(list(arrays), model, path)
-    label_key = next((key for key in LABEL_KEYS if key in arrays and key not in keys), None)
+    checker = LabelChecker(model)
+    keys = _input_keys(list(arrays), checker.keys, model, path)
+    label_key = next((key for key in checker.keys if key in arrays and key not in keys), None)
     used = [*keys, label_key] if label_key else keys
     counts = {key: len(arrays[key]) if arrays[key].ndim else 0 for key in used}
     if len(set(counts.values())) > 1 or not counts[keys[0]]:
@@ -32,7 +33,7 @@ def load(options: ArraysOptions, model: Model) -> Samples:
     ]
     labels = None
     if label_key:
-        labels = LabelChecker(model).of_batch(arrays.pop(label_key), f"'{label_key}' in {path}")
+        labels = checker.of_batch(arrays.pop(label_key), f"'{label_key}' in {path}")
     notes = []
     if arrays:
         notes.append(
@@ -61,10 +62,12 @@ def _read(path: Path) -> dict[str, Array]:
         ) from error
 
 
-def _input_keys(keys: list[str], model: Model, path: Path) -> list[str]:
+def _input_keys(
+    keys: list[str], label_keys: tuple[str, ...], model: Model, path: Path
+) -> list[str]:
     """The inputs' names, forward()'s argument names, savez's positions, or the only array."""
     names = [spec.name for spec in model.inputs]
-    unlabelled = [key for key in keys if key not in LABEL_KEYS]
+    unlabelled = [key for key in keys if key not in label_keys]
     for choice in (names, _arguments(model), [f"arr_{i}" for i in range(len(names))]):
         if len(choice) == len(names) and set(choice) <= set(keys):
             return choice

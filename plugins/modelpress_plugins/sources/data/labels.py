@@ -8,11 +8,13 @@ import numpy as np
 
 from modelpress.api import AbstractModel, Array, InputError, task_of
 from modelpress_plugins.sources.data.classes import class_count
-from modelpress_plugins.sources.data.inputs import as_array
+from modelpress_plugins.sources.data.inputs import LABEL_KEYS, as_array
+from modelpress_plugins.sources.data.mask_labels import MASK_KEYS, MaskChecker
 
 _WANTED = {
     "class": ("biuf", "class indices"),
     "number": ("biuf", "numbers"),
+    "mask": ("biuf", "masks of class indices"),
     "text": ("U", "strings"),
     "mapping": ("", "a mapping for each sample, from a `python` data source"),
 }
@@ -22,6 +24,8 @@ _WANTED = {
 class LabelChecker:
     def __init__(self, model: AbstractModel) -> None:
         self._model, self.kind = model, task_of(model).task.label
+        self.keys = (*LABEL_KEYS, *MASK_KEYS) if self.kind == "mask" else LABEL_KEYS
+        """The names that a sample's label may have."""
 
     def of_sample(self, label: Any, where: str) -> Array:
         """One sample's label, as a batch of one."""
@@ -40,6 +44,8 @@ class LabelChecker:
         kinds, wanted = _WANTED[self.kind]
         if labels.dtype.kind not in kinds:
             raise InputError(f"{where} has labels of the type {labels.dtype}. Give {wanted}.")
+        if self.kind == "mask":
+            return self._masks(labels, where)
         if self.kind == "number":
             if not np.isfinite(labels).all():
                 raise InputError(f"{where} has a label that is NaN or infinite. Fix or remove it.")
@@ -57,6 +63,10 @@ class LabelChecker:
                 f"{count - 1}. Correct the labels."
             )
         return labels.reshape(-1).astype(np.int64)
+
+    @cached_property
+    def _masks(self) -> MaskChecker:
+        return MaskChecker(self._model)
 
     @cached_property
     def _classes(self) -> int | None:

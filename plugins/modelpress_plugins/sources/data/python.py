@@ -11,9 +11,10 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from modelpress.api import AbstractModel, Batch, InputError, Samples, describe
+from modelpress.api import AbstractModel, Batch, InputError, Samples, describe, task_of
 from modelpress_plugins.sources.data import PythonOptions
 from modelpress_plugins.sources.data.inputs import check_batch_axis, stack
+from modelpress_plugins.sources.data.mask_labels import batch_of
 from modelpress_plugins.sources.data.records import Record, Recorder
 from modelpress_plugins.sources.data.text import text_encoder
 
@@ -26,6 +27,7 @@ class UserSamples(Samples):
         self, count: int, read: Callable[[int], Record], model: AbstractModel, origin: str
     ):
         self._count, self._read, self._origin = count, read, origin
+        self._has_masks = task_of(model).task.label == "mask"
         first = read(0)
         self.labelled = first.label is not None
         self._encode = text_encoder(model) if first.inputs[0].dtype.kind == "U" else None
@@ -46,7 +48,10 @@ class UserSamples(Samples):
         else:
             inputs = self._encode([str(record.inputs[0]) for record in records]).inputs
         labels = [[record.label[0, ...]] for record in records if record.label is not None]
-        batch = Batch(inputs, stack(labels, self._origin)[0] if labels else None)
+        if labels and self._has_masks:
+            batch = Batch(inputs, batch_of([mask for (mask,) in labels]))
+        else:
+            batch = Batch(inputs, stack(labels, self._origin)[0] if labels else None)
         raw = [record.raw for record in records]
         return batch if None in raw else batch.with_raw(raw)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from modelpress.api import AbstractModel, Array, Photo, read_image, task_of
-from modelpress_plugins.sources.data.inputs import LABEL_KEYS, conform, prepared, prepares_itself
+from modelpress.api import AbstractModel, Array, InputError, Photo, read_image, task_of
+from modelpress_plugins.sources.data.inputs import conform, prepared, prepares_itself
 from modelpress_plugins.sources.data.labels import LabelChecker
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
 
@@ -37,7 +37,7 @@ class Recorder:
 
     def _split(self, item: Any) -> tuple[Any, Any]:
         if isinstance(item, Mapping):
-            key = next((k for k in LABEL_KEYS if k in item and k not in self._names), None)
+            key = next((k for k in self._labels.keys if k in item and k not in self._names), None)
             inputs = {name: value for name, value in item.items() if name != key}
             raw = [value for value in inputs.values() if isinstance(value, Image.Image | str)]
             takes_raw = len(raw) == 1 and not set(self._names) <= set(inputs)
@@ -74,13 +74,24 @@ class Recorder:
             arrays = [array[0] for array in prepared(self._task, [inputs], where)]
         else:
             arrays = conform(inputs, self._model, where)
-        return Record(arrays, None if label is None else self._labels.of_sample(label, where), raw)
+        label = None if label is None else self._labels.of_sample(label, where)
+        if self._labels.kind == "mask" and label is not None and isinstance(raw, Photo):
+            _check_mask_size(label[0], raw, where)
+        return Record(arrays, label, raw)
 
     @cached_property
     def _images(self) -> ImagePreprocessing:
         preprocessing = image_preprocessing(self._model)
         self.notes = preprocessing.notes
         return preprocessing
+
+
+def _check_mask_size(mask: Array, photo: Photo, where: str) -> None:
+    if mask.shape[::-1] != photo.size:
+        raise InputError(
+            f"{where} has a mask of {mask.shape[1]}x{mask.shape[0]} pixels, and an image of "
+            f"{photo.size[0]}x{photo.size[1]} when upright. Give them one size."
+        )
 
 
 def _row(batch: Any, index: int) -> Any:
