@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,10 @@ even if nothing says that they are class scores."""
 IGNORED_LABEL = -100
 """As in PyTorch's losses."""
 
+IGNORED_PIXEL = 255
+"""The usual label of a mask's pixels that have no class."""
+
+_SEGMENTATION = "If it segments images, set model.task to image-segmentation"
 _INSTEAD = "Gate on validate's spread_error, or add `metrics` of your own."
 _NAMES_OF_FEATURES = re.compile("embed|hidden|pooler|feature", re.IGNORECASE)
 _ROWS_PER_BATCH = 64
@@ -64,6 +68,8 @@ class ScoreOutput:
         self._kind = score_kind(self._value, np.concatenate(alike)) if alike else None
         self.classes = alike[0].shape[1] if alike else 0
         self.scope = self._scope(first)
+        if _is_map(first[0][1]):
+            self.scope = replace(self.scope, note=self._note_on_map())
         self.is_decisive = bool(alike) and _best_probability(alike[0]) * self.classes > DECISIVE
 
     def rows(self, batch: Batch, output: Array, source: Array) -> Rows | None:
@@ -120,6 +126,16 @@ class ScoreOutput:
             )
         return Scope(METRICS)
 
+    def _note_on_map(self) -> str:
+        before = f"{self.scope.note} " if self.scope.note else ""
+        if self._axis is None or not (self.scope.metrics or self.scope.unless_it_classifies):
+            return f"{before}{_SEGMENTATION}."
+        return (
+            f"{before}'{self._name}' is a map and each pixel counts as a sample, so top-1 is pixel "
+            f"accuracy, which hides the loss of a small class. {_SEGMENTATION} and remove "
+            "class_axis, for miou and mask_agreement."
+        )
+
     def _is_embedding(self, kind: str) -> bool:
         return kind in ("embedding", "unit_vectors") or bool(_NAMES_OF_FEATURES.search(self._name))
 
@@ -158,6 +174,8 @@ def score_rows(
             actual, scores = (np.where(real, each, _LOWEST_LOGIT) for each in (actual, scores))
     if labels is not None and labels.dtype.kind in "iub" and labels.size == count:
         kept &= labels.ravel() != IGNORED_LABEL
+        if _is_map(source) and classes <= IGNORED_PIXEL:
+            kept &= labels.ravel() != IGNORED_PIXEL
         labels = labels.ravel()[kept]
         if len(strays := labels[(labels < 0) | (labels >= classes)]):
             if check_labels:
@@ -175,6 +193,11 @@ def _best_probability(scores: Array) -> float:
     if not are_probabilities(scores):
         scores = np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
     return float(scores.max(1).mean())
+
+
+def _is_map(output: Array) -> bool:
+    """Whether each sample has a height and a width, and an axis for classes."""
+    return output.ndim >= 4 and sum(size > 1 for size in output.shape[1:]) > 1
 
 
 def _has_one_channel(output: Array) -> bool:
