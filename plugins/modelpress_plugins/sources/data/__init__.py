@@ -1,8 +1,8 @@
 """Where samples come from: images, a table of text, arrays or a Python function."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, JsonValue, PositiveInt, StrictInt
+from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, StrictInt, model_validator
 
 from modelpress.api import Code, DataSource, Options, RecipePath, hookimpl
 
@@ -30,6 +30,30 @@ class ImagesOptions(ClassOptions):
     """Leave out unreadable images, and report them, instead of stopping."""
     crops: PositiveInt = 300
     """How many crops to make when there is no `path`."""
+
+
+class MasksOptions(Options):
+    path: RecipePath
+    """A folder of images."""
+    masks: RecipePath
+    """A folder with a mask for each image, of the same name and size."""
+    suffix: str | None = None
+    """What a mask's name adds to its image's. Default: nothing, `_mask`, `_label` and the like."""
+    classes: Annotated[dict[str, StrictInt | str | None], BeforeValidator(_by_name)] = {}  # noqa: RUF012
+    """The model's class index (or class name) for each value or colour in the masks. `null` marks
+    pixels to ignore."""
+    reduce_labels: bool = False
+    """Ignore the value 0 and count the classes from 1, as ADE20K's masks do."""
+    threshold: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """For black and white masks with soft edges: the grey level above which a pixel has class 1."""
+    skip_missing: bool = False
+    """Leave out the images that have no mask, and report them, instead of stopping."""
+
+    @model_validator(mode="after")
+    def _one_way_to_classes(self) -> Self:
+        if bool(self.classes) + self.reduce_labels + (self.threshold is not None) > 1:
+            raise ValueError("give only one of classes, reduce_labels and threshold")
+        return self
 
 
 class TextOptions(ClassOptions):
@@ -70,6 +94,13 @@ def modelpress_data_sources() -> list[DataSource]:
             load="modelpress_plugins.sources.data.images:load",
             options=ImagesOptions,
             packages=("pillow", "scikit-image"),
+        ),
+        DataSource(
+            name="masks",
+            summary="A folder of images, and one of their segmentation masks.",
+            load="modelpress_plugins.sources.data.masks:load",
+            options=MasksOptions,
+            packages=("pillow",),
         ),
         DataSource(
             name="text",

@@ -13,6 +13,7 @@ from modelpress_plugins.sources.models import TransformersOptions
 from modelpress_plugins.sources.models.hub import fetching
 from modelpress_plugins.sources.models.image_processor import channels_of, preprocess_of, size_of
 from modelpress_plugins.sources.models.processor_check import Derived
+from modelpress_plugins.sources.models.segmenters import fill_in_segmenter
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
 from modelpress_plugins.sources.models.tokenizer import tokenizer_of
 
@@ -29,6 +30,7 @@ def load(options: TransformersOptions) -> Model:
         kinds = {"pixel_values": _image_model, "input_ids": _text_model}
         model = kinds.get(module.main_input_name, _other_model)(module, options)
     model.labels, model.task = _labels(module.config), _task(module)
+    fill_in_segmenter(model, options)
     return model
 
 
