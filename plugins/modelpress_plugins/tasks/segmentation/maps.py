@@ -12,8 +12,8 @@ MOST_CLASSES = 2**16
 LOWEST_SCORE = -1e30
 """Stands in for a class that is masked with -inf, which a weight of zero would turn to NaN."""
 
-_AT_ONCE = 2**20
-"""How many pixels, or scores, are in memory while a map is resized."""
+_BAND_PIXELS = 2**15
+"""So many are resized at once, which fits a core's cache."""
 _ROUNDING = 0.01
 """How far outside 0..1 an int8 build's probabilities may lie."""
 
@@ -53,16 +53,15 @@ class MapOutput:
 
     def mask(self, sample: Array, frame: Frame, size: Size, dtype: type) -> Array:
         """The classes of the part that the model saw, of a photo of this size."""
-        cells = sample[..., None] if self.axis is None else np.moveaxis(sample, self.axis - 1, -1)
-        down = frame.down.positions(size[0], cells.shape[0])
-        across = frame.across.positions(size[1], cells.shape[1])
+        cells = sample[None] if self.axis is None else np.moveaxis(sample, self.axis - 1, 0)
+        down = frame.down.positions(size[0], cells.shape[1])
+        across = frame.across.positions(size[1], cells.shape[2])
         if self.are_indices:
             rows, columns = (np.floor(each + 0.5).astype(np.intp) for each in (down, across))
-            return _indices(cells[..., 0], dtype)[np.ix_(rows, columns)]
+            return _indices(cells[0], dtype)[np.ix_(rows, columns)]
         if self.channels == 1:
-            cells = np.dstack([np.full(cells.shape, self.threshold(cells), np.float32), cells])
-        scores = np.maximum(cells, np.float32(LOWEST_SCORE), dtype=np.float32, order="C")
-        return _best_classes(scores, down, across, dtype)
+            cells = np.concatenate([np.full(cells.shape, self.threshold(cells), np.float32), cells])
+        return _best_classes(cells, down, across, dtype)
 
 
 def input_sides(shape: Sequence[int]) -> Size:
@@ -110,34 +109,52 @@ def _indices(cells: Array, dtype: type) -> Array:
 
 
 def _best_classes(scores: Array, down: Array, across: Array, dtype: type) -> Array:
-    """The argmax of scores [row, column, class] after a bilinear resize to these positions.
+    """The argmax of scores [class, row, column] after a bilinear resize to these positions.
 
-    A weighted mean of four cells that agree on the best class has that class too. So only the
-    pixels between cells that disagree are interpolated, and no resized scores are ever held whole.
+    It goes a band of rows and a class at a time, so that resized scores are never held whole.
     """
-    best = scores.argmax(2).astype(dtype)
-    padded = np.pad(best, (0, 1), mode="edge")
-    is_edge = (best != padded[1:, :-1]) | (best != padded[:-1, 1:]) | (best != padded[1:, 1:])
-    rows, columns = down.astype(np.intp), across.astype(np.intp)
-    mask: Array = np.empty((len(rows), len(columns)), dtype)
-    band, count = max(1, _AT_ONCE // max(1, len(columns))), max(1, _AT_ONCE // scores.shape[2])
-    for top in range(0, len(rows), band):
-        mask[top : top + band] = best[rows[top : top + band]].take(columns, 1)
-        ys, xs = np.nonzero(is_edge[rows[top : top + band]].take(columns, 1))
-        for start in range(0, len(ys), count):
-            y, x = top + ys[start : start + count], xs[start : start + count]
-            mask[y, x] = _interpolated(scores, down[y], across[x]).argmax(1)
+    mask: Array = np.zeros((len(down), len(across)), dtype)
+    left, right, rightward = _neighbours(across, scores.shape[2])
+    step = max(1, _BAND_PIXELS // max(1, len(across)))
+    for start in range(0, len(down), step):
+        top, bottom, downward = _neighbours(down[start : start + step], scores.shape[1])
+        used, (top, bottom) = _renumbered(top, bottom)
+        cells = np.maximum(scores[:, used], np.float32(LOWEST_SCORE), dtype=np.float32)
+        band, downward = mask[start : start + step], downward[:, None]
+        best = np.full(band.shape, -np.inf, np.float32)
+        for index in _contenders(cells):
+            wide = (1 - rightward) * cells[index][:, left] + rightward * cells[index][:, right]
+            resized = (1 - downward) * wide[top] + downward * wide[bottom]
+            band[resized > best] = index
+            np.maximum(best, resized, out=best)
     return mask
 
 
-def _interpolated(scores: Array, y: Array, x: Array) -> Array:
-    top, left = y.astype(np.intp), x.astype(np.intp)
-    bottom = np.minimum(top + 1, scores.shape[0] - 1)
-    right = np.minimum(left + 1, scores.shape[1] - 1)
-    down, across = (share.astype(np.float32)[:, None] for share in (y - top, x - left))
-    upper = (1 - across) * scores[top, left] + across * scores[top, right]
-    lower = (1 - across) * scores[bottom, left] + across * scores[bottom, right]
-    return (1 - down) * upper + down * lower
+def _neighbours(positions: Array, cells: int) -> tuple[Array, Array, Array]:
+    """The cells on either side of each position, and the weight of the second."""
+    first = positions.astype(np.intp)
+    return first, np.minimum(first + 1, cells - 1), (positions - first).astype(np.float32)
+
+
+def _renumbered(top: Array, bottom: Array) -> tuple[Array, Array]:
+    used, numbers = np.unique(np.concatenate([top, bottom]), return_inverse=True)
+    return used, numbers.reshape(2, -1)
+
+
+def _contenders(cells: Array) -> Array:
+    """The classes that may be best somewhere, which are few of many.
+
+    Between four cells a score stays within their lowest and highest. So a class loses there if its
+    highest is below another's lowest.
+    """
+    lowest = highest = cells
+    if cells.shape[1] > 1:
+        lowest = np.minimum(cells[:, 1:], cells[:, :-1])
+        highest = np.maximum(cells[:, 1:], cells[:, :-1])
+    if cells.shape[2] > 1:
+        lowest = np.minimum(lowest[..., 1:], lowest[..., :-1])
+        highest = np.maximum(highest[..., 1:], highest[..., :-1])
+    return np.flatnonzero((highest >= lowest.max(0)).any((1, 2)))
 
 
 def _refusal(output: Array, fault: str) -> InputError:
