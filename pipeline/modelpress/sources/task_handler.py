@@ -3,8 +3,9 @@
 import copy
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -25,7 +26,8 @@ from modelpress.sources.tally import Rows
 from modelpress.sources.task_choice import chosen_task, fallback_task, metrics_of
 
 
-class MaskClasses(NamedTuple):
+@dataclass(frozen=True)
+class MaskClasses:
     """What the pixels of a labelled mask may hold."""
 
     count: int | None

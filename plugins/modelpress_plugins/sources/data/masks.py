@@ -70,7 +70,8 @@ def load(options: MasksOptions, model: AbstractModel) -> Samples:
 def _pairs(options: MasksOptions, notes: list[str]) -> dict[Path, Path]:
     """By image, its mask."""
     folders = options.path, options.masks
-    images, masks = separated(*(_pictures(f, notes) for f in folders), folders, options.suffix)
+    images, masks = (_pictures(folder, notes) for folder in folders)
+    images, masks = separated(images, masks, folders, options.suffix)
     for key, folder, files in zip(("path", "masks"), folders, (images, masks), strict=True):
         if not files:
             what = "images" if key == "path" else key
