@@ -58,3 +58,36 @@ def test_duplicates_that_join_calibration_to_evaluation_are_reported(project):
     plan, warnings = make_plan(project.recipe), []
     draw_splits(plan, open_model("python", plan.model.options), warnings.append)
     assert "30 of the 30 evaluation samples are duplicates of calibration" in warnings[-1]
+
+
+GROUPED = """
+import numpy as np
+from modelpress.api import Batch, DataSource, Options, Samples, hookimpl
+
+class Sizes(Options):
+    groups: int
+
+class Grouped(Samples):
+    def __init__(self, options, model):
+        self.groups = [index % options.groups for index in range(24)]
+    def __len__(self):
+        return len(self.groups)
+    def batch(self, indices):
+        return Batch([np.array(indices)])
+
+@hookimpl
+def modelpress_data_sources():
+    return [DataSource(name="grouped", load="grouped:Grouped", options=Sizes)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("groups", "count", "expected"), [(6, 4, 4), (6, 5, 8), (6, 23, 20), (1, 5, 5)]
+)
+def test_a_count_moves_to_the_end_of_a_group(project, groups, count, expected):
+    project.add_plugin("grouped", GROUPED)
+    project.write_recipe(data={"uses": "grouped", "groups": groups, "calibration": count})
+    contents, _ = splits(project)
+    assert sizes(contents) == {"calibration": expected, "evaluation": 24 - expected}
+    first, second = ({np.frombuffer(x, int)[0] % groups for x in s} for s in contents.values())
+    assert first.isdisjoint(second) or groups == 1

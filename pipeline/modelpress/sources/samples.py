@@ -70,6 +70,9 @@ class Samples(ABC):
     stand_in: bool = False
     """Whether they only stand in for data that the user lacks, and show nothing that the model
     knows. `quantize` then does not hold it to the task's `fidelity`."""
+    groups: Sequence[int] | None = None
+    """A number for each sample, if some are judged together, as a query's passages are. Samples
+    with the same number stay in one split."""
 
     @abstractmethod
     def __len__(self) -> int:
@@ -134,6 +137,13 @@ class Split:
     def labelled(self) -> bool:
         """Whether its batches have labels."""
         return self.samples.labelled
+
+    def grouped(self) -> list[list[int]]:
+        """Its indices by group, in their order. Without groups, each is alone."""
+        groups, members = self.samples.groups, dict[int, list[int]]()
+        for place, index in enumerate(self.indices):
+            members.setdefault(place if groups is None else groups[index], []).append(index)
+        return list(members.values())
 
     def batch_count(self, size: int = 8) -> int:
         """How many batches `batches(size)` gives."""

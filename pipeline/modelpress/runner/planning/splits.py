@@ -1,5 +1,6 @@
 """Dividing the samples, so that none serves two purposes."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -54,7 +55,7 @@ def draw_splits(
                     f"data.{name} has {len(free)} samples that no other split holds, and needs "
                     f"{draw.count or 1}. Give it samples of its own, or lower its count.",
                 )
-            indices = free[: draw.count]
+            indices = free[: _cut(free, draw.count or len(free), samples, len(free))]
             taken |= {samples.identity(index) for index in indices}
             drawn[name] = DataSplit(Split(samples, indices, fixed_batch), draw.separate)
 
@@ -63,8 +64,9 @@ def draw_splits(
         warn(f"{shared} samples are also in a separate split's source, and are not evaluated on.")
     for name, draw in in_order:
         if draw.separate is None and draw.count:
-            drawn[name] = DataSplit(Split(main, left[: draw.count], fixed_batch), plan.data)
-            left = left[draw.count :]
+            count = _cut(left, draw.count, main, len(left) - 1)
+            drawn[name] = DataSplit(Split(main, left[:count], fixed_batch), plan.data)
+            left = left[count:]
     if not left:
         counts = ", ".join(f"data.{name} ({draw.count or 'all'})" for name, draw in draws.items())
         raise plan.document.error(
@@ -106,7 +108,21 @@ def _open(
 
 
 def _without(taken: set[str], samples: Samples) -> list[int]:
-    """The indices of the samples not taken yet, shuffled."""
+    """The indices of the samples not taken yet, shuffled. A group stays or goes as a whole."""
+    groups = Split(samples, range(len(samples)), None).grouped()
     # NumPy promises that this generator, unlike its newer ones, never changes.
-    order = np.random.RandomState(SEED).permutation(len(samples)).tolist()
-    return [index for index in order if not taken or samples.identity(index) not in taken]
+    order = np.random.RandomState(SEED).permutation(len(groups)).tolist()
+    free = [n for n in order if not taken or taken.isdisjoint(map(samples.identity, groups[n]))]
+    return [index for number in free for index in groups[number]]
+
+
+def _cut(indices: list[int], count: int, samples: Samples, most: int) -> int:
+    """`count`, moved on to the end of a group, or back to one if that would be past `most`.
+
+    Only a single group that holds all the samples is cut.
+    """
+    if samples.groups is None or count > most:
+        return count
+    sizes = map(len, Split(samples, indices, None).grouped())
+    ends = [end for end in itertools.accumulate(sizes) if end <= most] or [count]
+    return next((end for end in ends if end >= count), ends[-1])

@@ -97,9 +97,12 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
 
 
 def _hold_out(split: Split, share: int) -> tuple[Split, Split]:
-    indices = list(split.indices)
-    held_out = indices[share - 1 :: share]
-    del indices[share - 1 :: share]
+    """Whole groups, such as a query's passages, where there are enough of them."""
+    if len(groups := split.grouped()) < share:
+        groups = [[index] for index in split.indices]
+    held_out = [index for group in groups[share - 1 :: share] for index in group]
+    del groups[share - 1 :: share]
+    indices = [index for group in groups for index in group]
     return dataclasses.replace(split, indices=indices), dataclasses.replace(split, indices=held_out)
 
 

@@ -65,7 +65,7 @@ def further_trials(
     """Three times as many samples as the `count` in the `first` trials, and none of those."""
     model, split = context.model, context.splits["evaluation"]
     assert model is not None
-    used = set(_evenly(split.indices, count))
+    used = set(_evenly(split, count))
     rest = dataclasses.replace(split, indices=[i for i in split.indices if i not in used])
     room = FURTHER_BYTES - sum(output.nbytes for trial in first for output in trial.source)
     trials = []
@@ -81,13 +81,16 @@ def _typical(name: str, batch: Batch, model: AbstractModel) -> ReferenceRun:
     return ReferenceRun(name, batch.inputs, model.run(batch.inputs), True, batch.filler, batch.raw)
 
 
-def _evenly(indices: Sequence[int], count: int) -> list[int]:
-    count = min(count, len(indices))
-    return [indices[position * len(indices) // count] for position in range(count)]
+def _evenly(split: Split, count: int) -> list[int]:
+    """In whole groups, such as a query's passages, as far as `count` allows."""
+    groups = split.grouped()
+    taken = min(len(groups), -(-count * len(groups) // max(1, len(split))))
+    chosen = (groups[position * len(groups) // taken] for position in range(taken))
+    return [index for group in chosen for index in group][:count]
 
 
 def _from_samples(split: Split, count: int, start: int = 1) -> Iterator[tuple[str, Batch]]:
-    chosen = dataclasses.replace(split, indices=_evenly(split.indices, count))
+    chosen = dataclasses.replace(split, indices=_evenly(split, count))
     for number, batch in enumerate(chosen.batches(BATCH), start):
         yield f"sample batch {number}", batch
 
