@@ -20,9 +20,8 @@ def tokenizer_of(
     if not hasattr(tokenizer, "backend_tokenizer") or tokenizer.pad_token is None:
         return original
     backend, length = copy.deepcopy(tokenizer.backend_tokenizer), inputs[0].shape[-1]
-    backend.enable_truncation(
-        length if isinstance(length, int) else longest, direction=tokenizer.truncation_side
-    )
+    kept = min(length, longest) if isinstance(length, int) else longest
+    backend.enable_truncation(kept, direction=tokenizer.truncation_side)
     backend.enable_padding(
         direction=tokenizer.padding_side,
         pad_id=tokenizer.pad_token_id,
@@ -51,11 +50,15 @@ class Tokenize:
         names = [spec.name for spec in self.inputs]
         encoded = self.tokenizer(
             list(texts),
-            padding="max_length" if isinstance(length, int) else "longest",
             truncation=True,
-            max_length=length if isinstance(length, int) else self.longest,
+            max_length=min(length, self.longest) if isinstance(length, int) else self.longest,
             return_attention_mask=True,
             return_token_type_ids="token_type_ids" in names,
+        )
+        encoded = self.tokenizer.pad(
+            encoded,
+            padding="max_length" if isinstance(length, int) else "longest",
+            max_length=length if isinstance(length, int) else None,
             return_tensors="np",
         )
         if missing := [name for name in names if name not in encoded]:
