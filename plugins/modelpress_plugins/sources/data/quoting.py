@@ -36,6 +36,8 @@ class DelimitedText:
     header: int
     """The header's index in `lines`."""
     delimiter: str
+    has_header: bool = True
+    """If not, `header` is the index of the first row."""
 
     def rows(self, quoted: bool) -> list[Row]:
         """The header, and each row that is not empty."""
@@ -78,7 +80,7 @@ def detect_rows(text: DelimitedText) -> tuple[list[Row], list[str]]:
     if not any('"' in line for line in text.lines):
         return rows, []
     columns = _Columns(rows, text)
-    suspects = {row.line: row for row in rows[1:] if columns.may_be_merged(row)}
+    suspects = {row.line: row for row in rows[text.has_header :] if columns.may_be_merged(row)}
     others = [row for row in rows if row.line not in suspects]
     needs_quotes = any(_needs_quotes(row, text) for row in others)
     # A writer that quotes cells would not have left a bare quotation mark.
@@ -133,7 +135,7 @@ class _Columns:
     """What the columns hold, which tells a swallowed row from a line of a long text."""
 
     def __init__(self, rows: Sequence[Row], text: DelimitedText) -> None:
-        header, *body = rows
+        header, body = rows[0], rows[text.has_header :]
         self._text = text
         self._width = max((i + 1 for i, name in enumerate(header.cells) if name.strip()), default=1)
         self._spaced = f"{text.delimiter} " in text.lines[text.header]

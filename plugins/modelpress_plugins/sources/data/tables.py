@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,10 @@ from modelpress_plugins.sources.data.quoting import DelimitedText, detect_rows
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 20
 _JSON_LINES = 'Write one on each line, as in {"text": "Fine.", "label": 1}.'
+
+
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+"""With a decimal point or a decimal comma."""
 
 
 class Table(NamedTuple):
@@ -28,8 +33,17 @@ def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
-def read_table(path: Path, encoding: str, expected: Collection[str], quoted: bool | None) -> Table:
-    """`expected` are column keys that tell the header from a title above it."""
+def read_table(
+    path: Path,
+    encoding: str,
+    expected: Collection[str],
+    quoted: bool | None,
+    headless: Sequence[str] = (),
+) -> Table:
+    """`expected` are column keys that tell the header from a title above it.
+
+    `headless` are the columns of a file that starts with a row: texts, and a number after them.
+    """
     try:
         text = path.read_text(encoding=encoding)
     except OSError as error:
@@ -44,7 +58,7 @@ def read_table(path: Path, encoding: str, expected: Collection[str], quoted: boo
         raise InputError(f"{path} is empty. Give a header and a row for each sample.")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
         return _json(text, path)
-    return _delimited(text, path, expected, quoted)
+    return _delimited(text, path, expected, quoted, headless)
 
 
 def _json(text: str, path: Path) -> Table:
@@ -73,25 +87,49 @@ def _json_records(text: str, path: Path) -> Iterator[tuple[int, Any]]:
             yield number, value
 
 
-def _delimited(text: str, path: Path, expected: Collection[str], quoted: bool | None) -> Table:
+def _delimited(
+    text: str, path: Path, expected: Collection[str], quoted: bool | None, headless: Sequence[str]
+) -> Table:
     lines = io.StringIO(text).readlines()
-    start, delimiter = _find_header(lines, expected)
-    source = DelimitedText(path, lines, start, delimiter)
+    first_row = _find_first_row(lines, len(headless)) if headless else None
+    start, delimiter = first_row or _find_header(lines, expected)
+    source = DelimitedText(path, lines, start, delimiter, has_header=not first_row)
     rows, notes = detect_rows(source) if quoted is None else (source.rows(quoted), [])
     (line, _, header), *records = rows
+    if first_row:
+        header, records = list(headless), rows
     columns = _check_distinct([column_key(name) for name in header], f"{path}:{line}")
     width = max((place + 1 for place, name in enumerate(columns) if name), default=0)
     for line, _, cells in records:
         if any(cell.strip() for cell in cells[width:]):
             raise InputError(
-                f"{path}:{line} has more fields than the header's {width}. Put quotes around a "
-                f"text that contains {delimiter!r}."
+                f"{path}:{line} has more fields than the {width} of line {start + 1}. Put quotes "
+                f"around a text that contains {delimiter!r}."
             )
     return Table(
         [name for name in columns if name],
         [(line, dict(zip(columns, cells, strict=False))) for line, _, cells in records],
         notes,
     )
+
+
+def _find_first_row(lines: Sequence[str], width: int) -> tuple[int, str] | None:
+    """The line, from 0, and the delimiter, if the file starts with texts and then a number."""
+    filled = (n for n, line in enumerate(lines) if line.strip() and not line.startswith("sep="))
+    start = next(filled, 0)
+    some = [line[:100_000] for line in lines[start : start + _LINES_ABOVE_HEADER]]
+    # The comma comes last, as it may be a decimal comma.
+    for delimiter, quoting in itertools.product("\t;|,", (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)):
+        reader = csv.reader(some, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except csv.Error:  # A quotation mark that is not closed makes one huge cell.
+            continue
+        if len(cells) >= width and all(cells[:width]) and not any(cells[width:]):
+            *texts, number = map(NUMBER.fullmatch, cells[:width])
+            if number and not any(texts):
+                return start, delimiter
+    return None
 
 
 def _find_header(lines: Sequence[str], expected: Collection[str]) -> tuple[int, str]:
