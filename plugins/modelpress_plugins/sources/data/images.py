@@ -1,9 +1,12 @@
 """A folder of images, or of class folders."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from modelpress.api import AbstractModel, Array, Batch, InputError, Samples, read_image, task_of
 from modelpress_plugins.sources.data import ImagesOptions, image_files
@@ -44,7 +47,9 @@ def load(options: ImagesOptions, model: AbstractModel) -> Samples:
     in_folders = [name for name in files if "/" in name]
     labels = None
     if options.labelled and (task := task_of(model).task).label != "class":
-        notes.append(f"a folder of images has no labels for the task '{task.name}'.")
+        labels = _numbers(in_folders, options) if task.label == "number" else None
+        if labels is None:
+            notes.append(f"a folder of images has no labels for the task '{task.name}'.")
     elif options.labelled and not in_folders:
         notes.append(f"{root} has no class folders; top-1 needs labelled images.")
     elif options.labelled:
@@ -66,6 +71,14 @@ def image_folder(
         return preprocessing.batch([(read_image(path), str(path)) for path in chosen])
 
     return ImageFolder(paths, read, labels, notes, preprocessing_digest=preprocessing.digest)
+
+
+def _numbers(files: Sequence[str], options: ImagesOptions) -> Array | None:
+    """If every folder is called by a whole number, or has one in `data.classes`."""
+    folders = [name.partition("/")[0] for name in files]
+    names = [str(options.classes.get(folder, folder)) for folder in folders]
+    are_numbers = names and all(re.fullmatch(r"-?\d{1,15}", name) for name in names)
+    return np.array(list(map(int, names)), np.int64) if are_numbers else None
 
 
 def _pictures(root: Path, notes: list[str]) -> list[str]:
