@@ -38,7 +38,7 @@ class TextOptions(ClassOptions):
     text_column: str | None = None
     """Default: the column called text or sentence, or the only one besides the label."""
     pair_column: str | None = None
-    """The second text, for a model that compares two."""
+    """The second text, for a model that compares two. For `text-ranking`, the passage."""
     label_column: str | None = None
     """Default: the column called label, labels, class or target, if there is one."""
     encoding: str = "utf-8-sig"

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     JsonValue,
@@ -30,6 +30,7 @@ def _name_or_folder(value: Any, info: ValidationInfo) -> Path | str:
 
 
 ModelName = Annotated[Path | str, PlainValidator(_name_or_folder, json_schema_input_type=str)]
+PoolingMode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 
 class ConstructedOptions(ModelOptions):
@@ -57,6 +58,10 @@ class TransformersOptions(ModelOptions):
     """The repository's branch, tag or commit."""
     architecture: str | None = None
     """The transformers class to load, such as `AutoModel`. Default: the one it was saved from."""
+    pooling: PoolingMode | None = None
+    """How an encoder's tokens become its embedding. Default: as the repository says."""
+    normalize: bool | None = None
+    """Whether the embedding is scaled to length 1. Default: as the repository says."""
 
 
 class PythonOptions(ConstructedOptions):

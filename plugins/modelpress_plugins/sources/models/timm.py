@@ -12,6 +12,7 @@ from modelpress_plugins.sources.models import TimmOptions
 from modelpress_plugins.sources.models.checkpoints import load_weights
 from modelpress_plugins.sources.models.hub import fetching
 from modelpress_plugins.sources.models.image_processor import preprocess_of_timm
+from modelpress_plugins.sources.models.pooling import EMBEDDING, change_outputs
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
 
 
@@ -26,6 +27,8 @@ def load(options: TimmOptions) -> Model:
         load_weights(module, options.weights, options.weights_key)
     elif options.pretrained:
         _check_head_is_trained(module, options)
+    if options.task and options.task.uses == "feature-extraction":
+        _keep_embedding(module, options)
     channels: Any = options.args.get("in_chans") or module.pretrained_cfg["input_size"][0]
     shape = (1, channels, *size)
     derived = preprocess_of_timm(resolve_data_config(model=module), channels, size)
@@ -36,8 +39,23 @@ def load(options: TimmOptions) -> Model:
         preprocess=derived.preprocess,
         labels=_labels(module) if options.weights is None else None,
         notes=derived.notes(options),
-        task="image-classification" if getattr(module, "num_classes", 0) > 1 else None,
+        task=_task(getattr(module, "num_classes", None)),
     )
+
+
+def _task(classes: int | None) -> str | None:
+    if classes == 0:
+        return "feature-extraction"
+    return "image-classification" if classes and classes > 1 else None
+
+
+def _keep_embedding(module: Any, options: TimmOptions) -> None:
+    """Remove the classifier, unless the recipe sizes it: it is then a trained projection."""
+    if not hasattr(module, "reset_classifier"):
+        return  # It gives feature maps, among which the recipe chooses.
+    if not options.args.get("num_classes", options.num_classes):
+        module.reset_classifier(0)
+    change_outputs(module, lambda _, vectors, __: {EMBEDDING: vectors})
 
 
 def _qualified(name: Path | str) -> str:

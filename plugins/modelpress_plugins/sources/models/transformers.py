@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from modelpress.api import InputError, Model, TensorSpec, suggest
-from modelpress_plugins.sources.models import TransformersOptions
+from modelpress_plugins.sources.models import TransformersOptions, cross_encoders, embeddings
 from modelpress_plugins.sources.models.hub import fetching
 from modelpress_plugins.sources.models.image_processor import channels_of, preprocess_of, size_of
 from modelpress_plugins.sources.models.processor_check import Derived
@@ -29,6 +29,9 @@ def load(options: TransformersOptions) -> Model:
         kinds = {"pixel_values": _image_model, "input_ids": _text_model}
         model = kinds.get(module.main_input_name, _other_model)(module, options)
     model.labels, model.task = _labels(module.config), _task(module)
+    with _quietly():
+        cross_encoders.add_ranking(model, options)
+        embeddings.add_embedding(model, options)
     return model
 
 
@@ -61,7 +64,9 @@ def _pretrained(options: TransformersOptions) -> Any:
     module, report = _from_pretrained(
         cls, options, config=config, dtype=torch.float32, output_loading_info=True
     )
-    if missing := sorted(report["missing_keys"]):
+    missing = sorted(report["missing_keys"])
+    module = embeddings.encoder_of(module, missing, options)
+    if missing:
         raise InputError(
             f"'{options.name}' has no weights for {len(missing)} tensor(s) of {name}, such as "
             f"{', '.join(missing[:3])}, so they would be random. Set model.architecture to the "
@@ -97,6 +102,8 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
     tokenizer = _optional(transformers.AutoTokenizer, options)
     if tokenizer is not None and len(tokenizer) <= len(set(tokenizer.all_special_ids)):
         tokenizer = None  # Without its files, a tokenizer loads with no vocabulary at all.
+    if tokenizer is not None:
+        embeddings.follow_text_settings(tokenizer, options)
     offered = tokenizer.model_input_names if tokenizer else _TEXT_INPUTS[:2]
     usual = [
         TensorSpec(name=name, shape=("batch", "length"), dtype="int64")

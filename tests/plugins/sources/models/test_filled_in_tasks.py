@@ -1,4 +1,4 @@
-"""The task that `timm` and `transformers` fill in does not change what `evaluate` measures."""
+"""What `evaluate` measures with the task that `timm` or `transformers` fills in, and without."""
 
 import dataclasses
 
@@ -14,10 +14,14 @@ CLASSES = np.arange(COUNT) % 3
 QUANTITIES = np.random.default_rng(0).normal(size=(COUNT, 3)).astype("f4")
 UNLABELLED = {"agreement", "kl"}
 LABELLED = UNLABELLED | {"top1", "top5", "top1_drop", "top5_drop"}
+EMBEDDING = {"cosine", "cosine_min"}
 
 
 def assert_measures(model, folder, cases):
-    """Each case is labels, and the metrics that they must give with the task and without."""
+    """Each case is labels, and the metrics that they must give with the task and without.
+
+    Only the task tells that an output is an embedding.
+    """
     built = build("onnx", import_graph(model), folder / "build")
     samples = zip(*(model.random_inputs(seed) for seed in range(COUNT)), strict=True)
     inputs = [np.concatenate(arrays)[:COUNT] for arrays in samples]
@@ -25,25 +29,26 @@ def assert_measures(model, folder, cases):
         splits = {"evaluation": split_of(*inputs, labels=labels)}
         for source in [model, dataclasses.replace(model, task=None)] if model.task else [model]:
             found = run_stage("evaluate", [built], Context(None, source, splits)).builds[built.id]
-            assert (set(found.metrics), found.error) == (expected, None)
+            wanted = expected if source.task else expected - EMBEDDING
+            assert (set(found.metrics), found.error) == (wanted, None)
 
 
 @pytest.mark.parametrize(
     ("classes", "cases"),
     [
-        (0, [(None, set()), (CLASSES, set())]),
+        (0, [(None, EMBEDDING), (CLASSES, EMBEDDING)]),
         (3, [(None, UNLABELLED), (CLASSES, LABELLED), (QUANTITIES, set())]),
     ],
 )
 def test_timm(load, tmp_path, classes, cases):
     options = {"pretrained": False, "num_classes": classes, "inputs": [1, 3, 32, 32]}
     model = load("timm", name="test_resnet", **options)
-    assert (model.task is not None) == bool(classes)
+    assert model.task.uses == ("image-classification" if classes else "feature-extraction")
     assert_measures(model, tmp_path, cases)
 
 
 HEADS = {
-    "none": ("BertModel", {}, [(None, set())]),
+    "none": ("BertModel", {}, [(None, EMBEDDING)]),
     "multi-label": (
         "BertForSequenceClassification",
         {"num_labels": 3, "problem_type": "multi_label_classification"},
@@ -65,5 +70,5 @@ def test_transformers(load, tmp_path, head):
     config = transformers.BertConfig(vocab_size=8, max_position_embeddings=12, **TINY, **settings)
     getattr(transformers, architecture)(config).save_pretrained(tmp_path / "bert")
     model = load("transformers", name="bert", inputs=[[1, 6], [1, 6]])
-    assert (model.task is not None) == (head == "multi-label")
+    assert (model.task is not None) == (head in ("none", "multi-label"))
     assert_measures(model, tmp_path, cases)

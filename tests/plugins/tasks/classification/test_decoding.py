@@ -65,7 +65,7 @@ def test_a_photo_gets_timms_five_best_classes():
     assert model.task.uses == "image-classification"
     assert [entry["label"] for entry in result] == [names[index] for index in classes]
     assert [entry["score"] for entry in result] == pytest.approx(scores.tolist(), rel=1e-5)
-    assert opened("timm", name="test_resnet", pretrained=False, num_classes=0).task is None
+    assert opened("timm", name="test_resnet", pretrained=False, num_classes=1).task is None
 
 
 def test_probabilities_get_no_second_softmax_and_filler_no_result():
