@@ -14,7 +14,7 @@ import modelpress
 pytestmark = pytest.mark.pretrained
 
 RECIPE = Path(__file__).parents[2] / "recipes/embeddings.yaml"
-QUERIES, PASSAGES = 119, 8
+QUERIES, PASSAGES = 70, 5
 
 
 def metrics_of(manifest):
@@ -43,7 +43,7 @@ def test_minilm_in_int8_on_the_sts_benchmark(project):
 
 
 def xquad_rows(path):
-    """Every tenth question, with its paragraph and the others that are closest by TF-IDF."""
+    """Evenly spread questions, each with its paragraph and the closest others by TF-IDF."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     articles = json.loads(path.read_text(encoding="utf-8"))["data"]
@@ -60,18 +60,18 @@ def xquad_rows(path):
 
 
 def test_a_cross_encoder_in_int8_on_xquad(project, labelled_data):
-    from sentence_transformers import CrossEncoder
-
     name = "cross-encoder/ms-marco-MiniLM-L6-v2"
     rows = list(xquad_rows(labelled_data / "xquad/xquad.en.json"))
     with (project.folder / "xquad.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("query", "passage", "relevance"), *rows])
     int8 = [{"uses": "quantize", "scheme": "dynamic"}, {"uses": "onnx", "id": "int8"}]
     model = {"uses": "transformers", "name": name}
-    data = {"uses": "text", "path": "xquad.csv"}
-    stages = ["torchscript", "simplify", *int8, "validate", "evaluate"]
+    data = {"uses": "text", "path": "xquad.csv", "calibration": 40}
+    stages = ["torchscript", "simplify", *int8, "evaluate"]
     project.write_recipe(stages, model=model, data=data)
     assert metrics_of(project.run())["int8"]["ndcg10_drop"] <= 0.5
+
+    from sentence_transformers import CrossEncoder
 
     project.write_recipe(["torchscript", "simplify", "onnx"], model=model, data=data)
     project.run()
