@@ -119,8 +119,13 @@ def _find_first_row(lines: Sequence[str], width: int) -> tuple[int, str] | None:
     start = next(filled, 0)
     some = [line[:100_000] for line in lines[start : start + _LINES_ABOVE_HEADER]]
     # The comma comes last, as it may be a decimal comma.
-    for delimiter, quoting in itertools.product("\t;|,", (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)):
-        reader = csv.reader(some, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+    for delimiter, quoted in itertools.product("\t;|,", (True, False)):
+        reader = csv.reader(
+            some,
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+        )
         try:
             cells = [cell.strip() for cell in next(reader)]
         except csv.Error:  # A quotation mark that is not closed makes one huge cell.
