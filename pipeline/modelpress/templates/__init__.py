@@ -5,7 +5,16 @@ from pathlib import Path
 from modelpress.errors import InputError
 from modelpress.host.registry import suggest
 
-TEMPLATES = ("resnet", "checkpoint", "transformer", "edge", "pruning", "segmentation")
+TEMPLATES = (
+    "resnet",
+    "checkpoint",
+    "transformer",
+    "edge",
+    "pruning",
+    "segmentation",
+    "embeddings",
+    "reranker",
+)
 
 
 def write_template(name: str, folder: Path) -> list[Path]:
