@@ -26,7 +26,7 @@ def weights_in(path):
     arrays = {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
     for layer in ("0", "3"):
         integers, zeros, steps = (
-            arrays[f"{layer}.weight/:{part}"] for part in ("narrow", "zero_point", "steps")
+            arrays[f"{layer}.weight/:{part}"] for part in ("integers", "zero_point", "steps")
         )
         assert integers.dtype == zeros.dtype == np.int8 and len(np.unique(zeros)) > 1
         assert (integers.min(), integers.max()) == (-32, 31)

@@ -16,6 +16,10 @@ SPREAD_ON_STAND_INS = 0.22
 """A model is unsure of stand-in samples, so the same noise moves its answers several times as far
 as on real ones. The task's bound would then give up int8 for nothing."""
 
+STANDARD_ERRORS = 1.645
+"""By how many a default bound must be missed: a one-sided test at 95%. Among twenty samples, the
+two or three on which the source is torn make most of the KL."""
+
 
 class Budget:
     """Bounds on metrics, and the means to measure them. Those that cannot be are refused."""
@@ -46,14 +50,16 @@ class Budget:
     def is_met(self, error: Error, share: float | None = None) -> bool:
         """The recipe's bounds hold as they stand. Of the default ones, only a `share` may be used.
 
-        Without one, a miss within the standard error is forgiven, up to the size of the bound.
+        Without one, a miss that may be chance is forgiven, up to the size of the bound.
         """
         for name, bound in self.bounds.items():
             value = error.figures.get(name, math.nan)
             if self.is_default:
                 perfect = 0.0 if name == SPREAD else self._task.fidelity.perfect or 0.0
                 loss, doubt = value - perfect, error.standard_errors.get(name, 0.0)
-                surely = math.copysign(max(abs(loss) - doubt, abs(loss) / 2), loss)
+                surely = math.copysign(
+                    max(abs(loss) - STANDARD_ERRORS * doubt, abs(loss) / 2), loss
+                )
                 value = perfect + (loss / share if share else surely)
             if not bound.holds(value):
                 return False

@@ -80,20 +80,29 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
         )
     weights, budget = select_layers(graph, options), None
     judge = Judge(graph, held_out, fitting, context.task) if len(held_out) else None
+    too_few = not (tuning or options.bounds) and len(held_out) < FEWEST_HELD_OUT
     if options.has_budget:
-        is_enough = judge and (options.bounds or len(held_out) >= FEWEST_HELD_OUT)
-        split = tuning or (held_out if is_enough else context.splits["calibration"])
+        split = tuning or (context.splits["calibration"] if too_few else held_out)
         own = judge if judge and split is held_out else Judge(graph, split, fitting, context.task)
         budget = Budget(options, own, context)
     graph = _Refinement(graph, weights, options, context, fitting, judge).result()
-    if budget:
-        graph = meet_budget(graph, budget, context)
-    if not options.scheme.static or context.facts.get("ranges", "minmax") != "minmax":
-        return graph
+    if budget is None or too_few:
+        graph = _widened(graph, held_out, context)
+        return meet_budget(graph, budget, context) if budget else graph
+    graph = meet_budget(graph, budget, context)
     # Only now, so that the budget has seen what clipping costs on samples that ranges did not see.
+    widened = _widened(graph, held_out, context)
+    return widened if widened is graph or budget.is_met(budget.measure(widened)) else graph
+
+
+def _widened(graph: Graph, held_out: Split, context: Context) -> Graph:
+    """With min-max ranges that hold these samples too."""
+    is_static = graph.scheme is not None and graph.scheme.static
+    if not is_static or context.facts.get("ranges", "minmax") != "minmax":
+        return graph
     widened = graph.copy()
     _observe(widened, held_out, context, "calibrating", widen_range)
-    return graph if budget and not budget.is_met(budget.measure(widened)) else widened
+    return widened
 
 
 def _hold_out(split: Split, share: int) -> tuple[Split, Split]:
