@@ -11,11 +11,11 @@ import torch
 from scipy import stats
 
 import modelpress
-from modelpress.api import Batch, Model, task_of
+from modelpress.api import Model, task_of
 from modelpress.reports.summary import render_summary
 from modelpress.results.manifest import Manifest
-from modelpress.testing import import_graph, model_of
-from modelpress_plugins.compression.quantize.simulation import Judge
+from modelpress.testing import import_graph, model_of, split_of
+from modelpress_plugins.compression.quantize.judge import Judge
 from tests.projects import forget_plugins
 from tests.scaffold.installing import install
 
@@ -75,9 +75,9 @@ def test_a_regression_is_distilled_quantized_and_scored_by_its_own_measures(proj
 
     other = torch.nn.Linear(8, 1).requires_grad_(False)
     exact, rough = (import_graph(model_of(net, [["batch", 8]])) for net in (source, other))
-    judge = Judge(exact, task_of(Model(None, task="regression")))
-    (error,) = judge.errors([rough], [Batch([inputs.numpy()])])
-    assert error.infidelity == pytest.approx(l1(other(inputs), source(inputs)).item(), rel=1e-5)
+    task, split = task_of(Model(None, task="regression")), split_of(inputs.numpy())
+    loss = task.infidelity(Judge(exact, split, split, task).error(rough).figures)
+    assert loss == pytest.approx(l1(other(inputs), source(inputs)).item(), rel=1e-5)
 
     with pytest.raises(modelpress.InputError, match="'kl' is a metric of the task"):
         project.run("stages.evaluate.metrics=[kl]")

@@ -47,7 +47,9 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         _prepare_int8(graph, options, context, batch if axes else None)
     run_passes(graph, [fp16.round_weights] * use_fp16)
     simulation = graph.copy() if is_int8 or use_fp16 else None
+    before = _names(graph)
     offsets = fold_zero_points(graph)
+    unsimulated = _names(graph) - before
     net = lower(graph, operator_graph(graph), {batch: 1} if batch and axes else {})
     layers = finish(net.layers, [tensor.view() for tensor in net.outputs])
     write_param(layers, context.folder / PARAM)
@@ -57,7 +59,7 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         inputs=[_feed(net, value, axes) for value in graph.inputs],
         outputs=[_output(net, graph, index, axes) for index in range(len(graph.outputs))],
         smallest=_smallest(layers, graph.dims),
-        values=_values(net, axes, offsets),
+        values={k: v for k, v in _values(net, axes, offsets).items() if k not in unsimulated},
         layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
     )
     stored = {"format": details.format, **details.model_dump(exclude_defaults=True)}
@@ -70,6 +72,10 @@ def _prepare_int8(graph: Graph, options: NcnnOptions, context: Context, batch: s
         context.facts["faster_in_float"] = layers
     place = functools.partial(int8.add_quantizers, batch=batch)
     run_passes(graph, [round_stored_weights, place, add_zero_points, dequantize_weights])
+
+
+def _names(graph: Graph) -> set[str]:
+    return {value.name for node in graph.nodes for value in node.outputs}
 
 
 def _objection(node: Node) -> str | None:
