@@ -2,7 +2,14 @@
 
 import math
 
-from modelpress.api import Context, Graph, InputError, MetricFunction, installed_metrics
+from modelpress.api import (
+    Context,
+    Graph,
+    InputError,
+    MetricFunction,
+    installed_metrics,
+    macs_by_node,
+)
 from modelpress_plugins.compression.quantize import Bound, QuantizeOptions
 from modelpress_plugins.compression.quantize.judge import SPREAD, Error, Judge
 
@@ -20,6 +27,9 @@ STANDARD_ERRORS = 1.645
 """By how many a default bound must be missed: a one-sided test at 95%. Among twenty samples, the
 two or three on which the source is torn make most of the KL."""
 
+CHEAP_MACS = 1_000_000_000
+"""A model with fewer per sample is searched on any miss, since that takes about a minute."""
+
 
 class Budget:
     """Bounds on metrics, and the means to measure them. Those that cannot be are refused."""
@@ -28,6 +38,8 @@ class Budget:
         self.judge, self._options, self._task = judge, options, context.task
         self.is_default = not options.bounds
         self.bounds = options.bounds or self._default_bounds()
+        is_cheap = sum(macs_by_node(judge.graph).values()) < CHEAP_MACS
+        self._margin = 0.0 if is_cheap else STANDARD_ERRORS
         self._functions = {
             name: MetricFunction(bound.function, judge.split.labelled)
             for name, bound in self.bounds.items()
@@ -50,16 +62,14 @@ class Budget:
     def is_met(self, error: Error, share: float | None = None) -> bool:
         """The recipe's bounds hold as they stand. Of the default ones, only a `share` may be used.
 
-        Without one, a miss that may be chance is forgiven, up to the size of the bound.
+        Without one, a costly model's miss is forgiven if it may be chance, up to twice the bound.
         """
         for name, bound in self.bounds.items():
             value = error.figures.get(name, math.nan)
             if self.is_default:
                 perfect = 0.0 if name == SPREAD else self._task.fidelity.perfect or 0.0
                 loss, doubt = value - perfect, error.standard_errors.get(name, 0.0)
-                surely = math.copysign(
-                    max(abs(loss) - STANDARD_ERRORS * doubt, abs(loss) / 2), loss
-                )
+                surely = math.copysign(max(abs(loss) - self._margin * doubt, abs(loss) / 2), loss)
                 value = perfect + (loss / share if share else surely)
             if not bound.holds(value):
                 return False

@@ -64,7 +64,9 @@ class Judge:
         self.graph, self.split, self.task = graph, split, task
         self._room = REMEMBERED_BYTES
         self.remembered = self._remember(split)
-        lacking = others.indices[: max(0, SPREAD_SAMPLES - len(split))]
+        taken = set(split.indices) if others.samples is split.samples else set()
+        unseen = [index for index in others.indices if index not in taken]
+        lacking = unseen[: max(0, SPREAD_SAMPLES - len(split))]
         runs = [*self.remembered, *self._remember(dataclasses.replace(others, indices=lacking))]
         finite = [run._replace(source=list(map(_finite, run.source, run.source))) for run in runs]
         self._spread = Spread(graph, task.inputs or list(map(_spec, graph.inputs)), finite)
@@ -137,7 +139,9 @@ def _finite(array: Array, source: Array) -> Array:
 
 
 def _spec(value: Value) -> TensorSpec:
-    return TensorSpec(name=value.name, shape=value.shape, dtype=value.dtype)
+    return TensorSpec.model_validate(
+        {"name": value.name, "shape": value.shape, "dtype": value.dtype}
+    )
 
 
 def _distance(actual: Array, expected: Array) -> float:

@@ -95,7 +95,11 @@ class _Search:
         }
         everywhere, share = Names(work), WEIGHTS_SHARE if work else SEARCH_SHARE
         if not self.meets(everywhere, kept, SEARCH_SHARE):
-            sizes = {name: math.prod(weight.shape) for name, weight in self._weights.items()}
+            sizes = {
+                name: weight.data.size
+                for name, weight in self._weights.items()
+                if weight.data is not None
+            }
             kept = self._cheapest(sizes, everywhere, lambda n: self.meets(everywhere, n, share))
         work = {name: amount for name, amount in work.items() if name not in kept}
         return self._cheapest(work, Names(), lambda n: self.meets(n, kept, SEARCH_SHARE)), kept

@@ -47,7 +47,7 @@ HELD_OUT_SHARE = 5
 """One calibration sample in this many is held out, or one in two for a budget of the recipe's."""
 
 FEWEST_HELD_OUT = 4
-"""With fewer, the default budget is judged on all calibration samples."""
+"""With fewer, ranges are taken and the default budget is judged on all calibration samples."""
 
 ALPHAS = (0.5, 0.8)
 """The second is for the far larger outliers of transformers, and is tried only on those."""
@@ -85,10 +85,12 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
         split = tuning or (context.splits["calibration"] if too_few else held_out)
         own = judge if judge and split is held_out else Judge(graph, split, fitting, context.task)
         budget = Budget(options, own, context)
-    graph = _Refinement(graph, weights, options, context, fitting, judge).result()
-    if budget is None or too_few:
-        graph = _widened(graph, held_out, context)
+    refinement = _Refinement(graph, weights, options, context, fitting, judge)
+    graph = refinement.result(context.splits["calibration"] if too_few else fitting)
+    if too_few:
         return meet_budget(graph, budget, context) if budget else graph
+    if budget is None:
+        return _widened(graph, held_out, context)
     graph = meet_budget(graph, budget, context)
     # Only now, so that the budget has seen what clipping costs on samples that ranges did not see.
     widened = _widened(graph, held_out, context)
@@ -130,14 +132,12 @@ class _Refinement:
         self.exact = self.best = graph
         self.error: Error | None = None
 
-    def result(self) -> Graph:
+    def result(self, for_ranges: Split) -> Graph:
         options, can_judge = self.options, self.judge is not None
         smooths = can_judge and options.smoothing and self.scheme.activations
         channels = ChannelRanges(find_groups(self.exact, self.weights) if smooths else [])
         if self.scheme.activations:
-            _observe(
-                self.best, self.fitting, self.context, "calibrating", widen_range, channels.add
-            )
+            _observe(self.best, for_ranges, self.context, "calibrating", widen_range, channels.add)
         self.best = self.rounded_to_nearest(self.exact.copy())
         if channels.by_name:
             self.try_smoothing(channels.by_name)

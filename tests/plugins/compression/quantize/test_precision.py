@@ -180,7 +180,7 @@ def test_the_budget_sees_what_clipping_costs_on_held_out_samples():
     assert context.facts["computed_in_float"] != []
 
 
-@pytest.mark.parametrize("count", [3, 5, 10, 14, 20])
+@pytest.mark.parametrize("count", [3, 5, 8, 10, 14, 20])
 def test_few_samples_neither_hide_harm_nor_make_it_up(count):
     fragile = Guarded()
     fragile.head.bias.data += 50
