@@ -1,6 +1,7 @@
 """From texts to a model's inputs, by a `tokenizer.json` and without transformers."""
 
 import functools
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ class Tokenizer:
         self.inputs = inputs
         """The model's."""
         self._backend = functools.cache(self._load)
+        self._unknown_id = functools.cache(self._find_unknown_id)
 
     @property
     def longest(self) -> int:
@@ -37,6 +39,30 @@ class Tokenizer:
         """Whether the model is told of padding, so that texts can share a batch."""
         return any(spec.name == "attention_mask" for spec in self.inputs)
 
+    @property
+    def pads_left(self) -> bool:
+        """Whether padding stands before a text."""
+        return bool(self._backend()[1]["direction"] == "left")
+
+    @property
+    def special_ids(self) -> list[int]:
+        """The tokens that it adds to texts: around them, between them and as padding."""
+        return [*self.encode("").ids, *self.encode(("", "")).ids, self._backend()[1]["pad_id"]]
+
+    @property
+    def marks_subwords(self) -> bool:
+        """Whether a piece that continues a word has a prefix, such as BERT's `##`."""
+        return bool(getattr(self._backend()[0].model, "continuing_subword_prefix", None))
+
+    def piece(self, id: int) -> str | None:
+        """A token as the vocabulary spells it. None for the token that stands for unknown text."""
+        return None if id == self._unknown_id() else str(self._backend()[0].id_to_token(id))
+
+    def join(self, pieces: Sequence[str]) -> str:
+        """The text that some pieces spell."""
+        decoder = self._backend()[0].decoder
+        return " ".join(pieces) if decoder is None else str(decoder.decode(list(pieces)))
+
     def __call__(self, texts: Sequence[Any]) -> list[Array]:
         """An array for each input, with a row for each text."""
         return self.arrays([self.encode(text) for text in texts])
@@ -44,7 +70,7 @@ class Tokenizer:
     def encode(self, text: Any, *, in_words: bool = False, **truncation: Any) -> Any:
         """The `tokenizers.Encoding` of a text or a pair or, `in_words`, of a list of words.
 
-        `truncation` may change `max_length`, `stride` and `strategy`.
+        `truncation` may change `max_length`, `stride`, `strategy` and `direction`.
         """
         backend, _ = self._backend(**truncation)
         parts = text if isinstance(text, tuple) else (text,)
@@ -68,6 +94,11 @@ class Tokenizer:
             np.array([getattr(encoding, _FIELDS[spec.name]) for encoding in encodings], spec.dtype)
             for spec in self.inputs
         ]
+
+    def _find_unknown_id(self) -> int | None:
+        model = json.loads(self.definition)["model"]
+        token = model.get("unk_token")
+        return self._backend()[0].token_to_id(token) if token else model.get("unk_id")
 
     def _load(self, **truncation: Any) -> tuple[Any, dict[str, Any]]:
         import tokenizers  # Only text models pay for it.

@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from modelpress.api import AbstractModel, Array, Code, InputError, TaskHandler, TensorSpec, describe
+from modelpress.api import (
+    AbstractModel,
+    Array,
+    Code,
+    InputError,
+    TaskHandler,
+    TensorSpec,
+    WindowTokenizer,
+    describe,
+)
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 
@@ -131,7 +140,10 @@ def prepares_itself(task: TaskHandler) -> bool:
 
 
 def prepared(task: TaskHandler, raw: Sequence[Any], where: str) -> list[Array]:
-    """A batch from the task's `prepare`, checked against the model's inputs."""
+    """A batch from the task's `prepare`, checked against the model's inputs.
+
+    A text in windows has a row for each, unless the batch is fixed: then it has only its first.
+    """
     origin = f"the task '{task.task.name}'"
     try:
         arrays = [as_array(array, origin) for array in task.prepare(raw)]
@@ -140,6 +152,9 @@ def prepared(task: TaskHandler, raw: Sequence[Any], where: str) -> list[Array]:
     except Exception as error:  # A plugin's code may raise anything.
         raise InputError(f"{origin} cannot prepare {where}: {describe(error)}") from error
     if not prepares_itself(task):
+        tokenizer, is_fixed = task.tokenize, isinstance(task.inputs[0].shape[0], int)
+        if isinstance(tokenizer, WindowTokenizer) and is_fixed and len(arrays[0]) > len(raw):
+            return tokenizer.arrays([tokenizer.windows(text)[0].encoding for text in raw])
         return arrays
     where = f"what {origin} made of {where}"
     if [array.shape[:1] for array in arrays] != [(len(raw),)] * len(task.inputs):
