@@ -122,7 +122,7 @@ class Judge:
         for run in self.remembered:
             if done < samples:
                 yield run
-                done += len(run.inputs[0]) - run.filler
+                done += len(run.batch.raw or run.inputs[0]) - run.filler  # A text may fill rows.
         rest = dataclasses.replace(self.split, indices=self.split.indices[done:samples])
         for batch in rest.batches():
             yield FloatRun(batch, execute(self.graph, batch.inputs))
