@@ -159,6 +159,7 @@ class TaskHandler:
         The first is `fidelity` as a loss: from the student's and the source's outputs, a loss by
         position for each output that it covers. The others are matched by squared error. The second
         gives a loss from the student's outputs and the labels. `options` are the stage's.
+        If the first has a parameter `inputs`, it also gets the batch's, as to leave out padding.
         """
         return None, None
 

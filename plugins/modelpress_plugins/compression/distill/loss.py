@@ -1,5 +1,6 @@
 """How far the student's outputs are from the teacher's, and from the labels."""
 
+import inspect
 from collections.abc import Callable, Sequence
 
 import torch
@@ -23,6 +24,7 @@ class Loss:
         labels = example.labels[0][1].numpy(force=True) if example.labels else None
         to_source, self._to_labels = task.losses(answers, labels, options, warn)
         self._to_source = None if options.loss == "mse" else to_source
+        self._takes_inputs = bool(to_source and "inputs" in inspect.signature(to_source).parameters)
         self.kind = task.fidelity.name if self._to_source else "mse"
         if options.loss not in ("auto", self.kind):
             raise InputError(
@@ -39,7 +41,8 @@ class Loss:
 
     def __call__(self, outputs: Sequence[torch.Tensor], batch: TrainingBatch) -> torch.Tensor:
         total = outputs[0].new_zeros((), dtype=torch.float32)
-        own = self._to_source(outputs, batch.answers) if self._to_source else {}
+        given = {"inputs": batch.inputs} if self._takes_inputs else {}
+        own = self._to_source(outputs, batch.answers, **given) if self._to_source else {}
         for index, (got, want) in enumerate(zip(outputs, batch.answers, strict=True)):
             if index in own:
                 total = total + own[index]
