@@ -28,8 +28,7 @@ def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
-def read_table(path: Path, encoding: str, expected: Collection[str], quoted: bool | None) -> Table:
-    """`expected` are column keys that tell the header from a title above it."""
+def read_text(path: Path, encoding: str) -> str:
     try:
         text = path.read_text(encoding=encoding)
     except OSError as error:
@@ -40,6 +39,12 @@ def read_table(path: Path, encoding: str, expected: Collection[str], quoted: boo
         ) from error
     if "\0" in text:
         raise InputError(f"{path} has NUL bytes. Save it as UTF-8 text, or set data.encoding.")
+    return text
+
+
+def read_table(path: Path, encoding: str, expected: Collection[str], quoted: bool | None) -> Table:
+    """`expected` are column keys that tell the header from a title above it."""
+    text = read_text(path, encoding)
     if not text.strip():
         raise InputError(f"{path} is empty. Give a header and a row for each sample.")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
