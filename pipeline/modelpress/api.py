@@ -70,6 +70,7 @@ from modelpress.serving.image_reading import IMAGE_FORMATS, open_image, read_ima
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.serving.tokenizer import Tokenizer
+from modelpress.serving.windows import Window, WindowTokenizer
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.class_scores import (
     are_probabilities,
@@ -84,6 +85,7 @@ from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Photo, Samples, Split
 from modelpress.sources.spread.error import Spread
+from modelpress.sources.tags import split_tag
 from modelpress.sources.tally import Rows, Tally
 from modelpress.sources.task_handler import TaskHandler, task_of
 from modelpress.sources.user_metrics import Answers, MetricFunction
@@ -154,6 +156,8 @@ __all__ = [
     "Trait",
     "UnsupportedOp",
     "Value",
+    "Window",
+    "WindowTokenizer",
     "Worker",
     "Written",
     "add_zero_points",
@@ -208,6 +212,7 @@ __all__ = [
     "scheme_refusal",
     "score_kind",
     "simulated",
+    "split_tag",
     "start_workers",
     "suggest",
     "task_of",

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, JsonValue, PositiveInt, StrictInt
 
 from modelpress.api import Code, DataSource, Options, RecipePath, hookimpl
+from modelpress_plugins.sources.data.span_options import SPAN_SOURCES
 
 
 def _by_name(value: Any) -> Any:
@@ -74,9 +75,10 @@ def modelpress_data_sources() -> list[DataSource]:
         DataSource(
             name="text",
             summary="Sentences and labels in CSV or JSON Lines.",
-            load="modelpress_plugins.sources.data.text:load",
+            load="modelpress_plugins.sources.data.text_formats:load",
             options=TextOptions,
         ),
+        *SPAN_SOURCES,
         DataSource(
             name="arrays",
             summary="Ready model inputs in an .npz file.",

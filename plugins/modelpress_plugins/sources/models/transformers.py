@@ -14,6 +14,7 @@ from modelpress_plugins.sources.models.hub import fetching
 from modelpress_plugins.sources.models.image_processor import channels_of, preprocess_of, size_of
 from modelpress_plugins.sources.models.processor_check import Derived
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
+from modelpress_plugins.sources.models.span_heads import fill_in_span_task
 from modelpress_plugins.sources.models.tokenizer import tokenizer_of
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -29,6 +30,7 @@ def load(options: TransformersOptions) -> Model:
         kinds = {"pixel_values": _image_model, "input_ids": _text_model}
         model = kinds.get(module.main_input_name, _other_model)(module, options)
     model.labels, model.task = _labels(module.config), _task(module)
+    fill_in_span_task(model, options)
     return model
 
 
