@@ -60,13 +60,14 @@ class WindowTokenizer(Tokenizer):
             for encoding, start in zip(encodings, starts, strict=True)
         ]
 
-    def split(
-        self, output: Array, texts: Sequence[Any], first_only: bool = False
-    ) -> Iterator[list[tuple[Window, Array]]]:
-        """For each text, its windows with their rows of a [row, token] output, less the padding."""
-        rows = iter(output)
+    def split(self, output: Array, texts: Sequence[Any]) -> Iterator[list[tuple[Window, Array]]]:
+        """For each text, its windows with their rows of a [row, token] output, less the padding.
+
+        With only one row for each text, as in a batch of fixed size, that is its first window.
+        """
+        rows, most = iter(output), 1 if len(output) == len(texts) else None
         for text in texts:
-            windows = self.windows(text)[: 1 if first_only else None]
+            windows = self.windows(text)[:most]
             yield [(window, self._unpadded(next(rows), len(window.encoding))) for window in windows]
 
     def _unpadded(self, row: Array, length: int) -> Array:

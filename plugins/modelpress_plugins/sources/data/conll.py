@@ -90,7 +90,7 @@ class _TagReader:
         return list(map(self._tag, sentence.tags, sentence.places))
 
     def _tag(self, tag: Any, where: str) -> tuple[str, str]:
-        name = str(tag).strip()
+        name = str(tag).removesuffix(".0") if isinstance(tag, float) else str(tag).strip()
         if name.isdecimal() and not (isinstance(tag, str) and name in self._own):
             if len(name) > 9 or int(name) >= len(self._by_number):
                 raise InputError(

@@ -66,7 +66,8 @@ class Answering(SpanHandler):
     def rows(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> Rows | None:
         """An `Answer` for each question."""
         self.check_alike(outputs, source)
-        actual, wanted = (np.array(list(self._answers(batch, y))) for y in (outputs, source))
+        answers = [list(self._answers(batch, side)) for side in (outputs, source)]
+        actual, wanted = (np.array(side[: len(side) - batch.filler]) for side in answers)
         labels = batch.labels
         is_answered = labels is not None and isinstance(labels[0], Mapping)
         kept = labels[: len(wanted)] if labels is not None and is_answered else None
@@ -75,21 +76,21 @@ class Answering(SpanHandler):
     def _answers(self, batch: Batch, outputs: Sequence[Array]) -> Iterator[Answer]:
         """Ready tensors have no text, so there the answer is the positions of the best span."""
         if (texts := self.texts(batch)) is not None:
-            for result, scores in self._of_texts(outputs, texts, batch):
+            for result, scores in self._of_texts(outputs, texts):
                 yield Answer(result["answer"], scores)
             return
         logits = np.stack(outputs[:2], axis=1).astype(np.float64)
         real = self.unpadded(batch.inputs, outputs[0].shape)
-        for row, kept in zip(logits[: len(logits) - batch.filler], real, strict=False):
+        for row, kept in zip(logits, real, strict=True):
             logs = log_softmax(row[:, kept])
             best = [span[:2] for span in best_spans(logs, self.options.max_answer_len, 1)]
             yield Answer(str(best), [logs])
 
     def _of_texts(
-        self, outputs: Sequence[Array], texts: Sequence[Any], batch: Batch | None = None
+        self, outputs: Sequence[Array], texts: Sequence[Any]
     ) -> Iterator[tuple[dict[str, Any], list[Array]]]:
         logits = np.stack(outputs[:2], axis=2)
-        for text, windows in zip(texts, self.by_text(logits, texts, batch), strict=True):
+        for text, windows in zip(texts, self.by_text(logits, texts), strict=True):
             scored = [(window, candidate_scores(window, rows)) for window, rows in windows]
             context = text if isinstance(text, str) else text[1]
             yield best_answer(scored, context, self.options), [scores for _, scores in scored]

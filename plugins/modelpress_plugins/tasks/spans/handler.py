@@ -64,22 +64,17 @@ class SpanHandler(TaskHandler, ABC):
             raise StageError("its output has another shape than the source's.")
 
     def texts(self, batch: Batch) -> Sequence[Any] | None:
-        """The batch's samples without its filler, if their tokens are known."""
-        if batch.raw is None or not isinstance(self.tokenize, WindowTokenizer):
-            return None
-        return batch.raw[: len(batch.raw) - batch.filler]
+        """The batch's samples, if their tokens are known."""
+        return batch.raw if isinstance(self.tokenize, WindowTokenizer) else None
 
-    def by_text(
-        self, output: Array, texts: Sequence[Any], batch: Batch | None = None
-    ) -> Iterator[list[tuple[Window, Array]]]:
-        """Each text's windows with their scores. A batch of fixed size holds only the first."""
+    def by_text(self, output: Array, texts: Sequence[Any]) -> Iterator[list[tuple[Window, Array]]]:
+        """Each text's windows with their scores."""
         if not isinstance(self.tokenize, WindowTokenizer):
             raise InputError(
                 f"the task '{self.task.name}' needs the model's tokenizer.json, to find where "
                 "its tokens stand in a text. Save a fast tokenizer in the model's folder."
             )
-        first_only = batch is not None and len(output) == len(batch.raw or ())
-        return self.tokenize.split(output.astype(np.float64), texts, first_only)
+        return self.tokenize.split(output.astype(np.float64), texts)
 
     def unpadded(self, inputs: Sequence[Array], shape: Sequence[int]) -> Array:
         """A mask for ready tensors, whose outputs start with the axes [batch, length]."""

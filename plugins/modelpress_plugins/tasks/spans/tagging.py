@@ -86,6 +86,7 @@ class Tagging(SpanHandler):
             samples = list(self._of_tensors(batch, outputs[0], source[0], tags))
         else:
             samples = list(self._of_texts(batch, texts, outputs[0], source[0]))
+        samples = samples[: len(samples) - batch.filler]
         counts = [len(sample.source) for sample in samples]
         if not any(counts):
             return None
@@ -101,7 +102,7 @@ class Tagging(SpanHandler):
         self, batch: Batch, texts: Sequence[Any], output: Array, source: Array
     ) -> Iterator[_Sample]:
         both = np.stack([output, source], axis=2)
-        for number, windows in enumerate(self.by_text(both, texts, batch)):
+        for number, windows in enumerate(self.by_text(both, texts)):
             scores, offsets = _each_token_once(windows)
             label = None if batch.labels is None else batch.labels[number]
             if isinstance(label, Mapping):
@@ -122,7 +123,7 @@ class Tagging(SpanHandler):
                     f"{len(tags) - 1}. Correct it, or give {IGNORED_LABEL} to leave the token out."
                 )
             labels = np.array([*tags, ""])[np.maximum(indices, -1).astype(int)]
-        for row, kept in enumerate(real[: len(real) - batch.filler]):
+        for row, kept in enumerate(real):
             own = None if labels is None else labels[row, kept]
             yield _Sample(output[row, kept], source[row, kept], own)
 

@@ -38,7 +38,7 @@ CONLL = {
     "comments.bio": columns("{1}\t{2}\n", "# first one\n"),
     "names.jsonl": lines(records()),
     "array.json": json.dumps(records(keys=("Words", "Labels")), indent=1),
-    "numbers.jsonl": lines(records([[3, 4, 0, 5], [0, 0, 5]])),
+    "numbers.jsonl": lines(records([[3, 4, 0, 5], [0, "0", 5.0]])),
 }
 
 
