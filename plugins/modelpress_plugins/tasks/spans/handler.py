@@ -79,7 +79,7 @@ class SpanHandler(TaskHandler, ABC):
     def unpadded(self, inputs: Sequence[Array], shape: Sequence[int]) -> Array:
         """A mask for ready tensors, whose outputs start with the axes [batch, length]."""
         batch, length = shape[:2]
-        dims = ("batch", self.inputs[0].shape[-1] or "length", 1)
+        dims = ("batch", self.inputs[0].shape[1] or "length", 1)
         mask = real_positions(self.inputs, inputs, dims, np.empty((batch, length, 1)))
         return np.ones((batch, length), bool) if mask is None else mask[..., 0]
 

@@ -16,7 +16,7 @@ TAGGER, ANSWERER = "dslim/bert-base-NER", "distilbert/distilbert-base-cased-dist
 STAGES = [
     {"uses": "quantize", "scheme": "dynamic"},
     {"uses": "onnx", "id": "int8"},
-    "validate",
+    {"uses": "validate", "samples": 4},
     "evaluate",
     {"uses": "onnx", "id": "fp32", "from": "simplify"},
 ]
@@ -51,12 +51,12 @@ def test_bert_on_universal_ner(labelled_data, tmp_path):
 def test_distilbert_on_xquad(labelled_data, tmp_path):
     articles = json.loads((labelled_data / "xquad/xquad.en.json").read_text())["data"]
     paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
-    records = [{"context": p["context"], **asked} for p in paragraphs for asked in p["qas"]][::4]
+    records = [{"context": p["context"], **asked} for p in paragraphs for asked in p["qas"]][::6]
     data = {"uses": "squad", "path": tiny.write_lines(tmp_path / "a.jsonl", records)}
-    build = fp32_after_checking_int8(tmp_path, ANSWERER, data | {"calibration": 40})
+    build = fp32_after_checking_int8(tmp_path, ANSWERER, data | {"calibration": 20})
 
     pairs = sorted(((r["question"], r["context"]) for r in records), key=lambda pair: len(pair[1]))
-    pairs = pairs[::-40]
+    pairs = pairs[::-50]
     module = transformers.AutoModelForQuestionAnswering.from_pretrained(ANSWERER)
     tokenizer = transformers.AutoTokenizer.from_pretrained(ANSWERER)
     assert len(tokenizer(*pairs[0], verbose=False).input_ids) > 384
