@@ -6,14 +6,8 @@ from modelpress.errors import InputError
 from modelpress.host.registry import suggest
 
 TEMPLATES = (
-    "resnet",
-    "checkpoint",
-    "transformer",
-    "edge",
-    "pruning",
-    "segmentation",
-    "embeddings",
-    "reranker",
+    *("resnet", "checkpoint", "transformer", "edge", "pruning"),
+    *("segmentation", "embeddings", "reranker", "tagging", "answering"),
 )
 
 

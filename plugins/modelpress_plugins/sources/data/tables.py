@@ -33,6 +33,20 @@ def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
+def read_text(path: Path, encoding: str) -> str:
+    try:
+        text = path.read_text(encoding=encoding)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Name a text file.") from error
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"cannot decode {path} ({error}). Save it as UTF-8, or set data.encoding."
+        ) from error
+    if "\0" in text:
+        raise InputError(f"{path} has NUL bytes. Save it as UTF-8 text, or set data.encoding.")
+    return text
+
+
 def read_table(
     path: Path,
     encoding: str,
@@ -44,16 +58,7 @@ def read_table(
 
     `headless` are the columns of a file that starts with a row: texts, and a number after them.
     """
-    try:
-        text = path.read_text(encoding=encoding)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Name a text file.") from error
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"cannot decode {path} ({error}). Save it as UTF-8, or set data.encoding."
-        ) from error
-    if "\0" in text:
-        raise InputError(f"{path} has NUL bytes. Save it as UTF-8 text, or set data.encoding.")
+    text = read_text(path, encoding)
     if not text.strip():
         raise InputError(f"{path} is empty. Give a header and a row for each sample.")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):

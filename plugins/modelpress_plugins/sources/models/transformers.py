@@ -15,6 +15,7 @@ from modelpress_plugins.sources.models.image_processor import channels_of, prepr
 from modelpress_plugins.sources.models.processor_check import Derived
 from modelpress_plugins.sources.models.segmenters import fill_in_segmenter
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
+from modelpress_plugins.sources.models.span_heads import fill_in_span_task
 from modelpress_plugins.sources.models.tokenizer import tokenizer_of
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -34,6 +35,7 @@ def load(options: TransformersOptions) -> Model:
     with _quietly():
         cross_encoders.add_ranking(model, options)
         embeddings.add_embedding(model, options)
+    fill_in_span_task(model, options)
     return model
 
 
