@@ -48,7 +48,18 @@ class ImageTransform:
         """Pillow's name for the model's channels: `L` or `RGB`."""
         captured = [dim if isinstance(dim, int) else model.dims[str(dim)] for dim in sides]
         self.size = _pair(settings.crop) if settings.crop else (captured[0], captured[1])
-        """The height and width of a sample."""
+        """The height and width of a sample, unless `size_varies`."""
+        self.size_varies = (
+            settings.fit == "keep"
+            and settings.crop is None
+            and not any(isinstance(dim, int) for dim in sides)
+        )
+        """Whether each sample has the size of its own resized image."""
+        if settings.fit == "keep" and isinstance(settings.resize, tuple):
+            raise InputError(
+                "model.preprocess has `fit: keep`, whose `resize` is the shorter side. Give one "
+                "number, or another `fit`."
+            )
         if any(isinstance(d, int) and d != side for d, side in zip(sides, self.size, strict=True)):
             raise InputError(
                 f"model.preprocess crops to {list(self.size)}, but the model's input is "
@@ -82,11 +93,13 @@ class ImageTransform:
     def adds_border(self) -> bool:
         """Whether the resize is smaller than the crop."""
         height, width = _pair(self.settings.resize or self.size)
-        return height < self.size[0] or width < self.size[1]
+        return self.settings.fit != "keep" and (height < self.size[0] or width < self.size[1])
 
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """Where an image of this size lies in its sample: left, top, width and height, in the
         sample's pixels. A crop makes it reach past the edges."""
+        if self.settings.fit == "keep":
+            return 0, 0, *self._whole(height, width)[::-1]
         height, width = self._resized(height, width)
         return (
             -self._margin(width, self.size[1]),
@@ -97,8 +110,10 @@ class ImageTransform:
 
     def _resize_and_crop(self, image: Image.Image) -> Image.Image:
         resampling = Image.Resampling[self.settings.interpolation.upper()]
-        height, width = self._resized(image.height, image.width)
-        left, top = self._margin(width, self.size[1]), self._margin(height, self.size[0])
+        left, top, width, height = self.placement(*image.size)
+        left, top = -left, -top
+        if self.size_varies:
+            return image.resize((width, height), resampling)
         if max(height, width) < 50 * max(self.size):
             part, corner = image.resize((width, height), resampling), (-left, -top)
         else:
@@ -112,6 +127,21 @@ class ImageTransform:
         canvas = Image.new(self.mode, (self.size[1], self.size[0]), self._padding())
         canvas.paste(part, corner)
         return canvas
+
+    def _whole(self, height: int, width: int) -> tuple[int, int]:
+        """The size for `keep`, rounded as transformers rounds it."""
+        short, long = sorted((height, width))
+        resize, step = self.settings.resize, self.settings.size_multiple or 1
+        shorter: float = resize if isinstance(resize, int) else short
+        if (longest := self.settings.longest_side) and long / short * shorter > longest:
+            shorter = longest * short / long
+        if round(shorter) != short:
+            short, long = round(shorter), int(shorter * long / short)
+        height, width = (short, long) if height <= width else (long, short)
+        if not self.size_varies:
+            shrink = max(height / self.size[0], width / self.size[1], 1)
+            height, width = round(height / shrink), round(width / shrink)
+        return max(height // step, 1) * step, max(width // step, 1) * step
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         resize, fit = self.settings.resize, self.settings.fit
@@ -134,7 +164,9 @@ class ImageTransform:
         )
 
     def _padding(self) -> tuple[int, ...]:
-        colour = self.settings.mean if self.settings.fit == "contain" else 0
+        if self.settings.padding is not None:
+            return (self.settings.padding,) * len(self.mode)
+        colour = self.settings.mean if self.settings.fit in ("contain", "keep") else 0
         return tuple(round(255 * level) for level in np.broadcast_to(colour, len(self.mode)))
 
 

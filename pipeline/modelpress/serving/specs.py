@@ -3,12 +3,16 @@
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from modelpress.options import Options
 
 Array: TypeAlias = NDArray[Any]
 """A NumPy array of any dtype."""
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
 
 
 class TensorSpec(Options):
@@ -29,8 +33,16 @@ class Preprocess(Options):
 
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """The shorter side, or [height, width]. Default: just enough to cover the crop."""
-    fit: Literal["stretch", "cover", "contain"] = "stretch"
-    """How an image meets a `resize` of [height, width]. `contain` pads it with the mean colour."""
+    fit: Literal["stretch", "cover", "contain", "keep"] = "stretch"
+    """How an image meets a `resize` of [height, width]. `contain` pads it evenly. `keep` takes the
+    shorter side as `resize` and crops nothing: each image keeps its shape and has a size of its
+    own, or lies at the top left of an input of fixed size."""
+    longest_side: PositiveInt | None = Field(default=None, exclude_if=_is_none)
+    """For `keep`: the most that the longer side may be."""
+    size_multiple: PositiveInt | None = Field(default=None, exclude_if=_is_none)
+    """For `keep`: both sides are rounded down to a multiple of this."""
+    padding: int | None = Field(default=None, ge=0, le=255, exclude_if=_is_none)
+    """The grey level of padding. Default: the mean colour for `contain` and `keep`, else black."""
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """A side, or [height, width]. Default: the input's size."""
     crop_offset: Literal["nearest", "down"] = "nearest"
