@@ -10,6 +10,8 @@ from modelpress.ir.types import Array
 from modelpress.ops.dims import dim_of
 from modelpress.ops.executor import execute
 from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.output_sets import OutputSets
+from modelpress.sources.task_handler import task_of
 
 _ROUNDING = 1e-2
 """Far above what another order of summation causes, even in float16."""
@@ -40,9 +42,17 @@ def dependence(value: Value) -> str | None:
     return found
 
 
-def _difference(actual: Sequence[Array], expected: Sequence[Array]) -> str | None:
+def _sets_of(model: AbstractModel) -> OutputSets | None:
+    return None if model.task is None else task_of(model).sets
+
+
+def _difference(
+    model: AbstractModel, actual: Sequence[Array], expected: Sequence[Array]
+) -> str | None:
     if len(actual) != len(expected):
         return f"it has {len(actual)} outputs instead of {len(expected)}"
+    if sets := _sets_of(model):
+        actual, expected = sets.aligned(actual, expected, _ROUNDING)
     for got, want in zip(actual, expected, strict=True):
         # `squeeze()` drops a dynamic axis that happens to be 1, and a graph's ranks are fixed.
         got, want = got.squeeze(), want.squeeze()
@@ -65,7 +75,7 @@ def check_repeatable(model: AbstractModel) -> None:
         first = model.run(inputs)
     except Exception:  # noqa: BLE001 - these random inputs do not suit it, which proves nothing
         return
-    if difference := _difference(model.run(inputs), first):
+    if difference := _difference(model, model.run(inputs), first):
         raise StageError(
             f"the model is not repeatable: on a second call with the same inputs {difference}. "
             "It keeps state between calls or draws random numbers, and a build does neither. "
@@ -93,19 +103,21 @@ def _compare(
     except Exception:  # noqa: BLE001 - the user's forward() may refuse a size in any way
         return False
     try:
-        difference = _difference(execute(graph, inputs), expected)
+        difference = _difference(model, execute(graph, inputs), expected)
     except StageError as error:
         difference = describe(error).splitlines()[0].rstrip(".")
     if difference is None:
         return True
     sizes = ", ".join(f"{name}={size}" for name, size in dims.items())
     places = "".join(f"\n  {suspect}" for suspect in suspects)
+    # A detector's code loops over lists of images and of boxes, which scripting cannot take.
+    scripting = "" if _sets_of(model) else ", use the torchscript stage with `mode: script`"
     raise StageError(
         f"capturing froze a dynamic size: with {sizes} the graph departs from the source "
         f"({difference})."
         + (f" Python read a size as a plain number in:{places}\n" if places else " ")
-        + "Keep sizes out of Python's `if`, `range`, `len` and `int`, use the torchscript "
-        "stage with `mode: script`, or give the dimension a fixed size."
+        + "Keep sizes out of Python's `if`, `range`, `len` and `int`"
+        + f"{scripting}, or give the dimension a fixed size."
     )
 
 

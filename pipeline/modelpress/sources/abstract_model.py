@@ -14,6 +14,7 @@ from modelpress.errors import InputError
 from modelpress.ir.types import Array
 from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.code import Code
+from modelpress.sources.example import variant
 from modelpress.sources.samples import arrays_digest
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class AbstractModel(ABC):
     """For a text model: from sentences to one padded array per input."""
     integer_limits: Mapping[str, int] = _EMPTY
     """By input name, the bound below which random integers are valid. Default: 2."""
+    example: Sequence[Array] | None = None
+    """One array per input that the model accepts, if random ones do not suit it."""
     notes: Sequence[str] = ()
     """What the user should know about the model as it was opened. Each is shown as a warning."""
     task: Any = None
@@ -100,13 +103,18 @@ class AbstractModel(ABC):
         return run
 
     def random_inputs(self, seed: int = 0, dims: Mapping[str, int] | None = None) -> list[Array]:
-        """Seeded inputs, with dynamic dimensions at `dims` or else at their captured sizes."""
+        """Seeded inputs, with dynamic dimensions at `dims` or else at their captured sizes.
+
+        With an `example`, they are that at the seed 0, and that with a little noise at others.
+        """
         rng, sizes = np.random.default_rng(seed), {**self.dims, **(dims or {})}
         arrays = []
-        for spec in self.inputs:
+        for position, spec in enumerate(self.inputs):
             shape = [dim if isinstance(dim, int) else sizes[str(dim)] for dim in spec.shape]
-            if spec.dtype.startswith("float"):
-                array: Array = rng.standard_normal(shape)
+            if self.example is not None:
+                array = variant(self.example[position], shape, rng if seed else None)
+            elif spec.dtype.startswith("float"):
+                array = rng.standard_normal(shape)
             else:
                 array = rng.integers(0, (self.integer_limits or {}).get(spec.name, 2), shape)
                 if array.ndim:

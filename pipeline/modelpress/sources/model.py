@@ -51,6 +51,8 @@ class Model(AbstractModel):
     """By input name, the position of the output that feeds it in the next call."""
     outputs: Sequence[str] | None = field(default=None, kw_only=True)
     """The module's outputs that `run` and the builds give, by name. Default: all."""
+    example: Sequence[Array] | None = field(default=None, kw_only=True)
+    """One array per input that the module accepts, if random ones do not suit it."""
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Run the module eagerly, on copies, as it may write to its inputs."""

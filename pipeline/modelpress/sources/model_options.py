@@ -3,10 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainValidator, PositiveInt, ValidationInfo, field_validator
+from pydantic import (
+    BeforeValidator,
+    PlainValidator,
+    PositiveInt,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+)
 
 from modelpress.errors import describe
-from modelpress.options import Options, resolve_path
+from modelpress.options import Options, RecipePath, resolve_path
 from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.code import Code
 from modelpress.sources.task_choice import TaskEntry, read_task
@@ -57,6 +64,14 @@ def _read_outputs(value: Any) -> Any:
     return names
 
 
+def _read_example(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, Path) or str(value).lower().endswith(".npz"):
+        return TypeAdapter(RecipePath).validate_python(value, context=info.context)
+    if value is not None and ":" not in str(value):
+        raise ValueError(f"expected file.py:function or an .npz file, not {value!r}")
+    return None if value is None else Code.parse(value, info)
+
+
 _TYPED_INPUTS = list[TensorSpec | list[int | str]] | list[int | str]
 
 
@@ -81,6 +96,9 @@ class ModelOptions(Options):
         None
     )
     """The outputs to keep, by name and in this order. `deploy inspect` lists them."""
+    example: Annotated[Code | Path | None, PlainValidator(_read_example, str | None)] = None
+    """One batch of inputs that the model accepts, to use in place of random ones: a function that
+    returns it (`file.py:function`), or an `.npz` file."""
 
     @field_validator("preprocess", mode="plain", json_schema_input_type=Preprocess | str | None)
     @classmethod

@@ -15,9 +15,11 @@ from modelpress.ops.dims import may_equal
 from modelpress.options import Options
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.example import read_example
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.task_choice import chosen_task
+from modelpress.sources.task_handler import task_of
 
 M = TypeVar("M", bound=AbstractModel)
 
@@ -49,14 +51,22 @@ def open_model(source: str, options: Options) -> AbstractModel:
             known.model_copy(update=spec.model_dump(exclude_unset=True))
             for known, spec in zip(model.inputs, options.inputs, strict=True)
         ]
-    # A plugin's model source may have an option of its own called `outputs`.
-    declared = (cls.model_fields["outputs"].annotation for cls in (type(options), ModelOptions))
-    if options.outputs is not None and operator.eq(*declared):
+    if options.example is not None and _is_inherited(options, "example"):
+        example, inputs, sizes = read_example(options.example, given.get("inputs", model.inputs))
+        # Captured at 1, a dimension would be taken for a constant.
+        dims = {**model.dims, **{name: max(size, 2) for name, size in sizes.items()}}
+        given |= {"example": example, "inputs": inputs, "dims": dims}
+    if options.outputs is not None and _is_inherited(options, "outputs"):
         if not isinstance(model, Model):
             raise InputError(f"model.outputs needs a PyTorch module, not {model.kind}. Remove it.")
         given["outputs"] = options.outputs
     given["task"] = chosen_task(model.task, options.task)
     return complete(replaced(model, **given), options.dims)
+
+
+def _is_inherited(options: ModelOptions, key: str) -> bool:
+    """A plugin's model source may have an option of its own by the same name."""
+    return operator.eq(*(cls.model_fields[key].annotation for cls in (type(options), ModelOptions)))
 
 
 def complete(model: M, dims: Mapping[str, int]) -> M:
@@ -87,8 +97,13 @@ def complete(model: M, dims: Mapping[str, int]) -> M:
     leading = {spec.shape[0] for spec in inputs if spec.shape}
     sizes = {name: 2 if name in leading else 32 for name in symbols} | {**model.dims, **dims}
     model = replaced(model, inputs=inputs, dims={n: sizes[n] for n in symbols}, parts=parts)
-    _check_state(model, _trial_outputs(model))
-    return model
+    outputs = _trial_outputs(model)
+    _check_state(model, outputs)
+    if model.task is None:
+        return model
+    task = task_of(model)
+    notes = [*model.notes, *task.check_outputs(outputs)]
+    return replaced(model, preprocess=task.preprocess, notes=notes)
 
 
 def _complete_part(name: str, part: AbstractModel, dims: Mapping[str, int]) -> AbstractModel:
@@ -125,7 +140,8 @@ def _trial_outputs(model: AbstractModel) -> list[Array]:
         cause = describe(error).splitlines()[-1]
         raise InputError(
             f"the model does not run on inputs of the shape {shapes}: {cause}\n"
-            "Set model.inputs to the shapes and dtypes that its forward() takes."
+            "Set model.inputs to the shapes and dtypes that its forward() takes, or give "
+            "model.example if it needs certain values."
         ) from error
     if not isinstance(outputs, list) or not all(isinstance(x, np.ndarray) for x in outputs):
         raise InputError(f"{type(model).__name__}.run() must return a list of NumPy arrays.")

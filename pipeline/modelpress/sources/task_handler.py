@@ -20,6 +20,7 @@ from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
+from modelpress.sources.output_sets import OutputSets
 from modelpress.sources.samples import Batch
 from modelpress.sources.tally import Rows
 from modelpress.sources.task_choice import chosen_task, fallback_task, metrics_of
@@ -30,6 +31,11 @@ class TaskHandler:
 
     It holds what describes the model, and not its weights. Import torch only within `losses`.
     """
+
+    sets: OutputSets | None = None
+    """How to compare the outputs, if their rows have no fixed order or count."""
+    takes_tensors: bool = False
+    """Whether a data set's tensors are ready inputs, although the task has its own `prepare`."""
 
     def __init__(self, task: Task, options: Any, model: AbstractModel) -> None:
         self.task = task
@@ -49,9 +55,26 @@ class TaskHandler:
         self.output = 0
         """The position of the output that `rows` reads."""
         self.preprocess = model.preprocess
-        """The model's settings for images, or the user's function that stands for `prepare`."""
+        """The model's settings for images, or the user's function that stands for `prepare`.
+        If the handler completes the settings, the model and its builds take them over."""
         self.tokenize = model.tokenize
         """The model's, if it takes texts. A `Tokenizer` also gives offsets."""
+
+    def check_outputs(self, outputs: Sequence[Array]) -> list[str]:
+        """Raise `InputError` if the task cannot read the model's outputs, or return any warnings.
+
+        It is called once, when the model is opened.
+        """
+        return []
+
+    def checked_mapping(
+        self, label: Mapping[str, Array], outputs: Sequence[Array], where: str
+    ) -> Mapping[str, Array]:
+        """One sample's label of the kind `mapping`, or an `InputError` that starts with `where`.
+
+        `outputs` are the model's for some input.
+        """
+        return label
 
     def read(self, item: Any) -> Any:
         """From one input of `predict` to a raw sample.

@@ -94,6 +94,7 @@ class Keys:
             _code_of(configured.declaration),
             content_of(configured.options),
             content_of([model.inputs, model.dims, model.integer_limits]),
+            arrays_digest(model.example or ()),
             self.weights,
             self._behaviour,
         )

@@ -12,6 +12,7 @@ import numpy as np
 from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
 from modelpress.serving.specs import TensorSpec
+from modelpress.sources.output_sets import OutputSets
 from modelpress.sources.spread.output_parts import CONSTANT, Part, find_parts, producers
 from modelpress.sources.spread.rows import RowLayout, SourceRun
 
@@ -42,18 +43,32 @@ class Excess(NamedTuple):
 
 
 class Spread:
-    """Measures `spread_error`. Each trial has a batch's `inputs` and `filler`, and a `source`."""
+    """Measures `spread_error`. Each trial has a batch's `inputs` and `filler`, and a `source`.
+
+    `sets` are the task's, and judge the outputs that they cover.
+    """
 
     def __init__(
-        self, graph: Graph, specs: Sequence[TensorSpec], trials: Sequence[SourceRun]
+        self,
+        graph: Graph,
+        specs: Sequence[TensorSpec],
+        trials: Sequence[SourceRun],
+        sets: OutputSets | None = None,
     ) -> None:
-        self._outputs = [_Output(graph, i, specs, trials) for i in range(len(graph.outputs))]
-        self.varies = any(output.varies for output in self._outputs)
+        self._sets, self._trials = sets, trials
+        covered = sets.positions(trials[0].source) if sets else ()
+        self._covered = ", ".join(f"'{graph.output_names[i]}'" for i in sorted(covered))
+        others = [i for i in range(len(graph.outputs)) if i not in covered]
+        self._outputs = [_Output(graph, i, specs, trials) for i in others]
+        self.varies = bool(covered) or any(output.varies for output in self._outputs)
         """Whether the source's answers differ. If not, errors are relative to their size."""
 
     def error(self, results: Mapping[int, Sequence[Array]]) -> Excess:
         """The worst part's `ratio` and `subject`, from outputs for some trials, by position."""
-        found = (excess for output in self._outputs for excess in output.errors(results))
+        found = [excess for output in self._outputs for excess in output.errors(results)]
+        if self._sets:
+            pairs = [(outputs, self._trials[number].source) for number, outputs in results.items()]
+            found.append(Excess(self._sets.error(pairs), f"the sets in {self._covered}"))
         return max(found, default=Excess(0.0))
 
 

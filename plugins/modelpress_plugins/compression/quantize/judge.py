@@ -29,8 +29,8 @@ from modelpress.api import (
 SPREAD = "spread_error"
 
 REMEMBERED_BYTES = 128_000_000
-"""Samples and float outputs beyond this are made anew, so that memory does not grow with them.
-`spread_error` is measured on those within it."""
+"""Samples beyond this are read anew, so that memory does not grow with them, and their float
+outputs are kept up to as much again. `spread_error` is measured on the samples within it."""
 
 SPREAD_SAMPLES = 32
 """How many samples show how much the outputs vary. Any that the split lacks come from elsewhere."""
@@ -67,7 +67,11 @@ class Judge:
         lacking = others.indices[: max(0, SPREAD_SAMPLES - len(split))]
         runs = [*self.remembered, *self._remember(dataclasses.replace(others, indices=lacking))]
         finite = [run._replace(source=list(map(_finite, run.source, run.source))) for run in runs]
-        self._spread = Spread(graph, task.inputs or list(map(_spec, graph.inputs)), finite)
+        specs = task.inputs or list(map(_spec, graph.inputs))
+        self._spread = Spread(graph, specs, finite, task.sets)
+        self._covered = task.sets.positions(runs[0].source) if task.sets else ()
+        self._later: dict[int, list[Array]] = {}
+        self._later_room = REMEMBERED_BYTES
 
     def error(
         self,
@@ -81,10 +85,16 @@ class Judge:
         tally, answers, source = Tally([self.task.fidelity, *metrics]), Answers(), Answers()
         labelled = any(metric.needs_labels for metric in metrics)
         results: list[list[Array]] = []
+        unshared = weight = count = 0.0
         for batch, expected in self._runs(samples or len(self.split)):
             actual = execute(simulation, batch.inputs)
             finite = list(map(_finite, actual, expected))
-            distance += sum(map(_distance, finite, map(_finite, expected, expected)))
+            wanted = list(map(_finite, expected, expected))
+            distance += sum(map(_distance, self._ordered(finite), self._ordered(wanted)))
+            if self.task.sets:
+                part, whole = self.task.sets.mismatch(finite, wanted)
+                unshared, weight = unshared + part, weight + whole
+                count += len(batch.inputs[0])
             if len(results) < len(self.remembered):
                 results.append(finite)
             if functions:
@@ -93,17 +103,25 @@ class Judge:
             with contextlib.suppress(StageError):  # An output's size may depend on the data.
                 read = batch if labelled else batch._replace(labels=None)
                 tally.add(self.task.rows(read, actual, expected))
+        distance += count * unshared / (weight or 1.0)
         figures = tally.values() | {SPREAD: self._spread_error(results)}
         arguments = answers.arguments(source)
         figures |= {name: function(arguments) for name, function in (functions or {}).items()}
         return Error(distance, figures, tally.standard_errors())
+
+    def _ordered(self, outputs: Sequence[Array]) -> list[Array]:
+        """The outputs that are compared element by element."""
+        return [array for position, array in enumerate(outputs) if position not in self._covered]
+
+    def _shapes(self, outputs: Sequence[Array]) -> list[tuple[int, ...]]:
+        return [array.shape for array in self._ordered(outputs)]
 
     def _spread_error(self, results: Sequence[list[Array]]) -> float:
         """Where sizes depend on the data, any rounding changes a few. Such batches are skipped."""
         comparable = {
             number: outputs
             for number, outputs in enumerate(results)
-            if list(map(np.shape, outputs)) == list(map(np.shape, self.remembered[number].source))
+            if self._shapes(outputs) == self._shapes(self.remembered[number].source)
         }
         is_few = 2 * len(comparable) <= len(results)
         return math.inf if is_few else self._spread.error(comparable).ratio
@@ -124,8 +142,15 @@ class Judge:
                 yield run
                 done += len(run.inputs[0]) - run.filler
         rest = dataclasses.replace(self.split, indices=self.split.indices[done:samples])
-        for batch in rest.batches():
-            yield FloatRun(batch, execute(self.graph, batch.inputs))
+        for number, batch in enumerate(rest.batches()):
+            source = self._later.get(number) if samples >= len(self.split) else None
+            if source is None:
+                source = execute(self.graph, batch.inputs)
+                # With fewer samples, the last batch may be another.
+                if samples >= len(self.split) and self._later_room > 0:
+                    self._later[number] = source
+                    self._later_room -= sum(array.nbytes for array in source)
+            yield FloatRun(batch, source)
 
 
 def _finite(array: Array, source: Array) -> Array:

@@ -1,12 +1,13 @@
 """How far one result is from another. NaN, infinity or another shape is infinitely far."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from modelpress.api import Array
+from modelpress.api import Array, OutputSets
 
 Outputs: TypeAlias = Sequence[Array]
 Distance: TypeAlias = Callable[[Array, Array], float]
@@ -46,12 +47,27 @@ def worst_error(actual: Outputs, expected: Outputs) -> float:
     return max(map(max_error, actual, expected))
 
 
-def defect(actual: Outputs, expected: Outputs, names: Sequence[str]) -> str | None:
+def aligned(
+    sets: OutputSets | None, actual: Outputs, expected: Outputs, tolerance: float
+) -> tuple[Outputs, Outputs]:
+    """Two results, with the rows of the task's sets in one order if they can be compared."""
+    if sets is None or defect(actual, expected, [""] * len(expected), sets):
+        return actual, expected
+    return sets.aligned(actual, expected, tolerance)
+
+
+def defect(
+    actual: Outputs, expected: Outputs, names: Sequence[str], sets: OutputSets | None = None
+) -> str | None:
     """What makes two results impossible to compare, if anything."""
     if len(actual) != len(expected):
         return f"it gives {len(actual)} outputs instead of {len(expected)}"
-    for name, got, want in zip(names, actual, expected, strict=True):
-        if (got.dtype, got.shape) != (want.dtype, want.shape):
+    covered = sets.positions(expected) if sets else ()
+    for position, (name, got, want) in enumerate(zip(names, actual, expected, strict=True)):
+        # A set may have another count of members.
+        allowed = int(position in covered and got.ndim == want.ndim)
+        differing = sum(map(operator.ne, got.shape, want.shape)) + (got.ndim != want.ndim)
+        if got.dtype != want.dtype or differing > allowed:
             return f"'{name}' is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
         if not np.isfinite(got).all():
             return f"'{name}' holds NaN or infinity"

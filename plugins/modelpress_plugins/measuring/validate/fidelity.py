@@ -45,7 +45,7 @@ class Fidelity:
             return  # Its results cannot be compared with the source's, which is a miss already.
         results = dict(enumerate(map(answer, self._trials)))
         for trial, outputs in zip(self._trials, results.values(), strict=True):
-            if flaw := defect(outputs, trial.source, graph.output_names):
+            if flaw := defect(outputs, trial.source, graph.output_names, self._context.task.sets):
                 found.misses.append(f"it differs from the source on {trial.name}: {flaw}.")
                 return
         spread, bound = self._spread(graph), self._options.max_spread_error
@@ -86,7 +86,7 @@ class Fidelity:
         return None
 
     def _find_spread(self, graph: Graph) -> Spread:
-        spread = Spread(graph, self._model.inputs, self._trials)
+        spread = Spread(graph, self._model.inputs, self._trials, self._context.task.sets)
         if not spread.varies:
             self._context.warn(
                 "the source gives one answer to every evaluation sample, so spread_error is "

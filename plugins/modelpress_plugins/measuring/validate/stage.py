@@ -23,6 +23,7 @@ from modelpress_plugins.measuring.validate import ValidateOptions
 from modelpress_plugins.measuring.validate.distances import (
     Distance,
     Outputs,
+    aligned,
     defect,
     max_error,
     rms_error,
@@ -37,6 +38,9 @@ Results = dict[ReferenceRun, Outputs]
 
 ALLOWANCES = (("RMS error", rms_error, 2.0), ("largest error", max_error, 2.5))
 """How many times its simulation's error a low-precision build may have. A maximum is noisier."""
+
+SETS_ALLOWANCE, SETS_SLACK = 2.0, 0.1
+"""The same for sets, and what is added to it, since one member more or less is a large step."""
 
 
 def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> Findings:
@@ -73,6 +77,7 @@ class _Reference:
     ) -> None:
         self.folder, self.graph = folder, load_graph(folder)
         self.tolerance, self.context = tolerance, context
+        self.sets = context.task.sets
         self.results: Results = {}
         self.misses: list[str] = []
         for number, trial in enumerate(trials):
@@ -95,13 +100,29 @@ class _Reference:
                 ]
             if not self.graph.lossy and (fault := self._float_fault(outputs, trial.source)):
                 where = locate_in_source(self.graph, model, trial.inputs, self.tolerance)
+                advice = self._advice_on_order() or (
+                    " Trace it on a real input, from model.example."
+                    if self.sets
+                    else " If the model branches on its data, import it with `mode: script`."
+                )
                 return [
-                    f"the graph differs from the source on {trial.name}: {fault}. {where} If the "
-                    "model branches on its data, import it with `mode: script`."
+                    f"the graph differs from the source on {trial.name}: {fault}. {where}{advice}"
                 ]
         return []
 
+    def _advice_on_order(self) -> str:
+        if self.sets or not any(node.op.endswith("::nms") for node in self.graph.walk()):
+            return ""
+        return (
+            " Its boxes were compared row by row. To compare them as sets, give model.task: "
+            "{uses: object-detection, layout: boxes}."
+        )
+
+    def _error(self, actual: Outputs, expected: Outputs) -> float:
+        return worst_error(*aligned(self.sets, actual, expected, self.tolerance))
+
     def _float_fault(self, actual: Outputs, expected: Outputs) -> str | None:
+        actual, expected = aligned(self.sets, actual, expected, self.tolerance)
         error = worst_error(actual, expected)
         above = f"max_error {error:.3g} is above the tolerance {self.tolerance:g}"
         flaw = defect(actual, expected, self.graph.output_names)
@@ -110,7 +131,7 @@ class _Reference:
     def judge(self, build: Build, worker: Worker, answer: Answer) -> BuildFindings:
         exact = build.info.precision == "fp32"
         actual = {trial: answer(trial) for trial in self.results if exact or trial.typical}
-        errors = [worst_error(outputs, trial.source) for trial, outputs in actual.items()]
+        errors = [self._error(outputs, trial.source) for trial, outputs in actual.items()]
         found = BuildFindings(metrics={"max_error": max(errors, default=math.inf)})
         found.misses += self.misses
         if exact:
@@ -125,6 +146,7 @@ class _Reference:
                 simulation = load_graph(build.simulation_folder)
                 probed = self._probe(build, worker, trial)
                 where = locate(simulation, trial.inputs, probed, self.tolerance)
+                where += self._advice_on_order()
                 return [f"it differs from its graph on {trial.name}: {fault}. {where}"]
         return []
 
@@ -134,11 +156,11 @@ class _Reference:
         simulation = load_graph(build.simulation_folder)
         simulated: Results = {trial: execute(simulation, trial.inputs) for trial in actual}
         fault = self._rounded_fault(actual, simulated)
-        furthest = max(actual, key=lambda trial: worst_error(actual[trial], simulated[trial]))
+        furthest = max(actual, key=lambda trial: self._error(actual[trial], simulated[trial]))
         trial = furthest if fault else next(iter(actual))
         probed = self._probe(build, worker, trial)
         if fault:
-            where = locate(simulation, trial.inputs, probed, None)
+            where = locate(simulation, trial.inputs, probed, None) + self._advice_on_order()
             found.misses.append(f"it differs from its graph: {fault}. {where}")
         if build.info.precision == "int8":
             found.layers["error"] = rank(simulation, self.graph, trial.inputs, probed)
@@ -147,12 +169,20 @@ class _Reference:
         names = self.graph.output_names
         for what, runs in (("", actual), ("in simulation, ", simulated)):
             for trial, outputs in runs.items():
-                if flaw := defect(outputs, self.results[trial], names):
+                if flaw := defect(outputs, self.results[trial], names, self.sets):
                     return what + flaw
+        covered = self.sets.positions(next(iter(self.results.values()))) if self.sets else ()
+        if self.sets:
+            real, foreseen = (
+                self.sets.error([(runs[trial], self.results[trial]) for trial in actual])
+                for runs in (actual, simulated)
+            )
+            if not real <= SETS_ALLOWANCE * foreseen + SETS_SLACK:
+                return f"its sets differ by {real:.3g}, where simulating it gives {foreseen:.3g}"
         for measure, distance, allowance in ALLOWANCES:
             errors = (_pooled(distance, runs, self.results) for runs in (actual, simulated))
-            for name, real, foreseen in zip(names, *errors, strict=True):
-                if not real <= allowance * foreseen + self.tolerance:
+            for position, (name, real, foreseen) in enumerate(zip(names, *errors, strict=True)):
+                if position not in covered and not real <= allowance * foreseen + self.tolerance:
                     return (
                         f"the {measure} of '{name}' is {real:.3g}, where simulating the build "
                         f"gives {foreseen:.3g}"
