@@ -9,7 +9,7 @@ import numpy as np
 from modelpress.api import Array, Batch, Code, InputError, Model, Samples, describe
 from modelpress_plugins.sources.data import ArraysOptions
 from modelpress_plugins.sources.data.inputs import LABEL_KEYS, check_batch_axis, conform_batch
-from modelpress_plugins.sources.data.labels import LabelChecker
+from modelpress_plugins.sources.data.labels import UNUSED_CLASSES, LabelChecker
 from modelpress_plugins.sources.data.samples import ListedSamples
 
 
@@ -30,10 +30,13 @@ def load(options: ArraysOptions, model: Model) -> Samples:
         conform_batch(arrays.pop(key), spec, f"'{key}' in {path}")
         for key, spec in zip(keys, model.inputs, strict=True)
     ]
-    labels = None
+    labels, notes = None, []
     if label_key:
-        labels = LabelChecker(model).of_batch(arrays.pop(label_key), f"'{label_key}' in {path}")
-    notes = []
+        checker, given = LabelChecker(model), arrays.pop(label_key)
+        if checker.is_class_for_another_task(given):
+            notes.append(UNUSED_CLASSES)
+        else:
+            labels = checker.of_batch(given, f"'{label_key}' in {path}")
     if arrays:
         notes.append(
             f"{path}: {', '.join(arrays)} is neither an input of the model nor `labels`, so it is "

@@ -62,10 +62,10 @@ class _Classes:
                 "classes. Give one name for each, in order."
             )
         self._own_labels, self._count, self._notes = model.labels, count, notes
-        self._given = {_plain(name): target for name, target in given.items()} | dict(given)
+        self._given = {plain_name(name): target for name, target in given.items()} | dict(given)
 
     def index(self, name: str, where: str) -> int:
-        target = self._given.get(name, self._given.get(_plain(name)))
+        target = self._given.get(name, self._given.get(plain_name(name)))
         found = [target] if isinstance(target, int) else self._candidates(target or name)
         if len(found) == 1 and 0 <= found[0] < self._count:
             return found[0]
@@ -76,7 +76,9 @@ class _Classes:
         elif not self._labels:
             cause = f"the model's {self._count} classes have no names (model.labels gives them)"
         else:
-            close = difflib.get_close_matches(_plain(str(target or name)), self._by_synonym, n=1)
+            close = difflib.get_close_matches(
+                plain_name(str(target or name)), self._by_synonym, n=1
+            )
             cause = f"the model has no class '{target or name}'"
             cause += f" (the closest is '{close[0]}')" if close else ""
         raise InputError(
@@ -90,7 +92,7 @@ class _Classes:
             # Once the recipe renumbers some classes, a number that it leaves out is a mistake.
             renumbered = any(key.isdigit() for key in self._given)
             return [] if renumbered else [int(float(name))]
-        if found := self._by_label.get(_plain(name)) or self._by_synonym.get(_plain(name)):
+        if found := self._by_label.get(plain_name(name)) or self._by_synonym.get(plain_name(name)):
             exact = [index for index in found if self._labels[index] == name]
             return exact or found
         wordnet_id = re.match(r"n\d{8}(?![^\W_])", name.lower())
@@ -105,7 +107,7 @@ class _Classes:
             return []
         if wordnet_id in self._in_imagenet_order:
             return [self._in_imagenet_order[wordnet_id]]
-        found = self._by_label.get(_plain(description)) or [
+        found = self._by_label.get(plain_name(description)) or [
             index for name in _synonyms(description) for index in self._by_synonym.get(name, ())
         ]
         # A label that stands where ImageNet has it belongs to that class, and not to a namesake.
@@ -125,11 +127,11 @@ class _Classes:
         if sum(agrees) < len(ids) / 2:
             return {}
         # Lists of short names reword some classes. A reworded label is none of ImageNet's own.
-        known = {_plain(description) for description in descriptions}
+        known = {plain_name(description) for description in descriptions}
         return {
             ids[index]: index + background
             for index, agreed in enumerate(agrees)
-            if agreed or _plain(self._labels[index + background]) not in known
+            if agreed or plain_name(self._labels[index + background]) not in known
         }
 
     @cached_property
@@ -154,7 +156,7 @@ class _Classes:
 
     @cached_property
     def _by_label(self) -> dict[str, list[int]]:
-        return _indices([_plain(label)] for label in self._labels)
+        return _indices([plain_name(label)] for label in self._labels)
 
     @cached_property
     def _by_synonym(self) -> dict[str, list[int]]:
@@ -162,17 +164,17 @@ class _Classes:
 
     @cached_property
     def _by_first_word(self) -> dict[str, list[int]]:
-        return _indices(_plain(label).split()[:1] for label in self._labels)
+        return _indices(plain_name(label).split()[:1] for label in self._labels)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """The name without its letter case, and with `_` and inner `-` as spaces."""
     name = unicodedata.normalize("NFKC", name).casefold()
     return " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", name).split())
 
 
 def _synonyms(label: str) -> set[str]:
-    return {_plain(part) for part in label.split(",")}
+    return {plain_name(part) for part in label.split(",")}
 
 
 def _indices(keys_by_index: Iterable[Iterable[str]]) -> dict[str, list[int]]:

@@ -1,7 +1,7 @@
 """A folder of images, or of class folders."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from modelpress_plugins.sources.data.photos import PhotoCrops
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
 from modelpress_plugins.sources.data.samples import ListedSamples
 
+_ANNOTATIONS = {".json": "coco", ".yaml": "yolo", ".yml": "yolo"}
+
 
 @dataclass(kw_only=True)
 class ImageFolder(ListedSamples):
@@ -22,6 +24,8 @@ class ImageFolder(ListedSamples):
 
     def digest(self, index: int) -> str:
         label = None if self.labels is None else self.labels[index]
+        if isinstance(label, Mapping):  # Printing an array rounds and shortens it.
+            label = {key: array.tolist() for key, array in label.items()}
         facts = f"{self.identity(index)} {label} {self.preprocessing_digest}"
         return hashlib.sha256(facts.encode()).hexdigest()
 
@@ -39,6 +43,8 @@ def load(options: ImagesOptions, model: AbstractModel) -> Samples:
     preprocessing = image_preprocessing(model)
     if (root := options.path) is None:
         return PhotoCrops(options.crops, preprocessing)
+    if root.is_file() and (source := _ANNOTATIONS.get(root.suffix.lower())):
+        raise InputError(f"{root} is not a folder. For labelled boxes, set data.uses to {source}.")
     notes = list(preprocessing.notes)
     files = _readable(root, _pictures(root, notes), options.skip_corrupt, notes)
     in_folders = [name for name in files if "/" in name]

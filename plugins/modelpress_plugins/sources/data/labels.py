@@ -18,16 +18,26 @@ _WANTED = {
 }
 """By `Task.label`: the NumPy kinds that such labels may have, and their name."""
 
+UNUSED_CLASSES = "the samples' labels are classes, which the model's task has no use for."
+
 
 class LabelChecker:
     def __init__(self, model: AbstractModel) -> None:
-        self._model, self.kind = model, task_of(model).task.label
+        self._model, self._task = model, task_of(model)
+        self.kind = self._task.task.label
 
     def of_sample(self, label: Any, where: str) -> Array:
         """One sample's label, as a batch of one."""
         if self.kind == "mapping" and isinstance(label, Mapping):
-            return np.array([{str(key): as_array(item, where) for key, item in label.items()}])
+            arrays = {str(key): as_array(item, where) for key, item in label.items()}
+            return np.array([self._task.checked_mapping(arrays, self._outputs, where)])
         return self.of_batch(as_array(label, where)[None], where)
+
+    def is_class_for_another_task(self, label: Any) -> bool:
+        """A classifier's data set still serves to calibrate a model that takes its tensors."""
+        if self.kind != "mapping" or not self._task.takes_tensors or isinstance(label, Mapping):
+            return False
+        return isinstance(label, int) or (getattr(label, "ndim", 2) < 2)
 
     def of_text(self, cell: str, where: str) -> Array:
         """A table's cell, as a batch of one."""
@@ -57,6 +67,10 @@ class LabelChecker:
                 f"{count - 1}. Correct the labels."
             )
         return labels.reshape(-1).astype(np.int64)
+
+    @cached_property
+    def _outputs(self) -> list[Array]:
+        return self._model.run(self._model.random_inputs())
 
     @cached_property
     def _classes(self) -> int | None:

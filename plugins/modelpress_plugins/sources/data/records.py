@@ -9,7 +9,7 @@ from PIL import Image
 
 from modelpress.api import AbstractModel, Array, Photo, read_image, task_of
 from modelpress_plugins.sources.data.inputs import LABEL_KEYS, conform, prepared, prepares_itself
-from modelpress_plugins.sources.data.labels import LabelChecker
+from modelpress_plugins.sources.data.labels import UNUSED_CLASSES, LabelChecker
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
 
 
@@ -25,12 +25,13 @@ class Recorder:
     def __init__(self, model: AbstractModel) -> None:
         self._model, self._task, self._labels = model, task_of(model), LabelChecker(model)
         self._names = [spec.name for spec in model.inputs]
+        self._prepares = prepares_itself(self._task) and not self._task.takes_tensors
         self.notes: tuple[str, ...] = ()
 
     def records(self, item: Any, where: str) -> list[Record]:
         """The sample that `item` is, or the samples in it if it is a batch."""
         inputs, label = self._split(item)
-        size = None if prepares_itself(self._task) else self._batch_size(inputs)
+        size = None if self._prepares else self._batch_size(inputs)
         if size is None:
             return [self._record(inputs, label, where)]
         return [self._record(_row(inputs, i), _row(label, i), where) for i in range(size)]
@@ -47,7 +48,7 @@ class Recorder:
         if len(self._names) == 1 and all(isinstance(row, list) for row in item):
             return item, None
         whole = isinstance(item[0], Mapping | tuple | list | Image.Image | str)
-        whole = whole or prepares_itself(self._task)
+        whole = whole or self._prepares
         if len(item) == 2 and whole and not isinstance(item[1], list):
             return item[0], item[1]
         if len(item) == len(self._names) + 1:
@@ -70,10 +71,12 @@ class Recorder:
             raw = Photo.of(image, where)
         elif isinstance(inputs, str):
             arrays, raw = [np.array(inputs)], inputs
-        elif prepares_itself(self._task):
+        elif self._prepares:
             arrays = [array[0] for array in prepared(self._task, [inputs], where)]
         else:
             arrays = conform(inputs, self._model, where)
+        if self._labels.is_class_for_another_task(label):
+            label, self.notes = None, tuple(dict.fromkeys([*self.notes, UNUSED_CLASSES]))
         return Record(arrays, None if label is None else self._labels.of_sample(label, where), raw)
 
     @cached_property

@@ -67,6 +67,22 @@ def preprocess_of(processor: Any, channels: int, size: Size) -> Derived:
     return Derived(scaled, photos.difference(settings))
 
 
+def whole_frame_of(processor: Any, channels: int, size: Size, keeps_shapes: bool) -> Derived:
+    """A detector's settings. Where its images cannot keep their shapes, they are stretched."""
+    derived = preprocess_of(processor, channels, size)
+    sides = getattr(processor, "size", None) or {}
+    if derived.preprocess is None or not sides.get("shortest_edge"):
+        return derived
+    settings = derived.preprocess.model_copy(update={"crop": None, "resize": None, "fit": "keep"})
+    if not keeps_shapes:
+        difference = "that keeps each image's shape, while here it is stretched to one size"
+        return Derived(settings.model_copy(update={"fit": "stretch"}), difference)
+    limits = {"resize": sides["shortest_edge"], "longest_side": sides.get("longest_edge")}
+    photos = ProcessedPhotos(partial(_process, processor), channels, ("height", "width"))
+    settings = photos.closest(settings.model_copy(update=limits), "size_multiple", (None, 16, 32))
+    return Derived(settings, photos.difference(settings))
+
+
 def preprocess_of_timm(config: Mapping[str, Any], channels: int, size: Size) -> Derived:
     """The settings for images of `size`, from what `timm.data.resolve_data_config` returns."""
     from timm.data import create_transform  # It takes seconds, which other models should not pay.

@@ -1,5 +1,6 @@
 """Comparing `preprocess` settings with the library's own processor, on a photo."""
 
+import math
 from collections.abc import Callable, Iterable
 from importlib import metadata
 from typing import Any, Final, NamedTuple
@@ -43,14 +44,17 @@ class Derived(NamedTuple):
 class ProcessedPhotos:
     """Parts of a photo, and what the processor makes of them."""
 
-    def __init__(self, process: Callable[[Image.Image], Array], channels: int, size: Size) -> None:
+    def __init__(
+        self, process: Callable[[Image.Image], Array], channels: int, size: Size | tuple[str, str]
+    ) -> None:
         path = metadata.distribution("scikit-image").locate_file("skimage/data/coffee.png")
         with Image.open(str(path)) as file:
             photo = file.convert("L" if channels == 1 else "RGB")
         self._photos = [photo.crop((0, 0, *part)) for part in _PARTS]
         self._wanted = [process(part) for part in self._photos]
-        self._model = Model(None, [TensorSpec(shape=(1, channels, *size))])
-        self.size_varies = any(wanted.shape[1:] != size for wanted in self._wanted)
+        dims = {side: 2 for side in size if isinstance(side, str)}
+        self._model = Model(None, [TensorSpec(shape=(1, channels, *size))], dims)
+        self.size_varies = not dims and any(wanted.shape[1:] != size for wanted in self._wanted)
 
     def closest(self, settings: Preprocess, key: str, values: Iterable[Any]) -> Preprocess:
         """The settings, with the one of `values` for `key` that comes closest to the processor."""
@@ -66,10 +70,14 @@ class ProcessedPhotos:
         error = max(self._error(settings, part) for part in range(len(_PARTS)))
         if error <= _SAME:
             return None
+        if math.isinf(error):
+            return "the closest settings give a photo another size"
         return f"on a photo, the closest settings are {error:.1f} grey levels of 255 off on average"
 
     def _error(self, settings: Preprocess, part: int) -> float:
         """The mean difference in grey levels."""
         pixels = ImageTransform(self._model, settings)(self._photos[part])
+        if pixels.shape != self._wanted[part].shape:
+            return math.inf
         errors = np.abs(pixels - self._wanted[part]).mean(axis=(1, 2))
         return float(255 * np.mean(errors * settings.std))
