@@ -80,6 +80,7 @@ from modelpress.sources.class_scores import (
 from modelpress.sources.code import Code
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
+from modelpress.sources.output_sets import OutputSets
 from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.padding import real_positions
 from modelpress.sources.samples import Batch, Photo, Samples, Split
@@ -131,6 +132,7 @@ __all__ = [
     "Op",
     "Options",
     "Outcome",
+    "OutputSets",
     "Photo",
     "Preprocess",
     "QuantizedWeight",

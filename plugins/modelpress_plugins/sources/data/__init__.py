@@ -32,6 +32,20 @@ class ImagesOptions(ClassOptions):
     """How many crops to make when there is no `path`."""
 
 
+class CocoOptions(ClassOptions):
+    path: RecipePath
+    """An annotation file in COCO's format, such as `instances_val2017.json`."""
+    images: RecipePath | None = None
+    """The folder that its file names start from. Default: looked for beside it."""
+
+
+class YoloOptions(ClassOptions):
+    path: RecipePath
+    """A YOLO `data.yaml`, or the folder that holds it."""
+    split: str = "val"
+    """Which of its sets to read."""
+
+
 class TextOptions(ClassOptions):
     path: RecipePath
     """A CSV file with a header, or JSON Lines (`.jsonl`, `.ndjson`, `.json`)."""
@@ -70,6 +84,20 @@ def modelpress_data_sources() -> list[DataSource]:
             load="modelpress_plugins.sources.data.images:load",
             options=ImagesOptions,
             packages=("pillow", "scikit-image"),
+        ),
+        DataSource(
+            name="coco",
+            summary="Images with boxes, from a COCO annotation file.",
+            load="modelpress_plugins.sources.data.coco:load",
+            options=CocoOptions,
+            packages=("pillow",),
+        ),
+        DataSource(
+            name="yolo",
+            summary="Images with boxes, from a YOLO data.yaml and its label files.",
+            load="modelpress_plugins.sources.data.yolo:load",
+            options=YoloOptions,
+            packages=("pillow",),
         ),
         DataSource(
             name="text",

@@ -9,9 +9,14 @@ import torch
 import transformers
 
 from modelpress.api import InputError, Model, TensorSpec, suggest
-from modelpress_plugins.sources.models import TransformersOptions
+from modelpress_plugins.sources.models import TransformersOptions, detectors
 from modelpress_plugins.sources.models.hub import fetching
-from modelpress_plugins.sources.models.image_processor import channels_of, preprocess_of, size_of
+from modelpress_plugins.sources.models.image_processor import (
+    channels_of,
+    preprocess_of,
+    size_of,
+    whole_frame_of,
+)
 from modelpress_plugins.sources.models.processor_check import Derived
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
 from modelpress_plugins.sources.models.tokenizer import tokenizer_of
@@ -26,6 +31,8 @@ _TASKS = {
 def load(options: TransformersOptions) -> Model:
     with _quietly():
         module = _pretrained(options)
+        if detectors.is_detector(module, options):
+            return _detector(module, options)
         kinds = {"pixel_values": _image_model, "input_ids": _text_model}
         model = kinds.get(module.main_input_name, _other_model)(module, options)
     model.labels, model.task = _labels(module.config), _task(module)
@@ -91,6 +98,36 @@ def _image_model(module: Any, options: TransformersOptions) -> Model:
     inputs = _bind_inputs(module, options, [TensorSpec(name="pixel_values", shape=shape)], **fixed)
     dims = sizes_of_dynamic_dims(options, [shape])
     return Model(module, inputs, dims, derived.preprocess, notes=derived.notes(options))
+
+
+def _detector(module: Any, options: TransformersOptions) -> Model:
+    processor = _optional(transformers.AutoImageProcessor, options)
+    channels, keeps_shapes = (
+        getattr(module.config, "num_channels", 3),
+        detectors.keeps_shapes(options),
+    )
+    with fetching(options.name):
+        size = image_size(options, size_of(processor, channels) if processor else (224, 224))
+        derived = (
+            whole_frame_of(processor, channels, size, keeps_shapes) if processor else Derived()
+        )
+    settings, dims = derived.preprocess, sizes_of_dynamic_dims(options, [(1, channels, *size)])
+    sides: tuple[int | str, ...] = size
+    if settings and settings.fit == "keep" and options.inputs is None:
+        side = getattr(options.preprocess, "resize", None) or size[0]
+        sides, dims = ("height", "width"), {"height": side, "width": side}
+    usual = [TensorSpec(name="pixel_values", shape=(1, channels, *sides))]
+    usual += [TensorSpec(name="pixel_mask", shape=())] * (len(options.inputs or ()) > 1)
+    return Model(
+        module,
+        _bind_inputs(module, options, usual),
+        dims,
+        settings,
+        _labels(module.config),
+        notes=derived.notes(options),
+        task=detectors.detection_task(module),
+        outputs=detectors.OUTPUTS if options.task else None,
+    )
 
 
 def _text_model(module: Any, options: TransformersOptions) -> Model:
