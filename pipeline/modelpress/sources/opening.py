@@ -18,7 +18,7 @@ from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.example import read_example
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
-from modelpress.sources.task_choice import chosen_task
+from modelpress.sources.task_choice import TaskEntry, chosen_task
 from modelpress.sources.task_handler import task_of
 
 M = TypeVar("M", bound=AbstractModel)
@@ -102,7 +102,10 @@ def complete(model: M, dims: Mapping[str, int]) -> M:
     if model.task is None:
         return model
     task = task_of(model)
+    stated = task.options
     notes = [*model.notes, *task.check_outputs(outputs)]
+    if task.options is not stated:
+        model = replaced(model, task=TaskEntry(uses=task.task.name, options=task.options))
     return replaced(model, preprocess=task.preprocess, notes=notes)
 
 

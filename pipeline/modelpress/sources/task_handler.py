@@ -63,7 +63,8 @@ class TaskHandler:
     def check_outputs(self, outputs: Sequence[Array]) -> list[str]:
         """Raise `InputError` if the task cannot read the model's outputs, or return any warnings.
 
-        It is called once, when the model is opened.
+        It is called once, when the model is opened. If it replaces `options` with a copy that
+        states what the outputs or the class names show, every stage and build gets that.
         """
         return []
 

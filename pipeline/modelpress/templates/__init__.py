@@ -5,7 +5,7 @@ from pathlib import Path
 from modelpress.errors import InputError
 from modelpress.host.registry import suggest
 
-TEMPLATES = ("resnet", "checkpoint", "transformer", "edge", "pruning")
+TEMPLATES = ("resnet", "checkpoint", "transformer", "edge", "pruning", "detection")
 
 
 def write_template(name: str, folder: Path) -> list[Path]:

@@ -3,7 +3,17 @@
 import numpy as np
 import torch
 
-from modelpress.api import Graph, Node, StageError, Value, ops_tagged, run_node
+from modelpress.api import (
+    Builder,
+    Graph,
+    Node,
+    Op,
+    StageError,
+    Value,
+    ops_tagged,
+    rewrite,
+    run_node,
+)
 
 _LARGEST_GROWTH = 2**20
 """In elements. A larger `expand` or `full` is cheaper to compute than to store and load."""
@@ -31,6 +41,23 @@ def fold_constants(graph: Graph) -> bool:
         node.remove()
         changed = True
     return changed
+
+
+@rewrite(pattern=Op("interpolate"))
+def resize_of_full(builder: Builder, node: Node) -> Value | None:
+    """interpolate(full(a, c), b) = full(b, c), as for the mask of an image without padding."""
+    source = node["input"].producer
+    while source and source.op in ("unsqueeze", "reshape", "to"):
+        source = source["input"].producer
+    # Every dtype on the way holds 0 and 1.
+    if source is None or source.op != "full" or source["value"] not in (0, 1):
+        return None
+    leading = [
+        size if isinstance(size, int) else builder.op("size", input=node["input"], dim=dim)
+        for dim, size in enumerate(node["input"].shape[:2])
+    ]
+    size = [*leading, *node["size"]]
+    return builder.op("full", size=size, value=source["value"], dtype=node.output.dtype)
 
 
 def _is_foldable(node: Node, computed: dict[Value, torch.Tensor]) -> bool:

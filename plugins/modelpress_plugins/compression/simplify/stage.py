@@ -20,6 +20,7 @@ PASSES = (
     linears.matmul_to_linear,
     # The folds below need weights and statistics that are constants.
     constants.fold_constants,
+    constants.resize_of_full,
     round_trips.split_of_cat,
     round_trips.slice_of_scatter,
     round_trips.overwritten_scatter,

@@ -72,11 +72,17 @@ def _from_trace(model: Model, context: Context) -> Graph:
         return results[: len(names)]
 
     graph = capture.finish(program, names)
+    # A detector's code loops over lists of images and of boxes, which scripting cannot take.
+    is_detector = any(node.op.endswith("::nms") for node in graph.walk())
+    advice = (
+        "If validate finds a difference, trace it on a photo with objects, from model.example."
+        if is_detector
+        else "Set `mode: script` on the torchscript stage, or use torch.where."
+    )
     for site in frozen["data"]:
         context.warn(
             f"tracing froze a branch or number that depends on the data, in {site}. Builds "
-            "follow what the traced input did, whatever they are given. Set `mode: script` on "
-            "the torchscript stage, or use torch.where."
+            f"follow what the traced input did, whatever they are given. {advice}"
         )
     if not frozen["data"]:
         capture.check_dynamic_sizes(model, graph, borders, list(frozen["sizes"]))

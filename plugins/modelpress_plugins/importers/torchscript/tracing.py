@@ -1,6 +1,7 @@
 """Tracing a Python module, with a probe on each tensor that Python turns into a plain value."""
 
 import linecache
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -31,6 +32,8 @@ _READS_LENGTH = {torch.Tensor.__len__, torch.Tensor.__iter__}
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor}
 _CHECKS = {"_assert", "get_expected_hidden_size", "get_expected_cell_size", "check_hidden_size"}
 """Functions of torch that read a value only to raise if it is wrong."""
+_UNLESS_TRACED = re.compile(r"^(el)?if (?!.*\bor\b).* and not [\w.]*is_tracing\(\):")
+"""A branch that no trace takes, whatever the value is. Its author made the other side general."""
 _TORCH = str(Path(torch.__file__).parent) + "/"
 
 
@@ -111,7 +114,7 @@ class _Watch(TorchFunctionMode):
             return None
         file, line = frame.f_code.co_filename, frame.f_lineno
         code = linecache.getline(file, line).strip()
-        if code.startswith("assert "):
+        if code.startswith("assert ") or _UNLESS_TRACED.search(code):
             return None
         while frame and id(frame.f_locals.get("self")) not in self.paths:
             frame = frame.f_back

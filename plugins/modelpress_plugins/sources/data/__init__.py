@@ -33,8 +33,9 @@ class ImagesOptions(ClassOptions):
 
 
 class CocoOptions(ClassOptions):
-    path: RecipePath
-    """An annotation file in COCO's format, such as `instances_val2017.json`."""
+    path: RecipePath | None = None
+    """An annotation file in COCO's format, or a folder with one. A folder without one is read as
+    `images` reads it. Default: 32 crops of scikit-image's photos."""
     images: RecipePath | None = None
     """The folder that its file names start from. Default: looked for beside it."""
 

@@ -7,21 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from modelpress.api import AbstractModel, InputError, Samples, describe
-from modelpress_plugins.sources.data import CocoOptions, YoloOptions, yolo
+from modelpress_plugins.sources.data import CocoOptions, ImagesOptions, YoloOptions, yolo
 from modelpress_plugins.sources.data.annotated_images import (
     Annotation,
     annotated_images,
     read_text,
     upright_size,
 )
+from modelpress_plugins.sources.data.images import load as load_images
 
 MAX_BYTES = 2**30
+
+STAND_INS = 32
+"""Few, since a detector takes seconds for each."""
 
 Record = dict[str, Any]
 
 
 def load(options: CocoOptions, model: AbstractModel) -> Samples:
-    path = options.path
+    path = _annotation_file(options.path) if options.path else None
+    if path is None:
+        plain = ImagesOptions(path=options.path or options.images, crops=STAND_INS)
+        return load_images(plain.model_copy(update={"labelled": options.labelled}), model)
     if path.suffix.lower() in yolo.SUFFIXES:
         shared = {"classes": options.classes, "labelled": options.labelled}
         return yolo.load(YoloOptions(path=path, **shared), model)
@@ -48,12 +55,21 @@ def load(options: CocoOptions, model: AbstractModel) -> Samples:
     return annotated_images(listed, names, path, options, model, [])
 
 
-def _parsed(path: Path) -> Record:
-    if path.is_dir():
+def _annotation_file(path: Path) -> Path | None:
+    if not path.is_dir():
+        return path
+    found = sorted(
+        x for form in ("*.json", "annotations/*.json", "data.yaml") for x in path.glob(form)
+    )
+    if len(found) > 1:
         raise InputError(
-            f"{path} is a folder. Set data.path to the annotation file, and data.images to the "
-            "folder of images."
+            f"{path} holds {found[0].name}, {found[1].name} and perhaps more. Set data.path to "
+            "the annotation file, or data.uses to images for the images alone."
         )
+    return next(iter(found), None)
+
+
+def _parsed(path: Path) -> Record:
     try:
         content = json.loads(read_text(path, MAX_BYTES))
     except (ValueError, RecursionError) as error:

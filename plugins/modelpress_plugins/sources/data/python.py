@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from modelpress.api import AbstractModel, Batch, InputError, Samples, describe
+from modelpress.api import AbstractModel, Batch, InputError, Samples, describe, task_of
 from modelpress_plugins.sources.data import PythonOptions
 from modelpress_plugins.sources.data.inputs import check_batch_axis, stack
 from modelpress_plugins.sources.data.records import Record, Recorder
@@ -92,6 +92,10 @@ def load(options: PythonOptions, model: AbstractModel) -> Samples:
     if not count:
         raise InputError(f"{origin} gave no samples. Make it return at least one.")
     samples = UserSamples(count, read, model, origin)
+    if read is single and samples.labelled and task_of(model).task.label == "mapping":
+        for index in range(1, count):  # Annotations are easily wrong, and are read last.
+            with _user_code(where := f"sample {index} from {origin}", seed=index):
+                recorder.check_label(source[index], where)
     samples.notes = recorder.notes
     return samples
 

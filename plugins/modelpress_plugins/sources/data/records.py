@@ -36,6 +36,11 @@ class Recorder:
             return [self._record(inputs, label, where)]
         return [self._record(_row(inputs, i), _row(label, i), where) for i in range(size)]
 
+    def check_label(self, item: Any, where: str) -> None:
+        """Without preparing the sample's inputs."""
+        if isinstance(label := self._split(item)[1], Mapping):
+            self._labels.of_sample(label, where)
+
     def _split(self, item: Any) -> tuple[Any, Any]:
         if isinstance(item, Mapping):
             key = next((k for k in LABEL_KEYS if k in item and k not in self._names), None)

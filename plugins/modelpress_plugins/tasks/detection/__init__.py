@@ -22,6 +22,9 @@ class DetectionOptions(Options):
     """The most boxes for one image."""
     nms_iou: Share = 0.7
     """For `yolo`: a box is dropped if it overlaps a better one of its class by more than this."""
+    channels_last: bool | None = None
+    """For `yolo`: whether the output is [batch, candidates, numbers]. Default: the numbers' axis
+    is the one that fits `model.labels`, or else the shorter one."""
     objectness: bool | None = None
     """For `yolo`: whether an objectness follows the box, as in YOLOv5. Default: as the count of
     `model.labels` shows."""

@@ -73,6 +73,7 @@ class Detection(TaskHandler):
                 "{uses: object-detection, layout: yolo}, or detr, or boxes."
             )
         self._layout.check(outputs)
+        self.options = self.options.model_copy(update=self._layout.found_options(outputs))
         batch = self.inputs[0].shape[0]
         count, images = self.dims.get(str(batch), batch), len(self._layout.read(outputs))
         is_per_image = (

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class Layout(ABC):
 
     def class_count(self, outputs: Sequence[Array]) -> int | None:
         return self._names
+
+    def found_options(self, outputs: Sequence[Array]) -> dict[str, Any]:
+        """The options that the outputs and the class names imply. Some stages have no names."""
+        return {}
 
     def check(self, outputs: Sequence[Array]) -> None:
         """Refuse a source whose values show that it has another layout."""
@@ -60,6 +64,8 @@ class Yolo(Layout):
         if len(shape) != 3 or outputs[0].dtype.kind != "f" or max(shape[1:]) < 5:
             raise self._misfit(outputs, "[batch, 4 + classes, candidates] or its transpose")
         axes = sorted((axis for axis in (1, 2) if shape[axis] > 4), key=shape.__getitem__)
+        if self.options.channels_last is not None:
+            axes = [1 + self.options.channels_last]
         choices = (False, True) if stated is None else (stated,)
         if self._names is not None:
             forms = [(a, has) for a in axes for has in choices if shape[a] == 4 + has + self._names]
@@ -79,6 +85,10 @@ class Yolo(Layout):
                 "`objectness` in model.task."
             )
         return axes[0], bool(stated)
+
+    def found_options(self, outputs: Sequence[Array]) -> dict[str, Any]:
+        axis, has_objectness = self.form(outputs)
+        return {"channels_last": axis == 2, "objectness": has_objectness}
 
     def class_count(self, outputs: Sequence[Array]) -> int:
         axis, has_objectness = self.form(outputs)
@@ -129,6 +139,9 @@ class Detr(Layout):
                 "each query. Give one name for each class, in order."
             )
         return logits, boxes, is_softmax
+
+    def found_options(self, outputs: Sequence[Array]) -> dict[str, Any]:
+        return {"activation": "softmax" if self.form(outputs)[2] else "sigmoid"}
 
     def class_count(self, outputs: Sequence[Array]) -> int:
         logits, _, is_softmax = self.form(outputs)

@@ -168,3 +168,14 @@ def test_module_calls_keep_their_inputs_and_outputs():
 def test_simplifying_again_changes_nothing():
     graph = CASES["dynamic_text"].graph()
     assert str(run_stage("simplify", graph)) == str(graph)
+
+
+@pytest.mark.parametrize(("value", "resizes"), [(1.0, False), (0.5, True)])
+def test_a_mask_of_ones_is_made_at_its_new_size(value, resizes):
+    class Masked(nn.Module):
+        def forward(self, x):
+            mask = torch.full((1, x.shape[2], x.shape[3]), value)[None].long().float()
+            small = x[..., ::2, ::2]
+            return small + nn.functional.interpolate(mask, small.shape[2:])
+
+    assert ("interpolate" in ops_of(checked(Masked, [1, 2, "height", "width"]))) == resizes

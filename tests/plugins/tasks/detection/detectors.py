@@ -152,3 +152,15 @@ def train(factory, steps):
         optimizer.step()
         schedule.step()
     return model.eval()
+
+
+def model_entry(name, weights):
+    """A recipe's `model`. torchvision's detectors count the background as class 0."""
+    return {
+        "uses": "python",
+        "factory": f"{__file__}:{name}",
+        "weights": str(weights),
+        "inputs": [[1, 3, SIDE, SIDE]],
+        "labels": NAMES if name in ("Yolo", "Decoded") else ["background", *NAMES],
+        "task": {"uses": "object-detection", "layout": "yolo" if name == "Yolo" else "boxes"},
+    }
