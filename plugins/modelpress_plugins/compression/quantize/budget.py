@@ -64,7 +64,12 @@ class Budget:
 
     def _default_bounds(self) -> dict[str, Bound]:
         metric, judge = self._task.fidelity, self.judge
-        if metric.budget is None or not self._task.fidelity_applies(judge.graph, judge.remembered):
+        applies = metric.budget is not None and self._task.fidelity_applies(
+            judge.graph, judge.remembered
+        )
+        if self._task.sets and (judge.split.samples.stand_in or not applies):
+            return {SPREAD: Bound(max=SPREAD_BESIDE)}  # Of sets, it is a measure of the task's own.
+        if not applies:
             return {SPREAD: Bound(max=SPREAD_ALONE)}
         if judge.split.samples.stand_in:
             return {SPREAD: Bound(max=SPREAD_ON_STAND_INS)}

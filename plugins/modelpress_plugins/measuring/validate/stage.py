@@ -101,7 +101,7 @@ class _Reference:
             if not self.graph.lossy and (fault := self._float_fault(outputs, trial.source)):
                 where = locate_in_source(self.graph, model, trial.inputs, self.tolerance)
                 advice = self._advice_on_order() or (
-                    " Trace it on a real input, from model.example."
+                    " Give the input a fixed size, or trace it on a photo, from model.example."
                     if self.sets
                     else " If the model branches on its data, import it with `mode: script`."
                 )
