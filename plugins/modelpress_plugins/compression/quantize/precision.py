@@ -23,6 +23,12 @@ from modelpress_plugins.compression.quantize.judge import SPREAD
 RANKING_SAMPLES = 8
 """Each layer is tried alone, so on few samples. They only set the order in which to go on."""
 
+MOST_RANKING_MACS = 12 * 10**12
+"""Trying each layer of a ViT-B takes just less than this, which is minutes on a CPU."""
+
+COARSE_GROUPS, COARSE_SAMPLES = 16, 4
+"""Where it would take more, neighbouring layers are tried together, and on fewer samples."""
+
 SECOND_LOOKS = 6
 """How many of the dearest chosen layers are tried in integers again."""
 
@@ -77,6 +83,7 @@ class _Search:
         self._weights = {v.name: v for v in graph.constants() if v.quantized is not None}
         self.weights = Names(self._weights)
         self._errors: dict[str, float] = {}
+        self._macs = macs_by_node(graph)
         self.measured = functools.cache(
             lambda computing, kept: budget.measure(_with_precisions(graph, computing, kept))
         )
@@ -87,7 +94,7 @@ class _Search:
     def choose(self) -> tuple[Names, Names]:
         """The layers to compute in float, and those to keep wholly in float."""
         assert self._graph.scheme is not None
-        macs, kept = macs_by_node(self._graph), Names()
+        macs, kept = self._macs, Names()
         work = {
             name: sum(macs.get(node, 0) for node in weight.users)
             for name, weight in self._weights.items()
@@ -105,7 +112,10 @@ class _Search:
         return list(dict.fromkeys(node.layer for weight in chosen for node in weight.users))
 
     def largest_errors(self, names: Names) -> list[str]:
-        """The worst five of these layers, each with the `spread_error` that it causes alone."""
+        """The worst five of these layers, each with the `spread_error` that it causes alone.
+
+        Layers that were tried together have equal shares of their group's.
+        """
         worst = sorted(names, key=lambda name: (-self._errors[name], name))[:5]
         return [f"{self.layers(Names([name]))[0]} {self._errors[name]:.2g}" for name in worst]
 
@@ -125,14 +135,25 @@ class _Search:
             chosen = chosen - {name} if suffices(chosen - {name}) else chosen
         return chosen
 
+    def _ranking_plan(self, names: Collection[str]) -> tuple[list[list[str]], int]:
+        """The layers to try together, and on how many samples."""
+        if sum(self._macs.values()) * len(names) * RANKING_SAMPLES <= MOST_RANKING_MACS:
+            return [[name] for name in names], RANKING_SAMPLES
+        read = (value.name for node in self._graph.walk() for value in node.inputs)
+        ordered = [name for name in dict.fromkeys(read) if name in names]
+        size = math.ceil(len(ordered) / COARSE_GROUPS)
+        return [ordered[i : i + size] for i in range(0, len(ordered), size)], COARSE_SAMPLES
+
     def _harm(self, names: Collection[str], computing: Names) -> dict[str, float]:
         """Each layer's share of the squared `spread_error`, plus that of the task's measure."""
         judge, task, squares, losses = self._budget.judge, self._context.task, {}, {}
-        for name in self._context.track(names, "ranking layers", len(names)):
-            alone = _with_precisions(self._graph, computing, self.weights - {name})
-            figures = judge.error(alone, samples=RANKING_SAMPLES).figures
-            self._errors[name] = figures[SPREAD]
-            squares[name] = min(figures[SPREAD], 1e3) ** 2
-            losses[name] = task.infidelity(figures)
+        groups, samples = self._ranking_plan(names)
+        for group in self._context.track(groups, "ranking layers", len(groups)):
+            alone = _with_precisions(self._graph, computing, self.weights - {*group})
+            figures = judge.error(alone, samples=samples).figures
+            for name in group:
+                self._errors[name] = figures[SPREAD] / math.sqrt(len(group))
+                squares[name] = min(self._errors[name], 1e3) ** 2
+                losses[name] = task.infidelity(figures) / len(group)
         measures = [squares, losses] if task.fidelity.name in self._budget.bounds else [squares]
         return {name: sum(m[name] / (sum(m.values()) or 1) for m in measures) for name in names}

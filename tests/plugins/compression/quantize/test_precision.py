@@ -9,6 +9,7 @@ from torch import nn
 from modelpress import InputError
 from modelpress.api import Context, execute, is_quantized
 from modelpress.testing import run_stage, split_of
+from modelpress_plugins.compression.quantize import precision
 from tests.plugins.compression.quantize.networks import (
     graph_of,
     kl,
@@ -71,6 +72,15 @@ def test_by_default_a_layer_whose_input_fits_no_grid_computes_in_float_from_int8
     assert facts["budget"] == "spread_error at most 0.1"
     assert (facts["computed_in_float"], facts["kept_in_float"]) == (["bands"], [])
     assert facts["largest_errors"][0].startswith("bands ") and facts["tuning_spread_error"] < 0.1
+
+
+def test_a_costly_model_is_ranked_in_groups_and_still_meets_the_budget(monkeypatch):
+    monkeypatch.setattr(precision, "MOST_RANKING_MACS", 0)
+    monkeypatch.setattr(precision, "COARSE_GROUPS", 2)
+    model = Guarded()
+    _, quantized, _ = quantized_on(model, powers(100))
+    assert precisions(quantized) == {"bands": "stored", "hidden": "int8", "head": "int8"}
+    assert spread_error(model, quantized, powers(200, seed=1)) < 0.1
 
 
 def test_a_search_that_meets_nan_goes_on_to_the_layer_that_causes_it():
