@@ -43,21 +43,29 @@ def fold_constants(graph: Graph) -> bool:
     return changed
 
 
-@rewrite(pattern=Op("interpolate"))
+@rewrite(pattern=Op(["interpolate", "index_select"]))
 def resize_of_full(builder: Builder, node: Node) -> Value | None:
-    """interpolate(full(a, c), b) = full(b, c), as for the mask of an image without padding."""
+    """Resizing or indexing full(a, c) gives full(b, c), as for a mask where nothing is padding."""
     source = node["input"].producer
-    while source and source.op in ("unsqueeze", "reshape", "to"):
+    while source and source.op in ("unsqueeze", "reshape", "select", "to"):
         source = source["input"].producer
     # Every dtype on the way holds 0 and 1.
     if source is None or source.op != "full" or source["value"] not in (0, 1):
         return None
-    leading = [
-        size if isinstance(size, int) else builder.op("size", input=node["input"], dim=dim)
-        for dim, size in enumerate(node["input"].shape[:2])
-    ]
-    size = [*leading, *node["size"]]
-    return builder.op("full", size=size, value=source["value"], dtype=node.output.dtype)
+
+    def sizes(value: Value, dims: range) -> list[int | Value]:
+        fixed = {dim: size for dim, size in enumerate(value.shape) if isinstance(size, int)}
+        return [fixed[d] if d in fixed else builder.op("size", input=value, dim=d) for d in dims]
+
+    input = node["input"]
+    if node.op == "interpolate":
+        size = [*sizes(input, range(2)), *node["size"]]
+    else:
+        before, after = range(node["dim"]), range(node["dim"] + 1, input.rank)
+        picked = sizes(node["index"], range(node["index"].rank))
+        size = [*sizes(input, before), *picked, *sizes(input, after)]
+    value = np.array(source["value"], node.output.dtype).item()
+    return builder.op("full", size=size, value=value, dtype=node.output.dtype)
 
 
 def _is_foldable(node: Node, computed: dict[Value, torch.Tensor]) -> bool:

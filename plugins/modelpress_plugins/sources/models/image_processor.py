@@ -79,7 +79,8 @@ def whole_frame_of(processor: Any, channels: int, size: Size, keeps_shapes: bool
         return Derived(settings.model_copy(update={"fit": "stretch"}), difference)
     limits = {"resize": sides["shortest_edge"], "longest_side": sides.get("longest_edge")}
     photos = ProcessedPhotos(partial(_process, processor), channels, ("height", "width"))
-    settings = photos.closest(settings.model_copy(update=limits), "size_multiple", (None, 16, 32))
+    choices = [settings.model_copy(update=limits | {"size_multiple": n}) for n in (None, 16, 32)]
+    settings = next((choice for choice in choices if not photos.difference(choice)), choices[0])
     return Derived(settings, photos.difference(settings))
 
 

@@ -93,7 +93,7 @@ def test_distill_restores_the_boxes(detector, samples, tmp_path):
     context = Context(tmp_path, model, {"train": Split(data, range(32), 1)})
     graph = import_graph(model)
     (weight,) = [value for value in graph.constants() if value.parameter == "box.weight"]
-    weight.data = weight.data * 0
+    weight.data = weight.data * 0.3
     trained = run_stage("distill", graph, context, epochs=8, batch_size=8, learning_rate=0.05)
     task, batch = task_of(model), data.batch([35])
     source = model.run(batch.inputs)

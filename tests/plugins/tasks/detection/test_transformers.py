@@ -38,7 +38,7 @@ def save(folder, kind):
         config = getattr(transformers, f"{kind}Config")(backbone_config=backbone, **small)
     module = getattr(transformers, f"{kind}ForObjectDetection")(config)
     for weight in module.parameters():
-        if weight.ndim > 1:
+        if weight.ndim > 1 and weight.numel():
             torch.nn.init.kaiming_uniform_(weight, nonlinearity="linear")
     module.save_pretrained(folder)
     getattr(transformers, f"{kind}ImageProcessor")(**sizes).save_pretrained(folder)
