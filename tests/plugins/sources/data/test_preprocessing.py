@@ -17,7 +17,7 @@ SIDES = st.integers(1, 40)
 
 
 def apply(model, image=CAT):
-    return image_preprocessing(model).apply(image, "cat.png")[0]
+    return image_preprocessing(model).prepare([(image, "cat.png")])[0][0]
 
 
 @pytest.mark.parametrize("input_size", [[3, 64, 64], [3, 48, 96]])
