@@ -80,7 +80,7 @@ def modelpress_metrics() -> list[Metric]:
             summary="mAP at an overlap of 0.5, with the source's confident boxes as truth.",
             measure=f"{_HERE}.metrics:BoxAgreement",
             perfect=100,
-            budget=92,
+            budget=95,
             limit=75,
             needs="evaluate, and samples in which a detector finds something",
             title="Box agreement",
