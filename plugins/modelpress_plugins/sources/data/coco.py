@@ -30,7 +30,7 @@ def load(options: CocoOptions, model: AbstractModel) -> Samples:
         plain = ImagesOptions(path=options.path or options.images, crops=STAND_INS)
         return load_images(plain.model_copy(update={"labelled": options.labelled}), model)
     if path.suffix.lower() in yolo.SUFFIXES:
-        shared = {"classes": options.classes, "labelled": options.labelled}
+        shared: Record = {"classes": options.classes, "labelled": options.labelled}
         return yolo.load(YoloOptions(path=path, **shared), model)
     content = _parsed(path)
     categories, images = (_by_id(content, key, path) for key in ("categories", "images"))

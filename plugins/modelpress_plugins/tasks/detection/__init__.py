@@ -53,7 +53,8 @@ def modelpress_tasks() -> list[Task]:
 @hookimpl
 def modelpress_metrics() -> list[Metric]:
     percent: dict[str, Any] = {"better": "higher", "unit": "%"}
-    labelled = percent | {
+    labelled: dict[str, Any] = {
+        **percent,
         "needs_labels": True,
         "needs": "evaluate, a detector and samples with boxes",
         "decimals": 2,

@@ -79,8 +79,8 @@ class BoxSets(OutputSets):
         """The rows of all images come one after the other."""
         parts: list[dict[int, list[Array]]] = [{}, {}]
         for place in self._layout.places(expected):
-            found = (self._layout.rows_at(place, side) for side in (outputs, expected))
-            pairs = _pairs(*found, tolerance)
+            found = [self._layout.rows_at(place, side) for side in (outputs, expected)]
+            pairs = _pairs(found[0], found[1], tolerance)
             for side, rows, by_position in zip((outputs, expected), pairs.T, parts, strict=True):
                 for position, array in zip(place.positions, place.arrays(side), strict=True):
                     zeros = np.zeros((1, *array.shape[1:]), array.dtype)
