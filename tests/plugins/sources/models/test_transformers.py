@@ -100,7 +100,7 @@ def test_an_image_model_at_its_own_size_and_another(load, tmp_path):
     assert [(spec.name, spec.shape) for spec in model.inputs] == [("pixel_values", (1, 3, 32, 32))]
     assert model.labels is None
     photo = Image.fromarray(photos.chelsea())
-    (pixels,) = image_preprocessing(model).apply(photo, "cat")
+    ((pixels,),) = image_preprocessing(model).prepare([(photo, "cat")])
     assert np.allclose(pixels, processor(photo)["pixel_values"][0], atol=1e-6)
     larger = load("transformers", name="vit", inputs=[1, 3, 48, 64])
     assert (larger.preprocess.resize, larger.preprocess.crop) == ((48, 64), (48, 64))
@@ -117,7 +117,7 @@ def test_settings_do_what_the_processor_does(name):
     model = Model(None, [TensorSpec(shape=(1, 3, *size))], {}, settings)
     for width in range(500, 507):
         photo = Image.fromarray(photos.coffee()[:, :width])
-        (pixels,) = image_preprocessing(model).apply(photo, "cup")
+        ((pixels,),) = image_preprocessing(model).prepare([(photo, "cup")])
         assert np.allclose(pixels, processor(photo)["pixel_values"][0], atol=1e-4)
 
 
@@ -148,7 +148,7 @@ def test_a_timm_checkpoint_gets_timms_preprocessing(load, tmp_path, config):
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "net")
     for size in [(451, 300), (203, 333)]:
         photo = Image.fromarray(photos.chelsea()).resize(size)
-        (pixels,) = image_preprocessing(model).apply(photo, "cat")
+        ((pixels,),) = image_preprocessing(model).prepare([(photo, "cat")])
         wanted = processor(photo.convert("L") if channels == 1 else photo)["pixel_values"][0]
         assert np.array_equal(pixels, wanted)
     assert not model.notes
