@@ -7,7 +7,7 @@ from modelpress.host.registry import suggest
 
 TEMPLATES = (
     *("resnet", "checkpoint", "transformer", "edge", "pruning"),
-    *("segmentation", "embeddings", "reranker", "tagging", "answering"),
+    *("detection", "segmentation", "embeddings", "reranker", "tagging", "answering"),
 )
 
 

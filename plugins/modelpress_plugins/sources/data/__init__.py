@@ -57,6 +57,21 @@ class MasksOptions(Options):
         return self
 
 
+class CocoOptions(ClassOptions):
+    path: RecipePath | None = None
+    """An annotation file in COCO's format, or a folder with one. A folder without one is read as
+    `images` reads it. Default: 32 crops of scikit-image's photos."""
+    images: RecipePath | None = None
+    """The folder that its file names start from. Default: looked for beside it."""
+
+
+class YoloOptions(ClassOptions):
+    path: RecipePath
+    """A YOLO `data.yaml`, or the folder that holds it."""
+    split: str = "val"
+    """Which of its sets to read."""
+
+
 class TextOptions(ClassOptions):
     path: RecipePath
     """A CSV file with a header, or JSON Lines (`.jsonl`, `.ndjson`, `.json`)."""
@@ -101,6 +116,20 @@ def modelpress_data_sources() -> list[DataSource]:
             summary="A folder of images, and one of their segmentation masks.",
             load="modelpress_plugins.sources.data.masks:load",
             options=MasksOptions,
+            packages=("pillow",),
+        ),
+        DataSource(
+            name="coco",
+            summary="Images with boxes, from a COCO annotation file.",
+            load="modelpress_plugins.sources.data.coco:load",
+            options=CocoOptions,
+            packages=("pillow",),
+        ),
+        DataSource(
+            name="yolo",
+            summary="Images with boxes, from a YOLO data.yaml and its label files.",
+            load="modelpress_plugins.sources.data.yolo:load",
+            options=YoloOptions,
             packages=("pillow",),
         ),
         DataSource(

@@ -97,6 +97,10 @@ def load(options: PythonOptions, model: AbstractModel) -> Samples:
     if not count:
         raise InputError(f"{origin} gave no samples. Make it return at least one.")
     samples = UserSamples(count, read, model, origin)
+    if read is single and samples.labelled and task_of(model).task.label == "mapping":
+        for index in range(1, count):  # Annotations are easily wrong, and are read last.
+            with _user_code(where := f"sample {index} from {origin}", seed=index):
+                recorder.check_label(source[index], where)
     samples.notes = recorder.notes
     return samples
 
