@@ -6,7 +6,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -56,8 +56,10 @@ class Batch(_BatchFields):
         batch.raw = raw
         return batch
 
-    def _replace(self, /, **changes: Any) -> Batch:  # type: ignore[override]
-        return super()._replace(**changes).with_raw(self.raw)
+    def _replace(self, /, **changes: Any) -> Self:
+        batch = super()._replace(**changes)
+        batch.raw = self.raw
+        return batch
 
 
 class Samples(ABC):

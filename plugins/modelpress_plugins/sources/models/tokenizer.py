@@ -9,7 +9,10 @@ import numpy as np
 
 from modelpress.api import Array, InputError, TensorSpec, Tokenizer
 
-_PROBES = ([" Café déjà vu, isn't it? 12 € 東京", "a"], [("Who's there?", "Nobody,  I think.")])
+_PROBES: tuple[list[Any], ...] = (
+    [" Café déjà vu, isn't it? 12 € 東京", "a"],
+    [("Who's there?", "Nobody,  I think.")],
+)
 
 
 def tokenizer_of(

@@ -54,7 +54,7 @@ class Frame(NamedTuple):
     @classmethod
     def of_photo(cls, transform: ImageTransform, width: int, height: int) -> "Frame":
         left, top, width, height = transform.placement(width, height)
-        if getattr(transform, "size_varies", False):  # The input is then the resized photo.
+        if transform.size_varies:  # The input is then the resized photo.
             return cls.filling((height, width))
         return cls(Span(top, height, transform.size[0]), Span(left, width, transform.size[1]))
 
