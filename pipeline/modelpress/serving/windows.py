@@ -13,6 +13,8 @@ _UNCUT = 2**31 - 1
 
 
 class Window(NamedTuple):
+    """A part of a long text that fits the model."""
+
     encoding: Any
     """Its `tokenizers.Encoding`, without padding."""
     positions: Array

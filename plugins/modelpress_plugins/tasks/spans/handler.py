@@ -48,7 +48,7 @@ class SpanHandler(TaskHandler, ABC):
         self.metrics = {**self.metrics, **own}
         self.fidelity = self.metrics[self.task.fidelity]
 
-    def check_outputs(self, outputs: Sequence[Array]) -> None:
+    def check_outputs(self, outputs: Sequence[Array]) -> list[str]:
         read = outputs[: len(self.reads)]
         if tuple(output.ndim for output in read) != self.reads:
             raise InputError(
@@ -56,6 +56,7 @@ class SpanHandler(TaskHandler, ABC):
                 f"{', '.join(str(list(output.shape)) for output in outputs)}. Choose them with "
                 "model.outputs, or give another model.task."
             )
+        return []
 
     def check_alike(self, outputs: Sequence[Array], source: Sequence[Array]) -> None:
         self.check_outputs(source)
