@@ -28,7 +28,11 @@ STANDARD_ERRORS = 1.645
 two or three on which the source is torn make most of the KL."""
 
 CHEAP_MACS = 1_000_000_000
-"""A model with fewer per sample is searched on any miss, since that takes about a minute."""
+"""A model with fewer per sample is searched on any miss, since that takes a minute or two."""
+
+
+def is_cheap(graph: Graph) -> bool:
+    return sum(macs_by_node(graph).values()) < CHEAP_MACS
 
 
 class Budget:
@@ -38,8 +42,7 @@ class Budget:
         self.judge, self._options, self._task = judge, options, context.task
         self.is_default = not options.bounds
         self.bounds = options.bounds or self._default_bounds()
-        is_cheap = sum(macs_by_node(judge.graph).values()) < CHEAP_MACS
-        self._margin = 0.0 if is_cheap else STANDARD_ERRORS
+        self._margin = 0.0 if is_cheap(judge.graph) else STANDARD_ERRORS
         self._functions = {
             name: MetricFunction(bound.function, judge.split.labelled)
             for name, bound in self.bounds.items()

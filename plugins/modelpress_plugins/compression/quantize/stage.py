@@ -21,7 +21,7 @@ from modelpress.api import (
     execute,
 )
 from modelpress_plugins.compression.quantize import QuantizeOptions
-from modelpress_plugins.compression.quantize.budget import Budget
+from modelpress_plugins.compression.quantize.budget import Budget, is_cheap
 from modelpress_plugins.compression.quantize.channels import find_groups
 from modelpress_plugins.compression.quantize.covariances import (
     Covariance,
@@ -45,6 +45,10 @@ log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 5
 """One calibration sample in this many is held out, or one in two for a budget of the recipe's."""
+
+FEWEST_TO_HALVE = 64
+"""With this many, a cheap model's default budget gets one in two as well. Small networks have
+channels that wake on one photo in ten, and a fifth of the samples can miss what that clips."""
 
 FEWEST_HELD_OUT = 4
 """With fewer, ranges are taken and the default budget is judged on all calibration samples."""
@@ -72,7 +76,9 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
             "Calibrate on a hundred or so real, varied samples."
         )
     tuning = context.splits.get("tuning")
-    share = 2 if options.bounds and tuning is None else HELD_OUT_SHARE
+    has_plenty = len(context.splits["calibration"]) >= FEWEST_TO_HALVE and options.scheme.static
+    halves = options.bounds or (options.has_budget and has_plenty and is_cheap(graph))
+    share = 2 if halves and tuning is None else HELD_OUT_SHARE
     fitting, held_out = _hold_out(context.splits["calibration"], share)
     if options.bounds and not len(tuning or held_out):
         raise InputError(

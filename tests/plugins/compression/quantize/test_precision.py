@@ -190,6 +190,14 @@ def test_the_budget_sees_what_clipping_costs_on_held_out_samples():
     assert context.facts["computed_in_float"] != []
 
 
+def test_a_cheap_model_is_judged_on_enough_samples_to_see_rare_clipping():
+    torch.manual_seed(0)
+    inputs = np.random.default_rng(0).normal(size=(100, 16)).astype("f4")
+    inputs[1::10] *= 4  # None is among every fifth sample, and all are among every second.
+    _, _, context = quantized_on(nn.Linear(16, 4), inputs, smoothing=False)
+    assert context.facts["computed_in_float"] != []
+
+
 @pytest.mark.parametrize("count", [3, 5, 8, 10, 14, 20])
 def test_few_samples_neither_hide_harm_nor_make_it_up(count):
     fragile = Guarded()
