@@ -85,7 +85,10 @@ def _rescaling(
 ) -> Rescaling:
     moved = [span if centres is None else span - centres for span in spans.values()]
     strength = np.max([_column_strength(node) for node in group.readers], axis=0)
-    loudness = np.max([_loudness(span, strength) for span in moved], axis=0)
+    # Beside a ReLU the grid is one-sided, and the negative values before it say nothing of shape.
+    is_rectified = any(value.producer and value.producer.op == "relu" for value in group.values)
+    shares = (1 / 2,) if is_rectified else SHARES_BELOW_ZERO
+    loudness = np.max([_loudness(span, strength, shares) for span in moved], axis=0)
     factors = _factors(loudness, strength, 1.0 if all(map(is_depthwise, group.readers)) else alpha)
     before = np.linalg.norm(strength) * np.abs(spans[group.values[0]]).max()
     after = np.linalg.norm(strength * factors) * np.abs(moved[0] / factors).max()
@@ -102,13 +105,13 @@ def _factors(loudness: Array, strength: Array, alpha: float) -> Array:
     return (factors / np.median(factors)).astype(np.float32)
 
 
-def _loudness(span: Array, strength: Array) -> Array:
+def _loudness(span: Array, strength: Array, shares: Sequence[float]) -> Array:
     """The channels' ranges, as multiples of the range whose shape adds the least noise to them all.
 
     After hard swish, loud channels are nearly all positive, and quiet ones are not.
     """
     below, above = np.maximum(-span[0], 0), np.maximum(span[1], 0)
-    widths = [np.maximum(below / share, above / (1 - share)) for share in SHARES_BELOW_ZERO]
+    widths = [np.maximum(below / share, above / (1 - share)) for share in shares]
     return _relative(min(widths, key=lambda width: np.linalg.norm(width * strength)))
 
 
