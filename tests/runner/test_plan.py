@@ -68,7 +68,7 @@ def test_shipped_recipes_are_valid(recipe):
         ("max: 0.1", "max: .nan", r":12: .*finite"),
         ("max: 0.1", "max: 1, builds: [onxx]", r":12: there is no build 'onxx'"),
         ("metric: kl", "metric: top1_dorp", r":12: .*Did you mean 'top1_drop'\?"),
-        ("metric: kl, max", "metric: f1, max_regression", r":12: .*better: higher"),
+        ("metric: kl, max", "metric: fscore, max_regression", r":12: .*better: higher"),
         ("samples.npz", "none.npz", r":4: .*none.npz does not exist"),
         ("samples.npz", "samples.npz, calibraton: 3", r":4: .*Did you mean 'calibration'\?"),
         ("samples.npz", "samples.npz, calibration: 0", r":4: .*needs calibration samples"),

@@ -54,7 +54,7 @@ class PerClass(F1):
 @hookimpl
 def modelpress_metrics():
     return [
-        Metric(name="f1", better="higher", needs_labels=True, measure="mine:F1"),
+        Metric(name="fscore", better="higher", needs_labels=True, measure="mine:F1"),
         Metric(name="flat", better="lower", measure="mine:one_for_all"),
         Metric(name="in_place", better="lower", measure="mine:in_place"),
         Metric(name="never", better="lower", measure="mine:never"),
@@ -64,7 +64,7 @@ def modelpress_metrics():
 @hookimpl
 def modelpress_tasks():
     kinds = [(label, label, "kl") for label in ("number", "text", "mapping")]
-    kinds += [("unknown-metric", "class", "lk"), ("labelled-fidelity", "class", "f1")]
+    kinds += [("unknown-metric", "class", "lk"), ("labelled-fidelity", "class", "fscore")]
     return [Task(name=n, handler="mine:Lengths", label=k, fidelity=f) for n, k, f in kinds]
 """
 
@@ -83,7 +83,7 @@ def mine(project):
         ("{uses: auto, top_k: 0}", "'task.top_k' .* greater than 0"),
         ("{top_k: 1}", "a mapping with `uses`"),
         ("unknown-metric", "plugin 'mine'.* there is no metric 'lk'"),
-        ("labelled-fidelity", "'f1' must need no labels"),
+        ("labelled-fidelity", "'fscore' must need no labels"),
     ],
 )
 def test_a_bad_task_is_refused_with_the_recipe(mine, task, message):
@@ -112,7 +112,7 @@ def test_a_build_records_its_task_and_is_made_again_for_another(project):
 
 
 def test_a_metric_that_is_edited_is_measured_again(mine):
-    mine.write_recipe(["torchscript", "onnx", {"uses": "evaluate", "metrics": ["f1"]}])
+    mine.write_recipe(["torchscript", "onnx", {"uses": "evaluate", "metrics": ["fscore"]}])
 
     def keys():
         plan = make_plan(mine.recipe)
@@ -133,11 +133,11 @@ def test_a_faulty_metric_is_refused(fields):
 def test_a_metric_that_is_no_mean_accumulates_and_gets_its_drop(mine):
     rng = np.random.default_rng(0)
     build, source, labels = rng.random((30, 2)), rng.random((30, 2)), rng.integers(0, 2, 30)
-    tally = Tally([installed_metrics()["f1"]])
+    tally = Tally([installed_metrics()["fscore"]])
     for part in np.split(np.arange(30), 3):
         tally.add(Rows(build[part], source[part], labels[part], np.arange(10)))
     after, before = (f1_score(labels, scores.argmax(1)) for scores in (build, source))
-    assert tally.values() == pytest.approx({"f1": after, "f1_drop": before - after})
+    assert tally.values() == pytest.approx({"fscore": after, "fscore_drop": before - after})
     assert tally.standard_errors() == {}
     with pytest.raises(InputError, match=r"'flat'.* one number for each row"):
         Tally([installed_metrics()["flat"]]).add(Rows(build, source, None, np.arange(30)))
@@ -167,9 +167,9 @@ def test_a_handler_that_is_not_found_is_named_with_its_plugin(project):
 
 
 def test_an_unknown_metric_points_to_plugins_that_failed(project):
-    project.add_plugin("mine", PLUGIN.replace('name="f1", better="higher",', 'name="f1",'))
-    project.write_recipe(["torchscript", "onnx", {"uses": "evaluate", "metrics": ["f1"]}])
-    with pytest.raises(InputError, match=r"'f1' is neither.* `deploy plugins list`"):
+    project.add_plugin("mine", PLUGIN.replace('name="fscore", better="higher",', 'name="fscore",'))
+    project.write_recipe(["torchscript", "onnx", {"uses": "evaluate", "metrics": ["fscore"]}])
+    with pytest.raises(InputError, match=r"'fscore' is neither.* `deploy plugins list`"):
         make_plan(project.recipe)
 
 
