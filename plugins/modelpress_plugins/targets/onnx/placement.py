@@ -60,14 +60,26 @@ def _result(value: Value) -> Value | None:
 def _grid(value: Value) -> Grid:
     """Before an activation, no integers are spent on what it discards."""
     user = value.sole_user
-    if user is None or user.op not in FLOORS:
+    if user is None or (floor := _floor(value, user)) is None:
         return Grid.of(value, UINT8)
     assert value.range is not None
     low, high = value.range
-    high = max(high, *(user.output.range or ()), 0.0)
+    high = max(high, *((user.output.range or ()) if user.op in FLOORS else ()), 0.0)
     # A step lower, since rounding the zero point moves the grid's ends.
-    floor = FLOORS[user.op] - Grid.affine(FLOORS[user.op], high).scale
-    return Grid.affine(max(low, floor), high)
+    return Grid.affine(max(low, floor - Grid.affine(floor, high).scale), high)
+
+
+def _floor(value: Value, user: Node) -> float | None:
+    """Below this, all of the value's numbers give the same result.
+
+    In relu(x + y), that is every x below minus the largest y.
+    """
+    if user.op != "add":
+        return FLOORS.get(user.op)
+    activation, others = user.output.sole_user, [x for x in user.inputs if x is not value]
+    if activation is None or activation.op != "relu" or not others or others[0].range is None:
+        return None
+    return -max(others[0].range[1], 0.0)
 
 
 ONNX_RUNTIME = IntegerKernels(

@@ -27,6 +27,36 @@ def test_a_residual_network_never_leaves_int8(tmp_path):
     assert (found["QuantizeLinear"], found["DequantizeLinear"]) == (1, 0)
 
 
+class DeepBelowZero(nn.Module):
+    """One channel of the residual branch lies far below all that the ReLU lets through."""
+
+    def __init__(self, depth):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.branch, self.head = (
+            nn.Conv2d(8, 8, 1),
+            nn.Conv2d(8, 8, 1),
+            nn.Linear(288, 8),
+        )
+        self.branch.bias.data[0] = -depth
+
+    def forward(self, x):
+        x = self.first(x).relu()
+        return self.head((self.branch(x) + x).relu().flatten(1))
+
+
+def test_what_a_relu_discards_after_a_sum_costs_no_steps(tmp_path):
+    def error(depth):
+        case = Case("deep", "int8", lambda: DeepBelowZero(depth), [[1, 8, 6, 6]])
+        folder = tmp_path / str(depth)
+        graph = checks.quantized(case, folder)
+        built = build("onnx", graph, folder, int8_layers="all")
+        assert kernels(built)["QLinearAdd"] == 1
+        return checks.errors(built, case)[0]
+
+    assert error(500) == pytest.approx(error(10), rel=0.05)
+
+
 @pytest.mark.parametrize(
     "case",
     [RESNET, MOBILE, *map(CASES.get, ["conv3d_residual", "shared_weights", "dynamic_text"])],
