@@ -16,11 +16,12 @@ import modelpress
 from modelpress.api import cpu_name
 
 INT4 = {"scheme": "weights", "bits": 4}
+CARELESS = {"budget": None, "smoothing": False}
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 CASES = {
-    "mobilenetv3-small": ("timm", "mobilenetv3_small_100.lamb_in1k", {}),
-    "mobilenetv3-large": ("timm", "mobilenetv3_large_100.ra_in1k", {}),
-    "efficientnet-b0": ("timm", "efficientnet_b0.ra_in1k", {}),
+    "mobilenetv3-small": ("timm", "mobilenetv3_small_100.lamb_in1k", CARELESS),
+    "mobilenetv3-large": ("timm", "mobilenetv3_large_100.ra_in1k", CARELESS),
+    "efficientnet-b0": ("timm", "efficientnet_b0.ra_in1k", CARELESS),
     "distilbert-int4": ("transformers", SST2, INT4),
     "minilm-int4": ("transformers", "sentence-transformers/all-MiniLM-L6-v2", INT4),
     "smollm2-int4": ("transformers", "HuggingFaceTB/SmolLM2-135M-Instruct", INT4),
