@@ -104,8 +104,10 @@ class Tokenizer:
         import tokenizers  # Only text models pay for it.
 
         backend = tokenizers.Tokenizer.from_str(self.definition)
-        padding = backend.padding
-        backend.enable_truncation(**backend.truncation | truncation)
+        padding, usual = backend.padding, backend.truncation
+        if padding is None or usual is None:
+            raise InputError(f"{FILE} does not say how to pad and truncate. Build it again.")
+        backend.enable_truncation(**usual | truncation)
         backend.no_padding()
         keys = ("direction", "pad_id", "pad_type_id", "pad_token")
         return backend, {key: padding[key] for key in keys}

@@ -35,7 +35,7 @@ def call_stage(stage: Stage, taken: Any, options: Options, context: Context) -> 
         )
     if isinstance(taken, Graph):
         check_takes_zero_points(stage, taken)
-    given = taken.copy() if isinstance(taken, Graph) else taken
+    given: Any = taken.copy() if isinstance(taken, Graph) else taken
     if stage.gives == "build" and not stage.storage_only:
         drop_stored_integers(given)
     kept = taken.outputs if isinstance(taken, Model) else None

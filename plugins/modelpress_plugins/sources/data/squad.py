@@ -96,7 +96,7 @@ def _answers(record: dict[str, Any], where: str) -> list[str] | None:
         return []
     if (given := record.get("answers", record.get("answer"))) is None:
         return None
-    texts = []
+    texts: list[Any] = []
     for item in given if isinstance(given, list) else [given]:
         text = as_record(item, where).get("text") if isinstance(item, dict) else item
         texts += text if isinstance(text, list) else [text]

@@ -41,12 +41,12 @@ def entities_in(
     if strategy != "simple":
         words = _runs(units, [unit.continues_word for unit in units])
         units = [_word(pieces, strategy, tokenizer) for pieces in words]
-    best = [tags[unit.probabilities.argmax()] for unit in units]
+    best = [tags[int(unit.probabilities.argmax())] for unit in units]
     types = [tag[2:] if tag.startswith(("B-", "I-")) else tag for tag in best]
     joins = [types[i] == types[i - 1] and not tag.startswith("B-") for i, tag in enumerate(best)]
     for run in _runs(units, joins):
         yield {
-            "entity_group": tags[run[0].probabilities.argmax()].split("-", 1)[-1],
+            "entity_group": tags[int(run[0].probabilities.argmax())].split("-", 1)[-1],
             "score": fmean(unit.probabilities.max() for unit in run),
             "word": tokenizer.join([unit.text for unit in run]),
             "start": run[0].start,
