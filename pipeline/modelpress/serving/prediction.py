@@ -68,6 +68,8 @@ def _outputs(run: Run, inputs: Sequence[Array], fixed: int | None) -> list[Array
     rows = len(inputs[0])
     parts = []
     for chunk in _chunks(range(rows), fixed or TEXTS_PER_BATCH):
-        taken = np.minimum(chunk[0] + np.arange(fixed or len(chunk)), rows - 1)
+        taken: slice | Array = slice(chunk[0], chunk[-1] + 1)  # A view, where indices would copy.
+        if fixed and len(chunk) < fixed:
+            taken = np.minimum(chunk[0] + np.arange(fixed), rows - 1)
         parts.append(run(*(array[taken] for array in inputs)))
     return parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts, strict=True)))

@@ -144,12 +144,12 @@ class Judge:
                 yield run
                 done += len(run.batch.raw or run.inputs[0]) - run.filler  # A text may fill rows.
         rest = dataclasses.replace(self.split, indices=self.split.indices[done:samples])
+        is_whole = samples >= len(self.split)  # With fewer samples, the last batch may be another.
         for number, batch in enumerate(rest.batches()):
-            source = self._later.get(number) if samples >= len(self.split) else None
+            source = self._later.get(number) if is_whole else None
             if source is None:
                 source = execute(self.graph, batch.inputs)
-                # With fewer samples, the last batch may be another.
-                if samples >= len(self.split) and self._later_room > 0:
+                if is_whole and self._later_room > 0:
                     self._later[number] = source
                     self._later_room -= sum(array.nbytes for array in source)
             yield FloatRun(batch, source)
