@@ -66,7 +66,7 @@ from modelpress.results.registration import register_build
 from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.runner.stages.standalone import write_build
-from modelpress.serving.build_info import BuildInfo
+from modelpress.serving.build_info import BuildInfo, OldestRuntime
 from modelpress.serving.image_reading import IMAGE_FORMATS, open_image, read_image
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess, TensorSpec
@@ -134,6 +134,7 @@ __all__ = [
     "ModelSource",
     "ModuleCall",
     "Node",
+    "OldestRuntime",
     "Op",
     "Options",
     "Outcome",

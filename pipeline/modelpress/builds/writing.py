@@ -12,7 +12,7 @@ from modelpress.host.registry import installed_version, registry
 from modelpress.ir.graph import Graph, Value
 from modelpress.ir.storage import save_graph
 from modelpress.serving import tokenizer
-from modelpress.serving.build_info import BuildInfo, Precision
+from modelpress.serving.build_info import BuildInfo, OldestRuntime, Precision
 from modelpress.serving.checksums import checksums_of
 from modelpress.serving.specs import TensorSpec
 from modelpress.serving.tokenizer import Tokenizer
@@ -38,6 +38,8 @@ class Written:
     """Stored in `build.json`, for the runtime."""
     origin: Graph | None = None
     """The graph that the files were written from, if the stage derived one from its input."""
+    oldest_runtime: OldestRuntime | None = None
+    """Stored in `build.json`. The report shows it, and a packaged build requires it."""
 
 
 def described_preprocess(model: AbstractModel) -> dict[str, Any] | str | None:
@@ -63,6 +65,7 @@ def complete_build(
         target=written.target,
         precision=written.precision,
         release=installed_version("modelpress"),
+        oldest_runtime=written.oldest_runtime,
         source=source,
         checksums=checksums_of(folder),
         inputs=[_spec(value.name, value) for value in graph.inputs],

@@ -23,6 +23,17 @@ class LayerSummary(BaseModel):
     macs: int = 0
 
 
+class OldestRuntime(BaseModel):
+    """The oldest release of a runtime that has all that a build's files use."""
+
+    package: str
+    """The runtime's name for pip, such as `onnxruntime`."""
+    version: str
+    """That release, as pip writes it."""
+    because: str
+    """What in the files needs it, such as `opset 21`."""
+
+
 class BuildInfo(BaseModel):
     """A build's `build.json`: what it takes and gives, and how to run it."""
 
@@ -34,6 +45,8 @@ class BuildInfo(BaseModel):
     """What its weights are stored or computed in."""
     release: str | None = None
     """The version of modelpress that wrote the build."""
+    oldest_runtime: OldestRuntime | None = None
+    """None if the target does not say."""
     source: str | None = None
     """The hash of the source's weights, as in the manifest."""
     checksums: dict[str, str] = {}
