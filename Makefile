@@ -15,7 +15,7 @@ test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-all: test
-	$(BIN)/pytest -m pretrained $(ARGS)
+	$(BIN)/pytest -m 'pretrained or slow' $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
