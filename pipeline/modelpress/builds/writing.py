@@ -1,5 +1,6 @@
 """What a target hands back, and how the host completes its folder."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,20 @@ def described_preprocess(model: AbstractModel) -> dict[str, Any] | str | None:
     return None if model.preprocess is None else model.preprocess.model_dump(mode="json")
 
 
+def metadata_of(model: AbstractModel) -> dict[str, str]:
+    """What `build.json` says of the model, each part as JSON, for files that can carry it too."""
+    described = _described(model)
+    return {name: json.dumps(part) for name, part in described.items() if part is not None}
+
+
+def _described(model: AbstractModel) -> dict[str, Any]:
+    return {
+        "preprocess": described_preprocess(model),
+        "labels": None if model.labels is None else list(model.labels),
+        "task": described_task(model.task),
+    }
+
+
 def complete_build(
     result: Path, written: Written, given: Graph, model: AbstractModel, source: str | None = None
 ) -> None:
@@ -71,9 +86,7 @@ def complete_build(
         inputs=[_spec(value.name, value) for value in graph.inputs],
         outputs=list(map(_spec, graph.output_names, graph.outputs)),
         dims=graph.dims,
-        preprocess=described_preprocess(model),
-        labels=None if model.labels is None else list(model.labels),
-        task=described_task(model.task),
+        **_described(model),
         assumes=[] if graph.portable else ["vnni"],
         input_checks=input_checks_of(graph, _keeps_nan(written.target)),
         details=written.details,

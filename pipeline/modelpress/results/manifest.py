@@ -11,6 +11,7 @@ from modelpress.host.metric_catalog import MetricCatalog, installed_metrics
 from modelpress.host.metrics import Metric
 from modelpress.results.examples.records import FILE as EXAMPLES_FILE
 from modelpress.results.examples.records import Examples
+from modelpress.serving.build_info import OldestRuntime
 
 FORMAT = 1
 FILE = "manifest.json"
@@ -53,6 +54,7 @@ class ClassDrops(BaseModel):
 class BuildRecord(BaseModel):
     target: str
     precision: str
+    oldest_runtime: OldestRuntime | None = None
     files: list[str]
     """Relative to the manifest's directory."""
     metrics: dict[str, float] = {}

@@ -90,6 +90,8 @@ class Context:
     """What `track` calls."""
     start_source: Callable[[int | None], Worker] = _no_source
     """Given a number of threads, load the source in a worker that `interleave` can time."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """For a target to put in its files: the model's `labels`, `preprocess` and `task`, as JSON."""
 
     @cached_property
     def task(self) -> TaskHandler:

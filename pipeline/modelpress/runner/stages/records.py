@@ -80,6 +80,7 @@ def build_records(execution: Execution) -> dict[str, BuildRecord]:
         record = records[step.id] = BuildRecord(
             target=info.target,
             precision=info.precision,
+            oldest_runtime=info.oldest_runtime,
             files=[f"{step.id}/{file.relative_to(folder).as_posix()}" for file in files],
             metrics={
                 SIZE.name: sum(file.stat().st_size for file in files) / 1e6,

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from modelpress.builds.build import Build, build_in
 from modelpress.builds.worker import Worker
-from modelpress.builds.writing import complete_build
+from modelpress.builds.writing import complete_build, metadata_of
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.runner.caching.cache import NOTES, Artifact, Cache
 from modelpress.runner.caching.keys import Keys
@@ -64,6 +64,7 @@ class StepRunner:
             subplans=subplans,
             progress=functools.partial(self.reporter.track, step.id),
             start_source=self._start_source,
+            metadata=metadata_of(self.model) if stage.gives == "build" else {},
         )
         if not stage.reads_model:  # Its key does not cover the class names.
             context.task = task_of(replaced(self.model, labels=None))

@@ -26,6 +26,7 @@ from modelpress_plugins.targets.onnx.names import FILE
 from modelpress_plugins.targets.onnx.placement import ONNX_RUNTIME
 from modelpress_plugins.targets.onnx.rules.products import BESIDE_QUANTIZERS
 from modelpress_plugins.targets.onnx.rules.quantized_linear import dynamic_linear, int4_linear
+from modelpress_plugins.targets.onnx.versions import oldest_runtime
 from modelpress_plugins.targets.onnx.writing import blame, write_onnx
 
 
@@ -40,14 +41,16 @@ def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     elif graph.scheme:
         rules = {"linear": dynamic_linear if graph.scheme.dynamic else int4_linear}
     path = context.folder / FILE
-    origins = write_onnx(graph, path, "onnx", options.opset, rules)
+    model, origins = write_onnx(graph, path, "onnx", options.opset, rules, context.metadata)
     complaint = run_isolated(
         "ONNX Runtime", "modelpress_plugins.targets.onnx.runtime:try_opening", path
     )
     if complaint is not None:
         raise blame("onnx", origins, "ONNX Runtime", complaint)
     changed |= run_passes(graph, [dequantize_weights, simulate_kernel_rounding])
-    return Written("onnx", precision, graph if changed else None)
+    return Written(
+        "onnx", precision, graph if changed else None, oldest_runtime=oldest_runtime(model)
+    )
 
 
 def choose_float_layers(graph: Graph, options: OnnxOptions, context: Context) -> None:

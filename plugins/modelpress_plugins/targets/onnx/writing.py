@@ -17,13 +17,19 @@ EMBEDDED_LIMIT = 2**31 - 2**26
 
 
 def write_onnx(
-    graph: Graph, path: Path, target: str, opset: int, overrides: Mapping[str, Rule] | None = None
-) -> dict[str, Node]:
-    """Write the file, and return the graph's node for the name of each of its nodes."""
+    graph: Graph,
+    path: Path,
+    target: str,
+    opset: int,
+    overrides: Mapping[str, Rule] | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> tuple[ir.Model, dict[str, Node]]:
+    """Write the file. Return it, and the graph's node for the name of each of its nodes."""
     rules = {**RULES, **(overrides or {}), **lowering_rules("onnx"), **lowering_rules(target)}
     emitter = Emitter(target, opset, rules, fallback)
     model = emitter.model(graph)
     RemoveUnusedNodesPass()(model)
+    model.metadata_props.update(metadata or {})
     weights = [
         value.const_value for block in model.graphs() for value in block.initializers.values()
     ]
@@ -33,7 +39,7 @@ def write_onnx(
         onnx.checker.check_model(path, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise blame(target, emitter.origins, "ONNX's checker", str(error)) from error
-    return emitter.origins
+    return model, emitter.origins
 
 
 def blame(target: str, origins: Mapping[str, Node], tool: str, message: str) -> StageError:

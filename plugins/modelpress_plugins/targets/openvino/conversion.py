@@ -1,6 +1,6 @@
 """From our ONNX to OpenVINO's files. It runs in a process of its own."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,29 +8,39 @@ import openvino
 
 from modelpress_plugins.targets.onnx.names import layer_of, made_name
 from modelpress_plugins.targets.openvino.comparisons import replace_number_tests
-from modelpress_plugins.targets.openvino.runtime import FILE, Session
+from modelpress_plugins.targets.openvino.runtime import FILE, Session, settings
+from modelpress_plugins.targets.openvino.versions import oldest_runtime
 
 
 def convert(
-    source: Path, folder: Path, floats: str, float_layers: Collection[str]
+    source: Path,
+    folder: Path,
+    floats: str,
+    float_layers: Collection[str],
+    metadata: Mapping[str, str],
 ) -> dict[str, Any]:
-    """Write the model and compile it once. Return OpenVINO's complaint, and what this CPU has.
+    """Write the model and compile it once.
 
+    Returns OpenVINO's complaint, the oldest release that runs it, and what this CPU has.
     `float_layers` names the ONNX nodes of layers whose integer weights are only for storage.
     """
     core = openvino.Core()
-    complaint = None
+    complaint = oldest = None
     try:
         model = core.read_model(source)
         replace_number_tests(model)
         _widen_at_load(model, float_layers)
         _name_by_layer(model)
+        for section, entries in {"runtime_options": settings(floats), "model": metadata}.items():
+            for name, text in entries.items():
+                model.set_rt_info(text, [section, name])
+        oldest = oldest_runtime(model)
         openvino.save_model(model, folder / FILE, compress_to_fp16=False)
         Session(folder / FILE, floats, threads=1)
     except Exception as error:  # noqa: BLE001 - its errors share no base class
         complaint = str(error)
     capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return {"complaint": complaint, "capabilities": list(capabilities)}
+    return {"complaint": complaint, "oldest_runtime": oldest, "capabilities": list(capabilities)}
 
 
 def _widen_at_load(model: openvino.Model, names: Collection[str]) -> None:

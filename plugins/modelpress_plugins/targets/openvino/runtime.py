@@ -17,6 +17,11 @@ FILE = "model.xml"
 _INT32 = np.iinfo("int32")
 
 
+def settings(floats: str) -> dict[str, str]:
+    """Left to itself, OpenVINO picks bf16 where it can, and rounds inputs to int8."""
+    return {"INFERENCE_PRECISION_HINT": floats, "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+
+
 class Session:
     """A compiled model and the one request that runs it."""
 
@@ -27,9 +32,7 @@ class Session:
         self._config = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads or 0,
-            # Left to itself, OpenVINO picks bf16 where it can, and rounds inputs to int8.
-            "INFERENCE_PRECISION_HINT": floats,
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+            **settings(floats),
             **properties,
         }
         self._lock = threading.Lock()

@@ -36,7 +36,7 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
     with tempfile.TemporaryDirectory(dir=context.folder) as scratch:
         source = Path(scratch, "model.onnx")
-        origins = write_onnx(graph, source, "openvino", OPSET, RULES)
+        _, origins = write_onnx(graph, source, "openvino", OPSET, RULES)
         converted = run_isolated(
             "OpenVINO's converter",
             "modelpress_plugins.targets.openvino.conversion:convert",
@@ -44,6 +44,7 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
             context.folder,
             floats,
             {name for name, node in origins.items() if _is_widened_at_load(graph, node)},
+            dict(context.metadata),
         )
     if converted["complaint"] is not None:
         raise blame("openvino", origins, "OpenVINO", converted["complaint"])
@@ -56,7 +57,11 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
             )
     reported = options.precision if precision == "fp32" else precision
     return Written(
-        "openvino", reported, graph if changed else None, {"inference_precision": floats}
+        "openvino",
+        reported,
+        graph if changed else None,
+        {"inference_precision": floats},
+        oldest_runtime=converted["oldest_runtime"],
     )
 
 
