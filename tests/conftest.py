@@ -3,6 +3,7 @@ import os
 import socket
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -18,6 +19,16 @@ fork_server.fork_workers()
 def frozen_heap():
     """The runner collects after each stage, and need not look through what is imported."""
     gc.freeze()
+
+
+def _restored_environment():
+    """A variable that a library leaves behind, as Ray does, would stop every later fork."""
+    with mock.patch.dict(os.environ):
+        yield
+
+
+environment_of_module = pytest.fixture(_restored_environment, scope="module", autouse=True)
+environment_of_test = pytest.fixture(_restored_environment, autouse=True)
 
 
 @pytest.fixture
