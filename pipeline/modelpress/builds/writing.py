@@ -83,7 +83,7 @@ def complete_build(
         oldest_runtime=written.oldest_runtime,
         source=source,
         checksums=checksums_of(folder),
-        inputs=[_spec(value.name, value) for value in graph.inputs],
+        inputs=[value.spec for value in graph.inputs],
         outputs=list(map(_spec, graph.output_names, graph.outputs)),
         dims=graph.dims,
         **_described(model),
@@ -102,4 +102,4 @@ def _keeps_nan(target: str) -> bool:
 
 
 def _spec(name: str, value: Value) -> TensorSpec:
-    return TensorSpec.model_validate({"name": name, "shape": value.shape, "dtype": value.dtype})
+    return value.spec.model_copy(update={"name": name})

@@ -14,6 +14,7 @@ from modelpress.host.scheme_lookup import GraphScheme
 from modelpress.host.schemes import Scheme
 from modelpress.ir.nests import instances_in, map_instances
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
+from modelpress.serving.specs import TensorSpec
 
 
 class Value:
@@ -51,6 +52,13 @@ class Value:
     def rank(self) -> int:
         """The number of axes."""
         return len(self.type.shape)
+
+    @property
+    def spec(self) -> TensorSpec:
+        """Its name, shape and dtype, as a model or a build describes an input."""
+        return TensorSpec.model_validate(
+            {"name": self.name, "shape": self.shape, "dtype": self.dtype}
+        )
 
     @property
     def sole_user(self) -> Node | None:

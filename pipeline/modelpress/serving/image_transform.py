@@ -95,6 +95,13 @@ class ImageTransform:
         height, width = _pair(self.settings.resize or self.size)
         return self.settings.fit != "keep" and (height < self.size[0] or width < self.size[1])
 
+    @property
+    def crops(self) -> bool:
+        """Whether a photo of some shape loses its edges."""
+        places = (self.placement(*shape) for shape in ((1000, 1000), (3000, 1000), (1000, 3000)))
+        height, width = self.size
+        return not self.size_varies and any(w > width or h > height for _, _, w, h in places)
+
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """Where an image of this size lies in its sample: left, top, width and height, in the
         sample's pixels. A crop makes it reach past the edges."""

@@ -20,8 +20,6 @@ from modelpress.api import (
     StageError,
     Tally,
     TaskHandler,
-    TensorSpec,
-    Value,
     execute,
     simulated,
 )
@@ -69,7 +67,7 @@ class Judge:
         lacking = unseen[: max(0, SPREAD_SAMPLES - len(split))]
         runs = [*self.remembered, *self._remember(dataclasses.replace(others, indices=lacking))]
         finite = [run._replace(source=list(map(_finite, run.source, run.source))) for run in runs]
-        specs = task.inputs or list(map(_spec, graph.inputs))
+        specs = task.inputs or [value.spec for value in graph.inputs]
         self._spread = Spread(graph, specs, finite, task.sets)
         self._covered = task.sets.positions(runs[0].source) if task.sets else ()
         self._later: dict[int, list[Array]] = {}
@@ -161,12 +159,6 @@ def _finite(array: Array, source: Array) -> Array:
     if not is_comparable or (known := np.isfinite(source)).all():
         return array
     return np.where(known, array, 0)
-
-
-def _spec(value: Value) -> TensorSpec:
-    return TensorSpec.model_validate(
-        {"name": value.name, "shape": value.shape, "dtype": value.dtype}
-    )
 
 
 def _distance(actual: Array, expected: Array) -> float:

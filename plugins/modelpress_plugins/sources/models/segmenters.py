@@ -34,9 +34,6 @@ def fill_in_segmenter(model: Model, options: ModelOptions) -> None:
 
 def _crops(model: Model, settings: Preprocess) -> bool:
     try:
-        transform = ImageTransform(model, settings)
+        return ImageTransform(model, settings).crops
     except InputError:  # It takes no photos, which a source of photos will say.
         return False
-    height, width = transform.size
-    places = [transform.placement(*size) for size in ((3000, 1000), (1000, 3000))]
-    return any(across > width or down > height for _, _, across, down in places)

@@ -10,8 +10,6 @@ from modelpress.api import Array, ImageTransform, InputError, Model, Preprocess,
 LETTERBOX_GREY = 114
 """What YOLO models are trained with."""
 
-_SHAPES = ((640, 480), (480, 640))
-
 
 def whole_frame(
     given: Preprocess, layout: str, inputs: Sequence[TensorSpec], dims: Mapping[str, int]
@@ -53,7 +51,7 @@ class Framing:
 
     @property
     def crops(self) -> bool:
-        return any(min(self._transform.placement(*shape)[:2]) < 0 for shape in _SHAPES)
+        return self._transform.crops
 
     def prepare(self, images: Sequence[Image.Image]) -> list[Array]:
         """Samples of different sizes are padded with zeros, below and to the right."""

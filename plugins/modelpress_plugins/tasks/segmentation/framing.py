@@ -18,10 +18,6 @@ class Span(NamedTuple):
     side: int
     """The input's."""
 
-    @property
-    def is_cropped(self) -> bool:
-        return self.start < 0 or self.start + self.length > self.side
-
     def seen(self, pixels: int) -> slice:
         """Those of the photo's pixels whose centres lie in the input."""
         first, end = np.searchsorted(self._centres(pixels), [0, self.side])
@@ -58,10 +54,6 @@ class Frame(NamedTuple):
             return cls.filling((height, width))
         return cls(Span(top, height, transform.size[0]), Span(left, width, transform.size[1]))
 
-    @property
-    def is_cropped(self) -> bool:
-        return self.down.is_cropped or self.across.is_cropped
-
     def seen(self, size: Size) -> tuple[slice, slice]:
         return self.down.seen(size[0]), self.across.seen(size[1])
 
@@ -79,8 +71,3 @@ def whole_frame(transform: ImageTransform) -> Preprocess:
     if settings.resize or settings.fit not in ("stretch", "contain"):
         return settings
     return settings.model_copy(update={"resize": transform.size})
-
-
-def may_crop(transform: ImageTransform) -> bool:
-    shapes = ((1000, 1000), (3000, 1000), (1000, 3000))
-    return any(Frame.of_photo(transform, *shape).is_cropped for shape in shapes)

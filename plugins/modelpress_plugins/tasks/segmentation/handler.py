@@ -24,7 +24,7 @@ from modelpress.api import (
     TaskHandler,
     task_of,
 )
-from modelpress_plugins.tasks.segmentation.framing import Frame, Size, may_crop, whole_frame
+from modelpress_plugins.tasks.segmentation.framing import Frame, Size, whole_frame
 from modelpress_plugins.tasks.segmentation.maps import MapOutput, are_between_0_and_1, input_sides
 
 USUAL_IGNORE_LABEL = 255
@@ -70,7 +70,7 @@ class Segmentation(TaskHandler):
             return []
         if not self._has_settings and self._transform.dtype != "uint8":
             return [_UNKNOWN_LEVELS]
-        return [_CROPS] if may_crop(self._transform) else []
+        return [_CROPS] if self._transform.crops else []
 
     def decode(self, outputs: Sequence[Array], raw: Sequence[Any]) -> list[Any]:
         shape = self._input_shape()
@@ -143,7 +143,7 @@ class Segmentation(TaskHandler):
     def applicable(
         self, source: Mapping[str, float], labelled: bool, warn: Callable[[str], None]
     ) -> Collection[str]:
-        if self._transform and may_crop(self._transform):
+        if self._transform and self._transform.crops:
             warn(_CROPS)
         if "miou" in self.metrics and "miou" not in source:
             if not labelled:
