@@ -57,7 +57,7 @@ def load(options: ImagesOptions, model: AbstractModel) -> Samples:
         if labels is None:
             notes.append(f"a folder of images has no labels for the task '{task.name}'.")
     elif options.labelled and not in_folders:
-        notes.append(f"{root} has no class folders; top-1 needs labelled images.")
+        notes.append(f"{root} has no class folders; accuracy needs labelled images.")
     elif options.labelled:
         folders = [name.partition("/")[0] for name in in_folders]
         named = ((folder, f"the folder {root / folder}") for folder in folders)

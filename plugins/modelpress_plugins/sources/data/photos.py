@@ -20,7 +20,7 @@ _OTHERS = ("camera.png", "coins.png", "brick.png", "grass.png", "ihc.png", "reti
 _ROTATION = (*_SCENES, *_OTHERS, *_SCENES, "hubble_deep_field.jpg")
 _NOTE = (
     "data.path is not set, so the samples are crops of scikit-image's photos. They serve for "
-    "calibration and for comparing builds with the source; top-1 needs labelled images."
+    "calibration and for comparing builds with the source; accuracy needs labelled images."
 )
 
 

@@ -79,7 +79,7 @@ def test_a_flat_folder_is_unlabelled(load, classifier, put):
     put("a.png")
     samples = load("images", classifier(preprocess={}), path="photos")
     assert not samples.labelled and samples.batch([0]).labels is None
-    assert "top-1 needs labelled images" in samples.notes[0]
+    assert "accuracy needs labelled images" in samples.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -157,4 +157,4 @@ def test_without_a_path_there_are_distinct_repeatable_crops(load, classifier):
     assert len({sample.tobytes() for sample in pixels}) == len(samples) == 300
     assert len({samples.digest(index) for index in range(300)}) == 300
     assert np.array_equal(again.batch([299]).inputs[0][0], pixels[299])
-    assert not samples.labelled and "top-1 needs labelled images" in samples.notes[0]
+    assert not samples.labelled and "accuracy needs labelled images" in samples.notes[0]
