@@ -86,6 +86,11 @@ class Emitter:
         assert self._node is not None
         return UnsupportedOp(self.target, self._node, reason, way_out)
 
+    def require_opset(self, opset: int) -> None:
+        """Refuse the node that is being written, if the file's opset is older."""
+        if self.opset < opset:
+            raise self.refuse(f"opset {self.opset} lacks it", f"Set the stage's opset to {opset}.")
+
     def subgraph(self, block: Block, inputs: Sequence[Value]) -> ir.Graph:
         """Write a nested block, as the attribute of an If or Loop with these inputs."""
         outer, owner = self._graph, self._node

@@ -1,25 +1,27 @@
-"""An op without a rule is exported alone by torch's exporter, and inlined."""
+"""An op without a rule is exported alone by torch's exporter, checked, and inlined."""
 
 import contextlib
+import hashlib
 import io
 import logging
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from modelpress.api import Node, Value, describe, map_values, run_node
 from modelpress_plugins.targets.onnx.emitter import Emitter, Tensor, element_type
+from modelpress_plugins.targets.onnx.export_check import departure
+from modelpress_plugins.targets.onnx.stand_ins import stand_in_shape, trials_of
 
 log = logging.getLogger(__name__)
 
-_STAND_IN_SIZE = 16
-"""For a dimension that only running can tell. Tracing would fix a size of 0 or 1 for good."""
-
-
 _exported: dict[str, ir.Model] = {}
 """An export takes a second, so nodes that are alike share one."""
+_checked: set[tuple[str, ...]] = set()
+"""The exports that agreed with torch, each with the hashes of the constants that it was given."""
 
 
 def fallback(onnx: Emitter, node: Node) -> list[Tensor]:
@@ -45,11 +47,28 @@ def fallback(onnx: Emitter, node: Node) -> list[Tensor]:
             f"it has no rule, and torch's exporter cannot write it in opset {onnx.opset}",
             f"Set the stage's opset to {model.opset_imports['']}.",
         )
+    constants = [np.asarray(value.data).tobytes() for value in inputs if value.data is not None]
+    if (check := (key, *(hashlib.sha256(data).hexdigest() for data in constants))) not in _checked:
+        _check(onnx, node, inputs, model)
+        _checked.add(check)
     results = zip(node.outputs, model.graph.outputs, onnx.inline(model, inputs), strict=True)
     return [
         result if made.dtype == element_type(value.dtype) else onnx.cast(result, value.dtype)
         for value, made, result in results
     ]
+
+
+def _check(onnx: Emitter, node: Node, inputs: list[Value], model: ir.Model) -> None:
+    """The exporter drops some arguments without a word."""
+    with _quiet():
+        trials = trials_of(node, inputs)
+    if not trials:
+        raise onnx.refuse(
+            "it has no rule, and torch's exporter cannot be checked on it, as the op takes no "
+            "made-up operands"
+        )
+    if difference := departure(model, trials):
+        raise onnx.refuse(f"it has no rule, and torch's exporter gets it wrong ({difference})")
 
 
 def _export(node: Node, inputs: list[Value], opset: int) -> ir.Model:
@@ -60,13 +79,9 @@ def _export(node: Node, inputs: list[Value], opset: int) -> ir.Model:
             return run_node(node, dict(zip(inputs, tensors, strict=True)))
 
     assert node.block is not None
-    captured: dict[Any, int] = node.block.graph.dims
     examples, dynamic = [], []
     for value in inputs:
-        shape = [
-            dim if isinstance(dim, int) else max(2, captured.get(dim, _STAND_IN_SIZE))
-            for dim in value.shape
-        ]
+        shape = stand_in_shape(node.block.graph, value)
         examples.append(torch.ones(shape, dtype=getattr(torch, value.dtype)))
         axes = [axis for axis, dim in enumerate(value.shape) if not isinstance(dim, int)]
         dynamic.append(dict.fromkeys(axes, torch.export.Dim.DYNAMIC))

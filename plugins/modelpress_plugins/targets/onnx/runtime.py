@@ -34,6 +34,22 @@ def try_opening(path: Path) -> str | None:
     return None
 
 
+def try_running(model: bytes, feeds: Sequence[dict[str, Array]]) -> list[list[Array] | str] | None:
+    """The outputs or the complaint for each feed. None if ONNX Runtime cannot open the model."""
+    try:
+        session = open_session(model, session_options(threads=1))
+    except Exception:  # noqa: BLE001 - its errors share no base class
+        return None
+
+    def answer(feed: dict[str, Array]) -> list[Array] | str:
+        try:
+            return session.run(None, feed)
+        except Exception as error:  # noqa: BLE001 - as above
+            return str(error)
+
+    return list(map(answer, feeds))
+
+
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:
     session = open_session(folder / FILE, session_options(threads))
     return lambda *inputs: session.run(None, feed(info, inputs))

@@ -22,7 +22,7 @@ def modelpress_stages() -> list[Stage]:
             storage_only=True,
             run="modelpress_plugins.targets.openvino.stage:run",
             options=OpenVinoOptions,
-            packages=("openvino", "onnx", "onnx-ir", "onnxscript", "torch"),
+            packages=("openvino", "onnx", "onnx-ir", "onnxruntime", "onnxscript", "torch"),
         )
     ]
 
