@@ -1,5 +1,6 @@
 """From a graph to a checked ONNX file."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from modelpress_plugins.targets.onnx.rules import RULES
 
 EMBEDDED_LIMIT = 2**31 - 2**26
 """Bytes of weights that fit in the file: protobuf stops at 2 GiB, and the nodes need room too."""
+_SOURCE_LINES = re.compile(r"(Exception from|Check 'false' failed at) \S+:\d+:")
 
 
 def write_onnx(
@@ -38,8 +40,14 @@ def write_onnx(
 
 def blame(target: str, origins: Mapping[str, Node], tool: str, message: str) -> StageError:
     """Turn a tool's complaint about the file into one about the layer that it mentions."""
-    summary = " ".join(message.split())[:400]
+    summary = _summary(message)
     # The longest, because the name `a/Add#1` is also a part of `a/Add#12`.
     if mentioned := sorted((name for name in origins if name in message), key=len):
         return UnsupportedOp(target, origins[mentioned[-1]], f"{tool} refuses it ({summary})")
     return StageError(f"{tool} refuses the model ({summary}). Try the mkldnn target.")
+
+
+def _summary(message: str) -> str:
+    """A long one loses its middle: tools name the node first, and give their reason last."""
+    text = " ".join(_SOURCE_LINES.sub("", message).split())
+    return text if len(text) <= 500 else f"{text[:200]} ... {text[-300:]}"
