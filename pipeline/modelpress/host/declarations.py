@@ -60,6 +60,9 @@ class Stage(Declaration):
     storage_only: bool = False
     """Whether it heeds `QuantizedWeight.storage_only`, and takes integer embedding tables. If not,
     a target is given those weights in float, and another stage's result is marked as before."""
+    can_build: str | None = None
+    """For a recommended target that lacks some ops: a `"module:function"` from a graph to whether
+    the target can express it. A refusal offers the target only if so."""
 
     def __post_init__(self) -> None:
         if (self.takes, self.gives) not in _FLOWS:

@@ -1,11 +1,12 @@
 """An op's declaration: its arguments, its categories and what it computes."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from modelpress.errors import StageError
-from modelpress.host.registry import registry
+from modelpress.host.declarations import Stage
+from modelpress.host.registry import implementation, registry
 from modelpress.ir.graph import Node
 from modelpress.ir.types import TensorType
 
@@ -72,8 +73,19 @@ class UnsupportedOp(StageError):
 
     def __init__(self, target: str, node: Node, reason: str, way_out: str | None = None) -> None:
         op = node.op if "::" in node.op else f"aten::{node.op}"
-        others = " or ".join(name for name in registry().recommended("build") if name != target)
-        way_out = way_out or f"Cut the model before that layer, or use the {others} target."
+        if not way_out:
+            others = " or ".join(_other_targets(target, node))
+            offer = f", or use the {others} target" if others else ""
+            way_out = f"Cut the model before that layer{offer}."
         super().__init__(
             f"{target} cannot express {op} (layer '{node.layer}'): {reason}.\n{way_out}"
         )
+
+
+def _other_targets(target: str, node: Node) -> Iterator[str]:
+    """The recommended ones that can express the node's graph."""
+    for stage in registry().declared(Stage):
+        if stage.gives == "build" and stage.recommended and stage.name != target:
+            test = stage.can_build
+            if test is None or node.block is None or implementation(test)(node.block.graph):
+                yield stage.name

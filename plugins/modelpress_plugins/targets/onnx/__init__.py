@@ -21,6 +21,7 @@ def modelpress_stages() -> list[Stage]:
             zero_points=True,
             storage_only=True,
             recommended=True,
+            can_build="modelpress_plugins.targets.onnx.advice:can_build",
             run="modelpress_plugins.targets.onnx.stage:run",
             options=OnnxOptions,
             packages=("onnx", "onnx-ir", "onnxruntime", "onnxscript", "torch"),
