@@ -1,7 +1,8 @@
-"""Tests for NaN and infinity, written as comparisons.
+"""Tests for NaN, infinity and zero, written as comparisons.
 
 With AVX2, OpenVINO's own overwrite their operand when they are fused with the ops around them, so
 that `nan_to_num(2 * x)` is all zeros. Torch's exporter writes them too, as in `atan2`.
+Its conversion to booleans does not compile after a split, which it also makes of slices.
 """
 
 import math
@@ -16,6 +17,7 @@ def replace_number_tests(model: openvino.Model) -> None:
     manager = Manager()
     pattern = WrapType(["opset10.IsNaN", "opset10.IsInf", "opset10.IsFinite"])
     manager.register_pass(MatcherPass(Matcher(pattern, "number_tests"), _replace))
+    manager.register_pass(MatcherPass(Matcher(WrapType("opset1.Convert"), "truth"), _replace_cast))
     manager.run_passes(model)
 
 
@@ -33,4 +35,15 @@ def _replace(matcher: Matcher) -> bool:
         comparison = ops.equal(x if attributes["detect_positive"] else ops.negative(x), infinity)
     comparison.friendly_name = test.friendly_name
     replace_node(test, comparison)
+    return True
+
+
+def _replace_cast(matcher: Matcher) -> bool:
+    cast = matcher.get_match_root()
+    x, boolean = cast.input_value(0), openvino.Type.boolean
+    if cast.get_element_type() != boolean or x.get_element_type() == boolean:
+        return False
+    comparison = ops.not_equal(x, ops.constant(0, x.get_element_type()))
+    comparison.friendly_name = cast.friendly_name
+    replace_node(cast, comparison)
     return True

@@ -6,7 +6,7 @@ import numpy as np
 
 from modelpress.api import Node, Value
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
-from modelpress_plugins.targets.onnx.rules import arithmetic, products
+from modelpress_plugins.targets.onnx.rules import arithmetic, products, regions
 from modelpress_plugins.targets.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
 from modelpress_plugins.targets.onnx.rules.indexing import cut_to_index
 from modelpress_plugins.targets.onnx.rules.pooling import pool_averages, window_means
@@ -125,6 +125,19 @@ def division(onnx: Emitter, node: Node) -> Tensor:
     return narrowed(onnx, result, node.output)
 
 
+def roi_align(onnx: Emitter, node: Node) -> Tensor:
+    """A box without area has no adaptive samples. Torch then gives 0, and OpenVINO 0 / 0."""
+    if not node["aligned"] or node["sampling_ratio"] > 0:
+        return regions.roi_align(onnx, node)
+    number = partial(onnx.constant, dtype=node.output.dtype)
+    corners = regions.corners_of(onnx, node)
+    scaled = onnx.Sub(onnx.Mul(corners, number(node["spatial_scale"])), number(0.5))
+    left, top, right, bottom = (onnx.Gather(scaled, [index], axis=1) for index in range(4))
+    has_area = onnx.And(onnx.Less(left, right), onnx.Less(top, bottom))
+    result = regions.roi_align(onnx, node, onnx.Where(has_area, corners, number([0, 0, 1, 1])))
+    return onnx.Where(onnx.Unsqueeze(has_area, [2, 3]), result, number(0))
+
+
 RULES: dict[str, Rule] = {
     "fake_quantize": fake_quantize,
     "convolution": convolution,
@@ -134,6 +147,7 @@ RULES: dict[str, Rule] = {
     "scaled_dot_product_attention": attention,
     "hardsigmoid": hardsigmoid,
     "gather": gather,
+    "torchvision::roi_align": roi_align,
     **dict.fromkeys(("amax", "amin"), extreme),
     **dict.fromkeys(("floor_divide", "remainder", "fmod"), division),
 }
