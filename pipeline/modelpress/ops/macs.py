@@ -1,10 +1,12 @@
 """Counting multiply-accumulates."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 
 import numpy as np
 
+from modelpress.errors import StageError
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values
 from modelpress.ir.types import Array
 from modelpress.ops.dims import dim_of
@@ -68,7 +70,8 @@ class _Counter:
         def record(value: Value, array: Array) -> None:
             seen.setdefault(value, []).append(array.shape)
 
-        execute(self.graph, list(map(self.stand_in, self.graph.inputs)), observe=record)
+        with contextlib.suppress(StageError):  # The model may refuse them part of the way.
+            execute(self.graph, list(map(self.stand_in, self.graph.inputs)), observe=record)
         return seen
 
     def stand_in(self, value: Value) -> Array:

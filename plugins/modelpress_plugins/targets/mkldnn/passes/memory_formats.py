@@ -53,7 +53,8 @@ class Sizes:
                 execute(graph, inputs, observe=self._record)
 
     def _record(self, value: Value, array: Array) -> None:
-        self._seen.setdefault(value.name, array.shape)
+        if array.size:  # A length that the data decides may be 0 for these inputs.
+            self._seen.setdefault(value.name, array.shape)
 
     def __call__(self, value: Value) -> tuple[int, ...]:
         if value.name in self._seen:

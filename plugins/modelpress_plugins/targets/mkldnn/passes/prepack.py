@@ -28,7 +28,7 @@ def insert_prepacks(graph: Graph, precision: str, sizes: Sizes, stored: StoredFo
             args |= {name: stored(node[name], bf16_bits(node[name].data)) for name in present}
         args |= {
             "precision": site.precision,
-            "input_size": list(sizes(source)),
+            "input_size": _input_size(node, sizes),
             "dynamic": not source.type.is_static,
             "algorithm": None,
         }
@@ -38,6 +38,24 @@ def insert_prepacks(graph: Graph, precision: str, sizes: Sizes, stored: StoredFo
         builder.block.insert(Node(RUN, run_args, [output], scope=node.scope), node)
         node.remove()
     return bool(sites)
+
+
+def _input_size(layer: Node, sizes: Sizes) -> list[int]:
+    """A size that the data decides is only a guess, which must at least suit the layer."""
+    source, weight = layer["input"], sizes(layer["weight"])
+    size = list(sizes(source))
+    if None not in source.shape:
+        return size
+    if layer.op == "linear":
+        return [*size[:-1], weight[1]]
+    size[1] = weight[0] if layer["transposed"] else weight[1] * layer["groups"]
+    windows = zip(weight[2:], layer["stride"], layer["padding"], layer["dilation"], strict=True)
+    for axis, (kernel, stride, padding, dilation) in enumerate(windows, start=2):
+        reach = (kernel - 1) * dilation + 1 - 2 * padding
+        least = 1 - (reach - 1) // stride if layer["transposed"] else reach
+        if source.shape[axis] is None:
+            size[axis] = max(size[axis], least)
+    return size
 
 
 def name_weights(graph: Graph) -> bool:
