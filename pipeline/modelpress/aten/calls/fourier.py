@@ -10,8 +10,9 @@ from modelpress.aten.emitting.scalars import compute
 from modelpress.aten.errors import Inexpressible
 from modelpress.aten.rules.indexing import unfold
 from modelpress.aten.rules.products import matmul
+from modelpress.aten.rules.reduction import reduce
 from modelpress.aten.rules.resizing import pad
-from modelpress.aten.rules.shape import transpose
+from modelpress.aten.rules.shape import cat, transpose
 from modelpress.ir.graph import Value
 
 Parts = tuple[Value, Value | None]
@@ -69,13 +70,18 @@ def _transform(kind: str, g: Emitter, signal: Parts, args: dict[str, Any]) -> Pa
     return signal
 
 
+def _window(g: Emitter, args: dict[str, Any], dtype: str) -> Value:
+    """In the middle of a frame of `n_fft` samples."""
+    n, length = args["n_fft"], args["win_length"] or args["n_fft"]
+    window = args["window"] or g.full([length], 1, dtype)
+    return pad(g, window, [(n - length) // 2, (n - length + 1) // 2])
+
+
 def _stft(g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
     (samples, imaginary), n = signal, args["n_fft"]
     if imaginary is not None or args.get("center") or args.get("align_to_window"):
         raise Inexpressible("only a real signal with plain frames has a graph. Use torch.stft so")
-    length = args["win_length"] or n
-    window = args["window"] or g.full([length], 1, samples.dtype)
-    window = pad(g, window, [(n - length) // 2, (n - length + 1) // 2])
+    window = _window(g, args, samples.dtype)
     frames = g.mul(unfold(g, samples, -1, n, args["hop_length"] or n // 4), window)
     kind = "fft" if args["onesided"] is False else "rfft"
     norm = "ortho" if args["normalized"] else None
@@ -83,9 +89,49 @@ def _stft(g: Emitter, signal: Parts, args: dict[str, Any]) -> Parts:
     return transpose(g, real, -1, -2), imaginary and transpose(g, imaginary, -1, -2)
 
 
+def _overlap_add(g: Emitter, frames: Value, hop: int) -> Value:
+    """Sum [batch, frames, n], each frame `hop` samples after the last, in whole hops.
+
+    Row j holds the j-th hop of every frame. Read back in rows that are one hop shorter, it has
+    moved by j hops.
+    """
+    batch, count, n = g.sizes(frames)
+    rows = -(-n // hop)
+    padded = pad(g, frames, [0, rows * hop - n, 0, rows])
+    hops = g.permute(g.reshape(padded, [batch, count + rows, rows, hop]), [0, 2, 1, 3])
+    flat = g.slice(g.reshape(hops, [batch, -1]), 1, 0, -rows * hop)
+    return reduce(g, "sum", g.reshape(flat, [batch, rows, -1]), 1)
+
+
+def _istft(g: Emitter, spectrum: Parts, args: dict[str, Any]) -> Parts:
+    """The windowed frames' sum, over the sum of the squared windows."""
+    n, length = g.item(args["n_fft"]), args["length"]
+    hop = n // 4 if args["hop_length"] is None else g.item(args["hop_length"])
+    if args["return_complex"] or not (isinstance(n, int) and isinstance(hop, int)):
+        raise Inexpressible("only a real result from frames of a fixed size and step has a graph")
+    real, imaginary = (part and transpose(g, g.with_rank(part, 3), 1, 2) for part in spectrum)
+    assert real is not None
+    # Of a two-sided spectrum, torch too reads only the first half.
+    norm = "ortho" if args["normalized"] else None
+    frames, _ = _along(g, (real, imaginary), 2, n, norm, "irfft")
+    window, count = _window(g, args, frames.dtype), g.size(frames, 1)
+    squares = g.expand(g.mul(window, window), [1, count, n])
+    start, end = n // 2 if args["center"] else 0, n + hop * (count - 1)
+    length = None if length is None else g.item(length)
+    end = end - start if length is None else compute("minimum", end, start + length)
+    sums = (_overlap_add(g, part, hop) for part in (g.mul(frames, window), squares))
+    wave = g.div(*(g.slice(total, 1, start, end) for total in sums))
+    if length is not None and not (isinstance(length, int) and wave.shape[1] == length):
+        # Too many zeros are added, as none may be missing, and some targets have no empty tensors.
+        shape = [g.size(wave, 0), length]
+        longer = cat(g, [wave, g.full(shape, 0, wave.dtype)], 1)
+        wave = g.reshape(g.slice(longer, 1, 0, length), shape)
+    return g.with_rank(wave, spectrum[0].rank - 1), None
+
+
 TRANSFORMS: dict[str, Callable[..., Parts]] = {
     f"fft_{kind}{axes}": functools.partial(_transform, kind)
     for kind in ("fft", "ifft", "rfft", "irfft")
     for axes in ("", "2", "n")
 }
-TRANSFORMS["stft"] = _stft
+TRANSFORMS |= {"stft": _stft, "istft": _istft}

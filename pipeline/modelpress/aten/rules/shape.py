@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from modelpress.aten.emitting.emitter import Emitter, Operand, axis
@@ -143,10 +144,14 @@ def _spread(g: Emitter, input: Value, dim: int, times: Any, interleaved: bool) -
 def repeat_interleave(
     g: Emitter, input: Value, repeats: Any, dim: int | None, output_size: Any
 ) -> Value:
-    if isinstance(repeats, Value) and repeats.shape not in ((), (1,)):
-        raise NoRule("each element has its own count")
     value = g.reshape(input, [-1]) if dim is None else input
-    return _spread(g, value, axis(dim or 0, value.rank), g.item(repeats), interleaved=True)
+    dim = axis(dim or 0, value.rank)
+    if not isinstance(repeats, Value) or repeats.shape in ((), (1,)):
+        return _spread(g, value, dim, g.item(repeats), interleaved=True)
+    if (counts := g.known(repeats)) is None:
+        raise NoRule("each element has its own count")
+    index = g.graph.constant(np.arange(len(counts)).repeat(counts))
+    return g.op("index_select", input=value, dim=dim, index=index)
 
 
 @rule("flip")
