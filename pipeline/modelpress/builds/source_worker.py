@@ -11,8 +11,16 @@ from modelpress.sources.opening import open_model
 
 
 class ServedSource:
-    def __init__(self, source: str, options: ModelOptions, threads: int | None) -> None:
-        self._model = open_model(source, options)
+    def __init__(
+        self,
+        source: str,
+        options: ModelOptions,
+        threads: int | None,
+        example: Sequence[Array] | None = None,
+    ) -> None:
+        """`example` is the one that the run has, perhaps from its data."""
+        data = None if example is None else lambda model: example
+        self._model = open_model(source, options, data)
         if threads is not None:
             self._model.set_threads(threads)
 

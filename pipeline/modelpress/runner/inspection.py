@@ -13,11 +13,11 @@ from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import TensorType
 from modelpress.recipe.reading import Document
 from modelpress.runner.planning.plan import Plan, make_plan, plan_of
+from modelpress.runner.planning.splits import open_planned_model
 from modelpress.runner.stages.calling import call_stage
 from modelpress.runner.stages.context import Context
 from modelpress.serving.build_info import FILE, BuildInfo, LayerSummary
 from modelpress.sources.model import Model
-from modelpress.sources.opening import open_model
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _inspect_build(info: BuildInfo) -> Inspection:
 
 
 def _inspect_model(plan: Plan) -> Inspection:
-    model, importer = open_model(plan.model.declaration.name, plan.model.options), plan.steps[0]
+    model, importer = open_planned_model(plan), plan.steps[0]
     with tempfile.TemporaryDirectory() as scratch:
         graph = call_stage(importer.stage, model, importer.options, Context(Path(scratch), model))
     outputs = zip(graph.output_names, graph.outputs, strict=True)

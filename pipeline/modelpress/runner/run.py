@@ -15,14 +15,13 @@ from modelpress.results.run_folders import move_latest, new_run_id, write_run_fo
 from modelpress.runner.caching.cache import Cache
 from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import Plan, make_plan
-from modelpress.runner.planning.splits import draw_splits
+from modelpress.runner.planning.splits import draw_splits, open_planned_model
 from modelpress.runner.progress import Reporter
 from modelpress.runner.stages.execution import Execution
 from modelpress.runner.stages.records import manifest_of
 from modelpress.runner.stages.steps import StepRunner
 from modelpress.runner.stages.subplans import SubplansOfStep
 from modelpress.runner.trackers import Trackers
-from modelpress.sources.opening import open_model
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ def _open(plan: Plan, cache: Cache, reporter: Reporter) -> StepRunner:
     """Load the model and list the samples, so that bad ones are found before any work."""
     part = "model"
     try:
-        model = open_model(plan.model.declaration.name, plan.model.options)
+        model = open_planned_model(plan)
         for note in model.notes:
             reporter.warn(note)
         part = "data"

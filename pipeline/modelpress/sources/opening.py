@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +24,14 @@ from modelpress.sources.task_handler import task_of
 M = TypeVar("M", bound=AbstractModel)
 
 
-def open_model(source: str, options: Options) -> AbstractModel:
+FirstBatch = Callable[[AbstractModel], Sequence[Array] | None]
+"""Gives real inputs for a model that refuses made-up ones, if there are any."""
+
+_INTEGER_TRIALS = 4
+"""Made-up integers, such as lengths, may suit a model by luck."""
+
+
+def open_model(source: str, options: Options, data: FirstBatch | None = None) -> AbstractModel:
     """Load the model, let the recipe's keys override what the source filled in, and try it."""
     import torch
 
@@ -53,15 +60,18 @@ def open_model(source: str, options: Options) -> AbstractModel:
         ]
     if options.example is not None and _is_inherited(options, "example"):
         example, inputs, sizes = read_example(options.example, given.get("inputs", model.inputs))
-        # Captured at 1, a dimension would be taken for a constant.
-        dims = {**model.dims, **{name: max(size, 2) for name, size in sizes.items()}}
-        given |= {"example": example, "inputs": inputs, "dims": dims}
+        given |= {"example": example, "inputs": inputs, "dims": _captured(model, sizes)}
     if options.outputs is not None and _is_inherited(options, "outputs"):
         if not isinstance(model, Model):
             raise InputError(f"model.outputs needs a PyTorch module, not {model.kind}. Remove it.")
         given["outputs"] = options.outputs
     given["task"] = chosen_task(model.task, options.task)
-    return complete(replaced(model, **given), options.dims)
+    return complete(replaced(model, **given), options.dims, data)
+
+
+def _captured(model: AbstractModel, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Captured at 1, a dimension would be taken for a constant."""
+    return {**model.dims, **{name: max(size, 2) for name, size in sizes.items()}}
 
 
 def _is_inherited(options: ModelOptions, key: str) -> bool:
@@ -69,7 +79,7 @@ def _is_inherited(options: ModelOptions, key: str) -> bool:
     return operator.eq(*(cls.model_fields[key].annotation for cls in (type(options), ModelOptions)))
 
 
-def complete(model: M, dims: Mapping[str, int]) -> M:
+def complete(model: M, dims: Mapping[str, int], data: FirstBatch | None = None) -> M:
     """Name the inputs, size the dynamic dimensions, and check that the model takes such inputs."""
     if not model.inputs:
         raise InputError(
@@ -97,7 +107,7 @@ def complete(model: M, dims: Mapping[str, int]) -> M:
     leading = {spec.shape[0] for spec in inputs if spec.shape}
     sizes = {name: 2 if name in leading else 32 for name in symbols} | {**model.dims, **dims}
     model = replaced(model, inputs=inputs, dims={n: sizes[n] for n in symbols}, parts=parts)
-    outputs = _trial_outputs(model)
+    model, outputs = _tried(model, dims, data)
     _check_state(model, outputs)
     if model.task is None:
         return model
@@ -132,19 +142,45 @@ def _check_class(model: Any, what: str) -> None:
         )
 
 
-def _trial_outputs(model: AbstractModel) -> list[Array]:
-    example = model.random_inputs()
+def _tried(model: M, dims: Mapping[str, int], data: FirstBatch | None) -> tuple[M, list[Array]]:
+    """The model and its outputs. If it refuses made-up inputs, samples become its example."""
+    if data is None or model.example is not None:
+        return model, _trial_outputs(model)
+    guesses_integers = model.tokenize is None and any(
+        "int" in spec.dtype and spec.name not in (model.integer_limits or {})
+        for spec in model.inputs
+    )
+    try:
+        for seed in range(1, _INTEGER_TRIALS if guesses_integers else 1):
+            _trial_outputs(model, seed)
+        return model, _trial_outputs(model)
+    except InputError:
+        # Data sources run the model to check labels, which must wait until it can run.
+        example = data(replaced(model, run=lambda inputs: []))
+        if example is None:
+            raise
+    sizes = {
+        dim: size
+        for spec, array in zip(model.inputs, example, strict=True)
+        for dim, size in zip(spec.shape, array.shape, strict=True)
+        if isinstance(dim, str) and dim not in dims
+    }
+    model = replaced(model, example=list(example), dims=_captured(model, sizes))
+    return model, _trial_outputs(model)
+
+
+def _trial_outputs(model: AbstractModel, seed: int = 0) -> list[Array]:
+    example = model.random_inputs(seed)
     try:
         outputs = model.run(example)
     except InputError:
         raise
     except Exception as error:  # The user's forward() may raise anything.
         shapes = ", ".join(f"{array.dtype}{list(array.shape)}" for array in example)
-        cause = describe(error).splitlines()[-1]
         raise InputError(
-            f"the model does not run on inputs of the shape {shapes}: {cause}\n"
+            f"the model does not run on inputs of the shape {shapes}: {describe(error)}\n"
             "Set model.inputs to the shapes and dtypes that its forward() takes, or give "
-            "model.example if it needs certain values."
+            "`data` or model.example if it needs certain values."
         ) from error
     if not isinstance(outputs, list) or not all(isinstance(x, np.ndarray) for x in outputs):
         raise InputError(f"{type(model).__name__}.run() must return a list of NumPy arrays.")

@@ -1,6 +1,8 @@
 """Dividing the samples, so that none serves two purposes."""
 
+import functools
 import itertools
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -9,9 +11,13 @@ import numpy as np
 from modelpress.errors import InputError
 from modelpress.host.declarations import DataSource
 from modelpress.host.registry import implementation
+from modelpress.ir.types import Array
 from modelpress.runner.planning.plan import DRAWN_SPLITS, Configured, Draw, Plan
 from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.opening import open_model
 from modelpress.sources.samples import Samples, Split
+
+log = logging.getLogger(__name__)
 
 SEED = 0
 DEFAULT_CALIBRATION = 100
@@ -24,14 +30,18 @@ class DataSplit:
     source: Configured[DataSource]
 
 
+def open_planned_model(plan: Plan) -> AbstractModel:
+    data = None if plan.data is None else functools.partial(_first_batch, plan.data)
+    return open_model(plan.model.declaration.name, plan.model.options, data)
+
+
 def draw_splits(
     plan: Plan, model: AbstractModel, warn: Callable[[str], None]
 ) -> dict[str, DataSplit]:
     """The splits that have samples, by name. `evaluation` is what the others leave."""
     if plan.data is None:
         return {}
-    batch = next(iter(model.inputs[0].shape), 1)
-    fixed_batch = None if isinstance(batch, str) else batch or 1
+    fixed_batch = _fixed_batch(model)
     main = _open(plan.data, model, warn)
     draws = dict(plan.draws)
     if "calibration" not in draws and any("calibration" in s.stage.splits for s in plan.steps):
@@ -77,6 +87,22 @@ def draw_splits(
     drawn["evaluation"] = DataSplit(Split(main, sorted(left), fixed_batch), plan.data)
     _warn_of_duplicates(drawn, main, warn)
     return drawn
+
+
+def _first_batch(source: Configured[DataSource], model: AbstractModel) -> list[Array] | None:
+    """The data's first samples, as the example for a model that refuses made-up inputs."""
+    try:
+        samples = _open(source, model, lambda note: None)
+        split = Split(samples, range(len(samples)), _fixed_batch(model))
+        return next(split.batches(2)).inputs
+    except Exception:  # The model's own refusal is the one to report.
+        log.debug("the data gives no example", exc_info=True)
+        return None
+
+
+def _fixed_batch(model: AbstractModel) -> int | None:
+    batch = next(iter(model.inputs[0].shape), 1)
+    return None if isinstance(batch, str) else batch or 1
 
 
 def _warn_of_duplicates(

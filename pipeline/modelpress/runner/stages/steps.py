@@ -95,4 +95,5 @@ class StepRunner:
     def _start_source(self, threads: int | None) -> Worker:
         source = self.plan.model
         factory = "modelpress.builds.source_worker:ServedSource"
-        return Worker("the source", factory, source.declaration.name, source.options, threads)
+        arguments = source.declaration.name, source.options, threads, self.model.example
+        return Worker("the source", factory, *arguments)

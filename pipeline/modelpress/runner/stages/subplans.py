@@ -11,14 +11,13 @@ from modelpress.runner.caching.cache import Cache
 from modelpress.runner.caching.keys import Keys
 from modelpress.runner.planning.plan import Plan, Step, plan_of
 from modelpress.runner.planning.plan_to_recipe import recipe_text
-from modelpress.runner.planning.splits import DataSplit, draw_splits
+from modelpress.runner.planning.splits import DataSplit, draw_splits, open_planned_model
 from modelpress.runner.progress import SilentReporter
 from modelpress.runner.stages.context import Outcome
 from modelpress.runner.stages.execution import Execution
 from modelpress.runner.stages.records import build_records
 from modelpress.runner.stages.steps import StepRunner
 from modelpress.sources.abstract_model import AbstractModel
-from modelpress.sources.opening import open_model
 
 Opened: TypeAlias = tuple[AbstractModel, Mapping[str, DataSplit]]
 
@@ -75,7 +74,7 @@ class SubplansOfStep:
         if self.opened is None:
             os.chdir(self.working_directory)
             plan = plan_of(self.document)
-            model = open_model(plan.model.declaration.name, plan.model.options)
+            model = open_planned_model(plan)
             self.opened = model, draw_splits(plan, model, SilentReporter().warn)
         return self.opened
 
