@@ -144,6 +144,40 @@ def checks_on_tensors() -> Iterator[None]:
         torch._check_with = check
 
 
+@contextmanager
+def exported_methods_ignored() -> Iterator[None]:
+    """Or tracing compiles each method marked `torch.jit.export`, which it may be unable to."""
+    has_exports = torch._jit_internal.module_has_exports
+    torch._jit_internal.module_has_exports = lambda mod: False
+    try:
+        yield
+    finally:
+        torch._jit_internal.module_has_exports = has_exports
+
+
+def traced_graph() -> Any:
+    """The graph that the tracer is writing, if it is."""
+    state = torch._C._get_tracing_state()
+    return state.graph() if state else None
+
+
+@contextmanager
+def python_ops_without_subgraphs() -> Iterator[None]:
+    """The tracer fails to copy an autograd function's ops if they read more than its arguments."""
+    from torch.onnx._internal.torchscript_exporter._globals import GLOBALS
+
+    before, GLOBALS.autograd_inlining = GLOBALS.autograd_inlining, False
+    try:
+        yield
+    finally:
+        GLOBALS.autograd_inlining = before
+
+
+def traced_value(tensor: torch.Tensor) -> Any:
+    """The value of that graph which now stands for the tensor."""
+    return torch._C._get_value_trace(tensor)
+
+
 # torch.export
 
 

@@ -188,13 +188,21 @@ class Interpreter:
         return self.capture.unpack(chunks, node.outputsSize())
 
     def _python_op(self, node: Any, args: list[Any], env: Any) -> Any:
-        """The tracer keeps what an autograd function's forward did."""
+        """A trace keeps what an autograd function did, but not the order of its results."""
         if not node.hasAttribute("Subgraph"):
             raise StageError(
                 f"cannot import the Python function '{node.pyname()}'{self._where()}: "
                 "TorchScript did not compile it. Trace the model instead."
             )
-        return self._block(node.g("Subgraph"), args, {})
+        body = node.g("Subgraph")
+        is_single = len(list(body.outputs())) == 1 and node.output().type().kind() == "TensorType"
+        if node.i("inplace") or not is_single:
+            raise StageError(
+                f"cannot import the autograd function '{node.pyname()}'{self._where()}: it has "
+                "several results or writes to an argument, which torch.jit.trace records wrongly. "
+                "Give the model as a Python module, not traced."
+            )
+        return self._block(body, args, {})
 
     def _to_list(self, node: Any, tensor: Any, rank: int, element: int) -> Any:
         if rank == 0:

@@ -21,6 +21,7 @@ from modelpress.api import (
     flatten_outputs,
     torch_internals,
 )
+from modelpress_plugins.importers.torchscript.autograd_functions import functions_inlined
 
 _READS_CONTENT = {
     *(torch.Tensor.__bool__, torch.Tensor.__int__, torch.Tensor.__float__, torch.Tensor.__index__),
@@ -42,7 +43,12 @@ def trace(model: Model) -> tuple[Any, list[str], list[str]]:
     wrapper = _Probed(model.module)
     example = tuple(map(torch.tensor, model.random_inputs()))
     try:
-        with torch.no_grad(), torch_internals.checks_on_tensors(), Capture.capturable(model.module):
+        with (
+            torch.no_grad(),
+            torch_internals.checks_on_tensors(),
+            torch_internals.exported_methods_ignored(),
+            Capture.capturable(model.module),
+        ):
             traced = torch.jit.trace(wrapper, example, check_trace=False, strict=False)
     except InputError:
         raise
@@ -64,13 +70,14 @@ class _Probed(nn.Module):
         self.sites: list[str] = []
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with _Watch(self.model) as watch:
-            result = self.model(*inputs)
-        outputs = flatten_outputs(result)
-        self.names[:] = [name for name, _ in outputs]
-        self.sites[:] = [site for site, _ in watch.probes]
-        # A trace can return only what an op made.
-        return tuple(tensor.clone() for _, tensor in outputs + watch.probes)
+        with functions_inlined():
+            with _Watch(self.model) as watch:
+                result = self.model(*inputs)
+            outputs = flatten_outputs(result)
+            self.names[:] = [name for name, _ in outputs]
+            self.sites[:] = [site for site, _ in watch.probes]
+            # A trace can return only what an op made.
+            return tuple(tensor.clone() for _, tensor in outputs + watch.probes)
 
 
 class _Watch(TorchFunctionMode):

@@ -14,6 +14,7 @@ from modelpress.api import Context, ModuleCall, StageError, execute, save_graph
 from modelpress.testing import import_graph, model_of, run_stage
 from tests.aten.importing import DYNAMIC, IMAGES, checked, imported
 from tests.zoo import CASES, max_error
+from tests.zoo.bug_reports import REPORTED
 
 
 def warnings_of(source, *inputs):
@@ -200,3 +201,12 @@ def test_a_scripted_child_is_traced_with_its_parent():
     model = model_of(mixed.eval(), [[2, 4]])
     inputs = model.random_inputs(1)
     assert max_error(execute(import_graph(model), inputs)[0], model.run(inputs)[0]) < 1e-5
+
+
+def test_a_ready_trace_of_an_autograd_function_with_two_results_is_refused():
+    """Its record of the function has them in the order in which they were computed."""
+    case = REPORTED["autograd_function"]
+    with warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(case.module(), torch.zeros(1, 3, 8, 8), check_trace=False)
+    with pytest.raises(StageError, match=r"function 'Gate'.*Give the model as a Python module"):
+        import_graph(model_of(traced, case.inputs))
