@@ -1,6 +1,7 @@
 """Comparing what torch's exporter made of one op with torch itself."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import onnx_ir as ir
@@ -12,8 +13,8 @@ _TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-3}
 """As a share of the largest result. A wrong meaning is far above it, and rounding far below."""
 
 
-def departure(model: ir.Model, trials: Sequence[Trial]) -> str | None:
-    """How the model differs from torch, if it does."""
+def departure(model: ir.Model, trials: Sequence[Trial], read: Sequence[bool]) -> str | None:
+    """How the model differs from torch in the outputs that are `read`, if it does."""
     proto = ir.to_proto(model)
     feeds = [
         {str(value.name): x for value, x in zip(model.graph.inputs, trial.operands, strict=True)}
@@ -31,7 +32,7 @@ def departure(model: ir.Model, trials: Sequence[Trial]) -> str | None:
     for trial, answer in zip(trials, answers, strict=True):
         if isinstance(answer, str):
             return f"it fails where torch does not: {' '.join(answer.split()):.300}"
-        for got, want in zip(answer, trial.results, strict=True):
+        for got, want in compress(zip(answer, trial.results, strict=True), read):
             if difference := _difference(np.asarray(got), want):
                 return difference
     return None

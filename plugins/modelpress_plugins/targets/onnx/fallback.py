@@ -5,7 +5,7 @@ import hashlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 _exported: dict[str, ir.Model] = {}
 """An export takes a second, so nodes that are alike share one."""
-_checked: set[tuple[str, ...]] = set()
-"""The exports that agreed with torch, each with the hashes of the constants that it was given."""
+_checked: set[tuple[Any, ...]] = set()
+"""The exports that agreed with torch, each with the outputs compared and the constants given."""
 
 
 def fallback(onnx: Emitter, node: Node) -> list[Tensor]:
@@ -48,8 +48,9 @@ def fallback(onnx: Emitter, node: Node) -> list[Tensor]:
             f"Set the stage's opset to {model.opset_imports['']}.",
         )
     constants = [np.asarray(value.data).tobytes() for value in inputs if value.data is not None]
-    if (check := (key, *(hashlib.sha256(data).hexdigest() for data in constants))) not in _checked:
-        _check(onnx, node, inputs, model)
+    read = tuple(bool(value.users) for value in node.outputs)  # Others may serve only gradients.
+    if (check := (key, read, *(hashlib.sha256(x).digest() for x in constants))) not in _checked:
+        _check(onnx, node, inputs, model, read)
         _checked.add(check)
     results = zip(node.outputs, model.graph.outputs, onnx.inline(model, inputs), strict=True)
     return [
@@ -58,7 +59,9 @@ def fallback(onnx: Emitter, node: Node) -> list[Tensor]:
     ]
 
 
-def _check(onnx: Emitter, node: Node, inputs: list[Value], model: ir.Model) -> None:
+def _check(
+    onnx: Emitter, node: Node, inputs: list[Value], model: ir.Model, read: Sequence[bool]
+) -> None:
     """The exporter drops some arguments without a word."""
     with _quiet():
         trials = trials_of(node, inputs)
@@ -67,7 +70,7 @@ def _check(onnx: Emitter, node: Node, inputs: list[Value], model: ir.Model) -> N
             "it has no rule, and torch's exporter cannot be checked on it, as the op takes no "
             "made-up operands"
         )
-    if difference := departure(model, trials):
+    if difference := departure(model, trials, read):
         raise onnx.refuse(f"it has no rule, and torch's exporter gets it wrong ({difference})")
 
 
