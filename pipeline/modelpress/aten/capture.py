@@ -20,6 +20,7 @@ from modelpress.aten.emitting.emitter import Emitter, unwrapped
 from modelpress.aten.emitting.scalars import Number, Scalar
 from modelpress.aten.errors import Inexpressible, NoRule, Raised
 from modelpress.aten.fx import run_program
+from modelpress.aten.learned_scales import keep_learned_scales
 from modelpress.aten.mutation.memory import Box, Tensor, unboxed, values_of
 from modelpress.aten.padded_encoders import zeros_at_padding
 from modelpress.aten.weights import Weights
@@ -195,8 +196,10 @@ class Capture:
             pairs = flatten_outputs(unboxed(result), lambda x: isinstance(x, _StandIn | Number))
             self._graph.outputs = [self._output(leaf) for _, leaf in pairs]
             self._graph.output_names = _unique(names or [name for name, _ in pairs])
+            changed = self._weights.changed()
             remove_dead_code(self._graph)
-            self._weights.refuse_state()
+            self._weights.refuse_state(changed)
+            keep_learned_scales(self._g)
         return self._graph
 
     def _output(self, leaf: Any) -> Value:

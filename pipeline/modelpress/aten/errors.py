@@ -16,5 +16,12 @@ def random_op(what: str) -> Inexpressible:
     )
 
 
+def observer_is_on(what: str) -> Inexpressible:
+    return Inexpressible(
+        f"{what} is still observing, so a scale changes with every call. Call "
+        "`model.apply(torch.ao.quantization.disable_observer)` first"
+    )
+
+
 class Raised(Exception):
     """The program raises on this path, so the graph need not have the path."""

@@ -8,7 +8,7 @@ import torch
 
 from modelpress.aten.calls.dispatch import Dispatcher
 from modelpress.aten.calls.lowering import check_dtype
-from modelpress.aten.errors import Inexpressible
+from modelpress.aten.errors import Inexpressible, observer_is_on
 from modelpress.aten.mutation.memory import Tensor
 from modelpress.ir.graph import Value
 from modelpress.ops.tensors import dtype_name
@@ -39,18 +39,27 @@ class Weights:
             self._made[key] = tensor, value, source
         return self._made[key][0]
 
-    def refuse_state(self) -> None:
+    def changed(self) -> list[Value]:
+        """The constants that a call leaves with other content. Ask before dead code is removed."""
+        g, found = self._calls.g, []
+        consulted = set(g.consulted)
+        for tensor, initial, _ in self._made.values():
+            if (final := tensor.place.root.content) is not initial:
+                data = None if final is None else g.known(final)
+                if data is None or not np.array_equal(data, np.asarray(initial.data)):
+                    found.append(initial)
+        g.consulted = consulted  # It was not the program that looked.
+        return found
+
+    def refuse_state(self, changed: Iterable[Value]) -> None:
         """A write to a buffer is harmless only if the next call cannot tell."""
         g = self._calls.g
         read = g.consulted | set(g.graph.constants())
-        for tensor, initial, _ in self._made.values():
-            final = tensor.place.root.content
-            if final is initial or initial not in read:
-                continue
-            data = None if final is None else g.known(final)
-            if data is None or not np.array_equal(data, np.asarray(initial.data)):
-                what = f"'{initial.parameter}'" if initial.parameter else "a tensor"
-                raise Inexpressible(
-                    f"the model changes {what} in each call and reads it in the next, and a build "
-                    "keeps no state. Make it an input and an output instead"
-                )
+        for initial in filter(read.__contains__, changed):
+            what = f"'{initial.parameter}'" if initial.parameter else "a tensor"
+            if "activation_post_process" in what or "fake_quant" in what:
+                raise observer_is_on(f"the quantizer with {what}")
+            raise Inexpressible(
+                f"the model changes {what} in each call and reads it in the next, and a build "
+                "keeps no state. Make it an input and an output instead"
+            )

@@ -23,6 +23,9 @@ from modelpress.torch_internals import schema_of, tree_map
 
 aten = torch.ops.aten
 
+_WRITE_ONLY_IN_TRAINING = {"fused_moving_avg_obs_fake_quant"}
+"""Their rules refuse a call that would change anything."""
+
 
 class Dispatcher:
     def __init__(self, g: Emitter) -> None:
@@ -41,7 +44,7 @@ class Dispatcher:
             return args["self"]
         if torch.Tag.inplace_view in op.tags and isinstance(args.get("self"), Tensor):
             return self._move(op, args)
-        if schemas.written(op):
+        if schemas.written(op) and schemas.base_name(op) not in _WRITE_ONLY_IN_TRAINING:
             return self._write(op, args)
         if adapt := _BY_LAYOUT.get(schemas.base_name(op)):
             op, args = adapt(self, op, args)

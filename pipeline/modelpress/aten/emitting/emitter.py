@@ -19,6 +19,7 @@ from modelpress.ir.types import Array, ModuleCall
 from modelpress.ops.builder import Builder
 from modelpress.ops.executor import run_node
 from modelpress.ops.tensors import dtype_name, to_numpy, torch_dtype
+from modelpress.passes.given_scales import WeightGrid
 
 Operand = Value | Number
 
@@ -68,6 +69,8 @@ class Emitter:
         """The constants whose content went into a literal, and so left no trace in the graph."""
         self._fixed: dict[Value, int] = {}
         """The values computed from constants alone, in order."""
+        self.weight_grids: dict[Value, WeightGrid] = {}
+        """The constants that the model itself rounds, each with its grid."""
         self.named_sizes: dict[str, Scalar] = {}
         for value in graph.inputs:
             for dim, name in enumerate(value.shape):
