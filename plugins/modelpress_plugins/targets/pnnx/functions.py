@@ -139,6 +139,11 @@ def _pad(pnnx: Emitter, node: Node) -> Operand:
     return pnnx.add("F.pad", input=node["input"], pad=pad or [0, 0], mode=mode, value=value)
 
 
+def _fake_quantize(pnnx: Emitter, node: Node) -> Operand:
+    grid = {name: item for name, item in node.args.items() if name != "input"}
+    return pnnx.add("aten::fake_quantize_per_tensor_affine", node["input"], **grid)
+
+
 def _full(pnnx: Emitter, node: Node) -> Operand:
     size, dtype = node["size"] or pnnx.expression("[]"), dtype_name(node["dtype"])
     return pnnx.add("torch.full", size=size, fill_value=node["value"], dtype=dtype)
@@ -192,5 +197,6 @@ RULES: dict[str, Rule] = {
         "torch.topk", **{**node.args, "k": _number(pnnx, node["k"])}, sorted=True, outputs=2
     ),
     "full": _full,
+    "fake_quantize": _fake_quantize,
     "arange": _arange,
 }
