@@ -14,6 +14,7 @@ from modelpress.api import (
     IntegerKernels,
     Node,
     Scheme,
+    compute_in_float,
     insert_dynamic_quantizers,
     is_quantized,
     place_quantizers,
@@ -36,6 +37,22 @@ _KERNELS = IntegerKernels(grid=lambda value: Grid.of(value, GridSpec()), requant
 def takes(scheme: Scheme) -> bool:
     rounds_inputs = scheme.static and not scheme.rounds_results
     return rounds_inputs and scheme.activations == GridSpec() and scheme.weights.symmetric
+
+
+def adopt_own_quantizers(graph: Graph) -> None:
+    """Restate in ncnn's scheme a graph whose int8 layers all follow the model's own quantizers.
+
+    A layer keeps its int8 kernel if its input's grid has at most 127 steps on each side of zero.
+    """
+    layers = list(filter(is_quantized, graph.walk()))
+    quantizers = [layer["input"].producer for layer in layers]
+    if not graph.scheme or not all(node and node.op == "fake_quantize" for node in quantizers):
+        return
+    graph.scheme = "ncnn"
+    for layer, node in zip(layers, quantizers, strict=True):
+        node.output.range = -127 * node["scale"], 127 * node["scale"]
+        if max(abs(node[end] - node["zero_point"]) for end in ("quant_min", "quant_max")) > 127:
+            compute_in_float(graph, [layer])
 
 
 def has_rows(node: Node, batch: str | None) -> bool:

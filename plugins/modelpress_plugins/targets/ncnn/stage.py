@@ -37,6 +37,7 @@ from modelpress_plugins.targets.pnnx.conversion import operator_graph
 
 
 def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
+    int8.adopt_own_quantizers(graph)
     if refusal := scheme_refusal(graph, "ncnn", int8.takes, int8.NEEDS):
         raise InputError(refusal)
     check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
