@@ -68,6 +68,9 @@ MULTIPLYING_MUST_LEAVE = 0.9
 
 
 def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
+    if graph.scheme is not None and any(node.op == "fake_quantize" for node in graph.walk()):
+        context.warn("the model brings its own scales, so `quantize` leaves it as it is.")
+        return graph
     if graph.scheme is not None:
         raise InputError("its graph is already quantized. Name a float one with `from`.")
     if options.scheme.static and all_alike(context.splits["calibration"]):
