@@ -32,6 +32,7 @@ from modelpress_plugins.measuring.validate.distances import (
 from modelpress_plugins.measuring.validate.fidelity import Fidelity
 from modelpress_plugins.measuring.validate.layers import locate, rank
 from modelpress_plugins.measuring.validate.modules import locate_in_source
+from modelpress_plugins.measuring.validate.own_rounding import rounding_slack
 from modelpress_plugins.measuring.validate.reference_runs import Answer, ReferenceRun, make_trials
 
 Results = dict[ReferenceRun, Outputs]
@@ -87,6 +88,7 @@ class _Reference:
                 self.results[trial] = execute(self.graph, trial.inputs, backend=backend)
             except StageError as error:
                 self.misses = [f"the graph fails on {trial.name}, which the source takes: {error}"]
+        self.tolerance += rounding_slack(self.graph, self.results)
         self.misses = self.misses or self._against_source()
 
     def _against_source(self) -> list[str]:
