@@ -122,12 +122,12 @@ def max_error(actual, expected):
     return np.abs(actual - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1.0)
 
 
-def assert_matches(run, case, tolerance=1e-5):
+def assert_matches(run, case, tolerance=1e-5, source=None):
     """Check `run(*arrays) -> list of arrays` against eager PyTorch on every trial.
 
     Float32 builds reach 2e-6, and the rest is room for other CPUs' orders of summation.
     """
-    source = model_of(case.module(), case.inputs, case.dims)
+    source = source or model_of(case.module(), case.inputs, case.dims)
     for trial, inputs in enumerate(case.trials()):
         expected = source.run(inputs)
         actual = [np.asarray(output) for output in run(*(array.copy() for array in inputs))]
