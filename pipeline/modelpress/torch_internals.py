@@ -175,7 +175,7 @@ def python_ops_without_subgraphs() -> Iterator[None]:
 
 def traced_value(tensor: torch.Tensor) -> Any:
     """The value of that graph which now stands for the tensor."""
-    return torch._C._get_value_trace(tensor)
+    return torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
 
 
 # torch.export

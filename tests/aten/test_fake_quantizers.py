@@ -114,6 +114,7 @@ def test_a_build_follows_the_model(kind, target, tmp_path):
     assert equal > 0.95 and error < 0.03
 
 
+@pytest.mark.slow
 def test_validate_allows_for_a_tipped_rounding_and_not_for_a_wrong_scale(tmp_path):
     model, graph = imported("batch_norms")
 

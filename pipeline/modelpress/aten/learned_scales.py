@@ -1,5 +1,7 @@
 """Making a quantized graph of a model from quantization-aware training."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -35,7 +37,9 @@ def _fold_bias(g: Emitter, layer: Node) -> None:
             layer.update(bias=g.graph.constant(bias))
     chain = _up_to_norm(layer.output)
     channel = 1 if layer.op == "convolution" else layer.output.rank - 1
-    shape = [size if dim == channel else 1 for dim, size in enumerate(layer.output.shape)]
+    shape: list[Any] = [
+        size if dim == channel else 1 for dim, size in enumerate(layer.output.shape)
+    ]
     if not chain or channel != 1 or not isinstance(shape[1], int):
         return
     operands = {v: g.known(v) for node in chain for v in node.inputs if v is not node["input"]}

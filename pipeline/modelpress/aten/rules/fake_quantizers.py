@@ -21,7 +21,8 @@ def fake_quantize(
     dim = axis(on["axis"], input.rank) if "axis" in on else None
     shape = [-1 if place == dim else 1 for place in range(input.rank)]
     scale, zero = (g.reshape(g.tensor(item, "float32"), shape) for item in (scale, zero_point))
-    steps, offsets = g.known(scale), g.known(zero)
+    steps: Any = g.known(scale)
+    offsets: Any = g.known(zero)
     # Zero points that are floats are added before the rounding.
     has_float_zero = isinstance(zero_point, Value) and zero_point.dtype.startswith("float")
     is_fixed = steps is not None and offsets is not None and (steps > 0).all()

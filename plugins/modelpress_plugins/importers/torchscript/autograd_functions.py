@@ -33,7 +33,7 @@ def functions_inlined() -> Iterator[None]:
     calls.inline()
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _subclasses(base: Any) -> Iterator[Any]:
     for cls in base.__subclasses__():
         yield cls
         yield from _subclasses(cls)
