@@ -11,8 +11,8 @@ from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.elementwise import is_positive
 from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK
 from modelpress_plugins.targets.ncnn.layouts import replaced
-from modelpress_plugins.targets.ncnn.network import Tensor
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_fixed
+from modelpress_plugins.targets.ncnn.network import Tensor, expand
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, formula_length, is_fixed
 
 _PADDING_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
 _MOST_PIECES = 1024
@@ -106,11 +106,13 @@ def samples(x: Tensor, dim: int = 0) -> list[Tensor]:
 
 def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     tensors = [tensor for tensor in tensors if 0 not in tensor.shape] or tensors[:1]
-    first = next((tensor for tensor in tensors if tensor.blob), None)
-    if first is None:
+    blobs = [tensor for tensor in tensors if tensor.blob]
+    if not blobs:
         return tensors[0].net.constant(np.concatenate([t.data for t in tensors], dim))
     if len(tensors) == 1:
-        return first
+        return tensors[0]
+    # The other axes are equal, so their shortest formulas stand for all.
+    first = min(blobs, key=lambda tensor: sum(map(formula_length, replaced(tensor.shape, dim))))
     layout, axis = layouts.isolate_axis(first.shape, first.layout, dim)
     inputs = [tensor.view(replaced(layout, axis, tensor.shape[dim])) for tensor in tensors]
     size = sum(tensor.shape[dim] for tensor in tensors)
@@ -118,9 +120,16 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     return first.net.layer("Concat", inputs, replaced(layout, axis, size), {0: axis}, shape=shape)
 
 
+def flip(x: Tensor, dim: int) -> Tensor:
+    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
+    return x.through("Flip", {0: [axis]}, layout=layout)
+
+
 def pad_axis(
-    x: Tensor, dim: int, before: int, after: int, mode: str = "constant", value: float = 0.0
+    x: Tensor, dim: int, before: Size, after: Size, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
+    if not is_fixed(before, after):
+        return _pad_by_formula(x, dim, before, after, mode, value)
     size, inner = x.shape[dim], math.prod(x.shape[dim + 1 :])
     if mode == "circular":
         return concat([crop(x, dim, size - before, size), x, crop(x, dim, 0, after)], dim)
@@ -130,6 +139,31 @@ def pad_axis(
         planes, sides = x.reshape(*x.shape[: dim + 1], inner), (before, after, 0, 0)
     padded = pad_planes(planes, sides, mode, value)
     return padded.reshape(*replaced(x.shape, dim, size + (before + after)))
+
+
+def _pad_by_formula(
+    x: Tensor, dim: int, before: Size, after: Size, mode: str, value: float
+) -> Tensor:
+    """Padding takes only fixed amounts, so borders are joined on.
+
+    An amount may be 0 and a blob cannot be empty: each border is one longer, which is cut off.
+    """
+    size, lengths = x.shape[dim], (before + 1, after + 1)
+    if mode in ("constant", "replicate"):
+        edges = [crop(x, dim, 0, 1), crop(x, dim, size - 1, size)]
+        edges = [x.net.constant(value)] * 2 if mode == "constant" else edges
+        first, last = (
+            expand(edge, replaced(x.shape, dim, length))
+            for edge, length in zip(edges, lengths, strict=True)
+        )
+    else:
+        wider = pad_axis(x, dim, 1, 1)
+        if mode == "reflect":
+            first = flip(crop(wider, dim, 2, before + 3), dim)
+            last = flip(crop(wider, dim, size - 1 - after, size), dim)
+        else:
+            first, last = crop(wider, dim, size - before, size + 1), crop(wider, dim, 1, after + 2)
+    return crop(concat([first, x, last], dim), dim, 1, size + (before + after) + 1)
 
 
 def pad_planes(

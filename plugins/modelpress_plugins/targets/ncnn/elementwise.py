@@ -103,6 +103,10 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
     return quotient + (1 - is_positive(unary("abs", b) - rest)) - is_positive(0 - rest)
 
 
+def ceil_divide(a: Tensor, b: Tensor) -> Tensor:
+    return 0 - floor_divide(0 - a, b)
+
+
 def trunc_divide(a: Tensor, b: Tensor) -> Tensor:
     return floor_divide(unary("abs", a), unary("abs", b)) * sign(a) * sign(b)
 

@@ -8,17 +8,20 @@ import numpy as np
 from modelpress.api import Array, Node
 from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT, LARGEST_RANK, Blob, Layer, Tagged
 from modelpress_plugins.targets.ncnn.sizes import (
+    TOO_LONG,
     DynamicSize,
     Inexpressible,
     NeedsFixedSize,
     Shape,
     Size,
     is_fixed,
+    is_nonnegative,
 )
 
 _AXES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 _SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
-_LONGEST_STRING = 250
+_LONGEST_STRING, _MOST_BLOBS = 250, 10
+_LONGEST_PART = 6
 
 
 class LayerBuilder:
@@ -29,6 +32,7 @@ class LayerBuilder:
         self.operator = ""
         """The name of that node's pnnx operator."""
         self._blob_with_size: dict[DynamicSize, tuple[Blob, str]] = {}
+        self._rulers: dict[DynamicSize, Blob] = {}
 
     def add(
         self,
@@ -72,18 +76,25 @@ class LayerBuilder:
 
     def expression(self, sizes: Sequence[Size], inputs: list[Blob]) -> str:
         """An ncnn expression for the sizes. Other blobs that it reads are appended to `inputs`."""
-        text = ",".join(self._formula(size, inputs) for size in sizes)
-        if len(text) > _LONGEST_STRING or len(inputs) > 10:
-            raise NeedsFixedSize("its dynamic sizes are too long a formula")
-        return text
+        for in_parts in (False, True):
+            read = list(inputs)
+            text = ",".join(self._formula(size, read, in_parts) for size in sizes)
+            if _fits(text, read):
+                inputs[:] = read
+                return text
+        raise NeedsFixedSize(TOO_LONG)
 
-    def _formula(self, size: Size, inputs: list[Blob]) -> str:
+    def _formula(self, size: Size, inputs: list[Blob], in_parts: bool) -> str:
         if not isinstance(size, DynamicSize):
             return str(size)
         at_hand = {key: place for blob in inputs for key, place in _dynamic_axes(blob).items()}
         if place := at_hand.get(size) or self._blob_with_size.get(size):
-            inputs += [place[0]] * (place[0] not in inputs)
-            return f"{inputs.index(place[0])}{place[1]}"
+            return _reference(*place, inputs)
+        if in_parts and size.length > _LONGEST_PART and is_nonnegative(size):
+            return f"+({_reference(self._ruler(size), 'w', inputs)},-1)"
+        return self._call(size, inputs, in_parts)
+
+    def _call(self, size: DynamicSize, inputs: list[Blob], in_parts: bool) -> str:
         first, *others = size.atoms
         if others or size.factor != 1:
             function, parts = "*", [DynamicSize((first,)), size // DynamicSize((first,))]
@@ -91,7 +102,27 @@ class LayerBuilder:
             function, *parts = first
         else:
             raise NeedsFixedSize(f"no blob has '{first}' as an axis of its own")
-        return f"{function}({','.join(self._formula(part, inputs) for part in parts)})"
+        return f"{function}({','.join(self._formula(part, inputs, in_parts) for part in parts)})"
+
+    def _ruler(self, size: DynamicSize) -> Blob:
+        """A blob that carries a part of a long formula as its width, plus 1, as it may be 0."""
+        if size not in self._rulers:
+            inputs = [self.memory(np.ones(1), (1, 1, 1))]
+            text = f"+({self._call(size, inputs, in_parts=True)},1),1"
+            if not _fits(text, inputs):
+                raise NeedsFixedSize(TOO_LONG)
+            layer = self.add("Interp", inputs, [(1, 1, size + 1)], {0: 1, 9: text})
+            (self._rulers[size],) = layer.outputs
+        return self._rulers[size]
+
+
+def _fits(expression: str, inputs: Sequence[Blob]) -> bool:
+    return len(expression) <= _LONGEST_STRING and len(inputs) <= _MOST_BLOBS
+
+
+def _reference(blob: Blob, axis: str, inputs: list[Blob]) -> str:
+    inputs += [blob] * (blob not in inputs)
+    return f"{inputs.index(blob)}{axis}"
 
 
 def size_params(layout: Sequence[Size]) -> dict[int, int]:

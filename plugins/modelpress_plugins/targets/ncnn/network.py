@@ -115,8 +115,9 @@ class Tensor:
     @property
     def as_size(self) -> Size | None:
         """The integer that a tensor of rank 0 is, as far as sizes decide it."""
-        is_integer = self.data is not None and self.data.dtype.kind == "i" and self.rank == 0
-        return int(self.array) if is_integer else self.size
+        if self.data is None or self.rank or self.data.dtype.kind not in "if":
+            return self.size
+        return int(self.data) if float(self.data).is_integer() else None
 
     def view(self, layout: Sequence[Size] | None = None) -> Blob:
         """Its elements as a blob of this layout, by default the one they are in."""

@@ -5,14 +5,18 @@ Rules compute with them as with integers. Where one needs the number itself, it 
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 _BEYOND_ANY_SIZE = 2**30
+_LONGEST_FORMULA = 20_000
+TOO_LONG = "its dynamic sizes are too long a formula"
 
 Size: TypeAlias = Any
 """An `int` or a `DynamicSize`."""
@@ -39,6 +43,19 @@ class DynamicSize:
     atoms: tuple[Any, ...]
     factor: int = 1
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.atoms, self.factor))
+
+    @functools.cached_property
+    def length(self) -> int:
+        """The number of atoms in its formula, written out."""
+        parts = [part for atom in self.atoms if not isinstance(atom, str) for part in atom[1:]]
+        return len(self.atoms) + sum(map(formula_length, parts))
+
     def __mul__(self, other: Size) -> Size:
         atoms, factor = _parts(other)
         return _product(self.atoms + atoms, self.factor * factor)
@@ -51,6 +68,11 @@ class DynamicSize:
                 return base + (offset + other)
             case _, _, DynamicSize() if other.atoms == self.atoms:
                 return _product(self.atoms, self.factor + other.factor)
+        mine, theirs = _terms(self), _terms(other)
+        if any(atoms in theirs for atoms in mine if atoms):
+            mine.update(theirs)
+            ordered = sorted(mine, key=lambda atoms: (not atoms, repr(atoms)))
+            return sum(_product(atoms, mine[atoms]) for atoms in ordered)
         return _atom("+", self, other)
 
     def __floordiv__(self, other: Size) -> Size:
@@ -61,7 +83,7 @@ class DynamicSize:
         return _atom("//", self, other)
 
     def __rfloordiv__(self, other: int) -> Size:
-        return _atom("//", other, self)
+        return _atom("//", other, self) if other else 0
 
     def __sub__(self, other: Size) -> Size:
         return self + other * -1
@@ -77,6 +99,10 @@ class DynamicSize:
     __truediv__ = __rtruediv__ = __index__
 
 
+def formula_length(size: Size) -> int:
+    return size.length if isinstance(size, DynamicSize) else 0
+
+
 def _parts(size: Size) -> tuple[tuple[Any, ...], int]:
     return (size.atoms, size.factor) if isinstance(size, DynamicSize) else ((), size.__index__())
 
@@ -86,8 +112,22 @@ def _product(atoms: Iterable[Any], factor: int) -> Size:
     return DynamicSize(atoms, factor) if atoms and factor else factor
 
 
+def _terms(size: Size) -> Counter[tuple[Any, ...]]:
+    """The size as a sum: the factor of each product of atoms."""
+    match _parts(size):
+        case [("+", left, right)], factor:
+            terms = _terms(left)
+            terms.update(_terms(right))
+            return Counter({atoms: factor * count for atoms, count in terms.items()})
+    return Counter(dict([_parts(size)]))
+
+
 def _atom(function: str, left: Size, right: Size) -> DynamicSize:
-    return DynamicSize(((function, left, right),))
+    size = DynamicSize(((function, left, right),))
+    # Each layer may repeat its input's formula several times, which grows without bound.
+    if size.length > _LONGEST_FORMULA:
+        raise NeedsFixedSize(TOO_LONG)
+    return size
 
 
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
@@ -116,33 +156,108 @@ def is_fixed(*sizes: Size) -> bool:
     return not any(isinstance(size, DynamicSize) for size in sizes)
 
 
-def is_nonnegative(size: Size) -> bool:
-    """Whether it is certain not to be negative."""
-    if not isinstance(size, DynamicSize):
-        return bool(size >= 0)
-    return size.factor > 0 and all(
-        isinstance(atom, str) or (any if atom[0] == "max" else all)(map(is_nonnegative, atom[1:]))
-        for atom in size.atoms
+class Range(NamedTuple):
+    """The least and the most that a size can be. Either may be infinite."""
+
+    low: Any
+    high: Any
+
+
+@functools.lru_cache(maxsize=4096)
+def range_of(size: Size) -> Range:
+    """Term by term, h - 2 * (h // 2) could be anything. As the rest of a division it is 0 or 1."""
+    by_terms = [(factor, _product_range(atoms)) for atoms, factor in _terms(size).items()]
+    by_rests = [(factor, range) for (_, range), factor in _linear_form(size).items()]
+    lows, highs = zip(_sum_range(by_terms), _sum_range(by_rests), strict=True)
+    low, high = max(lows), min(highs)
+    return Range(
+        math.ceil(low) if math.isfinite(low) else low,
+        math.floor(high) if math.isfinite(high) else high,
     )
 
 
+def _sum_range(terms: Iterable[tuple[Any, Range]]) -> Range:
+    ends = [sorted(factor * end for end in range) for factor, range in terms if factor]
+    return Range(sum(low for low, _ in ends), sum(high for _, high in ends))
+
+
+def _product_range(atoms: tuple[Any, ...]) -> Range:
+    ranges = list(map(_atom_range, atoms))
+    if len(ranges) == 1:
+        return ranges[0]
+    if any(low < 0 for low, _ in ranges):
+        return Range(-math.inf, math.inf)
+    return Range(math.prod(low for low, _ in ranges), math.inf if atoms else 1)
+
+
+def _atom_range(atom: Any) -> Range:
+    if isinstance(atom, str):
+        return Range(1, math.inf)  # No blob is empty.
+    function, left, right = atom[0], range_of(atom[1]), range_of(atom[2])
+    if function != "//":
+        return Range(*map(_FUNCTIONS[function], left, right))
+    if is_fixed(atom[2]) and atom[2] > 0:
+        return Range(*(end // atom[2] if math.isfinite(end) else end for end in left))
+    return Range(0 if min(left.low, right.low) >= 0 else -math.inf, math.inf)
+
+
+def _linear_form(size: Size) -> dict[tuple[Any, Range], Fraction]:
+    """The factor of each unknown, given with its range, where a // n is (a - rest) / n."""
+    form: dict[tuple[Any, Range], Fraction] = defaultdict(Fraction)
+    for atoms, factor in _terms(size).items():
+        match atoms:
+            case [("//", dividend, int(divisor))] if divisor > 0:
+                for unknown, share in _linear_form(dividend).items():
+                    form[unknown] += share * factor / divisor
+                form[atoms, Range(0, divisor - 1)] -= Fraction(factor, divisor)
+            case _:
+                form[atoms, _product_range(atoms)] += factor
+    return form
+
+
+def settled(size: Size) -> Size:
+    """The number, if the formula can give only one."""
+    low, high = range_of(size)
+    return low if low == high else size
+
+
+def is_nonnegative(size: Size) -> bool:
+    """Whether it is certain not to be negative."""
+    return bool(range_of(size).low >= 0)
+
+
 def larger(left: Size, right: Size) -> Size:
-    if is_fixed(left, right):
-        return max(left, right)
-    is_settled = left == right or (right == 0 and is_nonnegative(left))
-    return left if is_settled else _atom("max", left, right)
+    low, high = range_of(left - right)
+    return left if low >= 0 else right if high <= 0 else _atom("max", left, right)
 
 
 def smaller(left: Size, right: Size) -> Size:
-    if is_fixed(left, right):
-        return min(left, right)
-    is_settled = left == right or (left == 0 and is_nonnegative(right))
-    return left if is_settled else _atom("min", left, right)
+    low, high = range_of(left - right)
+    return left if high <= 0 else right if low >= 0 else _atom("min", left, right)
 
 
 def floor_quotient(a: Size, b: Size) -> Size | None:
-    """None if either may be negative, since ncnn's shape expressions round towards zero."""
-    return a // b if is_nonnegative(a) and is_nonnegative(b) else None
+    """None if `b` may be negative. ncnn's shape expressions round towards zero, so `a` is not."""
+    if not is_nonnegative(b) or b == 0:
+        return None
+    if is_fixed(a, b) or is_nonnegative(a):
+        return a // b
+    return larger(a, 0) // b - (larger(0 - a, 0) + (b - 1)) // b
+
+
+def ceil_quotient(a: Size, b: Size) -> Size | None:
+    return floor_quotient(a + (b - 1), b)
+
+
+def trunc_quotient(a: Size, b: Size) -> Size | None:
+    if not is_nonnegative(b) or b == 0:
+        return None
+    return larger(a, 0) // b - larger(0 - a, 0) // b
+
+
+def remainder(a: Size, b: Size) -> Size | None:
+    quotient = floor_quotient(a, b)
+    return None if quotient is None else a - quotient * b
 
 
 def _bound(index: Size | None, size: Size) -> Size:

@@ -1,5 +1,6 @@
 """Activations."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.elementwise import clip, is_positive, unary, where
 from modelpress_plugins.targets.ncnn.linear_algebra import reduce, softmax
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
+from modelpress_plugins.targets.ncnn.sizes import larger, smaller
 
 _HARD = {0: 1 / 6, 1: 0.5}
 
@@ -21,7 +23,11 @@ def _leaky_relu(net: Network, input: Tensor, negative_slope: float) -> Tensor:
 
 
 def _clamp(net: Network, input: Tensor, min: float | None, max: float | None) -> Tensor:
-    return clip(input, -math.inf if min is None else min, math.inf if max is None else max)
+    result = clip(input, -math.inf if min is None else min, math.inf if max is None else max)
+    if input.size is None or not all(float(bound or 0).is_integer() for bound in (min, max)):
+        return result
+    size = input.size if min is None else larger(input.size, int(min))
+    return dataclasses.replace(result, size=size if max is None else smaller(size, int(max)))
 
 
 def _softplus(net: Network, input: Tensor, beta: float, threshold: float) -> Tensor:

@@ -31,7 +31,7 @@ def _binary(compute: Rule, on_sizes: Callable[[Size, Size], Size] | None = None)
             _refuse_wrapping(net, _NARROW)
         a, b = input.as_size, other.as_size
         size = on_sizes(a, b) if on_sizes and a is not None and b is not None else None
-        if isinstance(size, int):
+        if size is not None and isinstance(size := sizes.settled(size), int):
             return net.constant(size)
         return dataclasses.replace(compute(input, other), size=size)
 
@@ -50,10 +50,10 @@ def _power(a: Tensor, b: Tensor) -> Tensor:
 
 
 _QUOTIENTS: dict[str, Rule] = {
-    "floor": each.floor_divide,
-    "ceil": lambda a, b: 0 - each.floor_divide(0 - a, b),
-    "trunc": each.trunc_divide,
-    "round": each.round_divide,
+    "floor": _binary(each.floor_divide, sizes.floor_quotient),
+    "ceil": _binary(each.ceil_divide, sizes.ceil_quotient),
+    "trunc": _binary(each.trunc_divide, sizes.trunc_quotient),
+    "round": _binary(each.round_divide),
 }
 
 
@@ -61,8 +61,8 @@ def _rounded(net: Network, op: str, input: Tensor) -> Tensor:
     """Round to an integer. A quotient's last bit is unsure, so one is worked out again."""
     producer = net.node["input"].producer
     if producer is not None and producer.op == "div":
-        return _QUOTIENTS[op](*map(net.tensor, producer.inputs))
-    return each.unary(op, input)
+        return _QUOTIENTS[op](net, *map(net.tensor, producer.inputs))
+    return each.unary(op, input) if input.size is None else input
 
 
 def _to(net: Network, input: Tensor, dtype: str) -> Tensor:
@@ -123,8 +123,8 @@ RULES: dict[str, Any] = {
     "div": _binary(operator.truediv),
     "maximum": _binary(functools.partial(binary, "maximum"), sizes.larger),
     "minimum": _binary(functools.partial(binary, "minimum"), sizes.smaller),
-    "floor_divide": _binary(each.floor_divide, sizes.floor_quotient),
-    "remainder": _binary(lambda a, b: a - each.floor_divide(a, b) * b),
+    "floor_divide": _QUOTIENTS["floor"],
+    "remainder": _binary(lambda a, b: a - each.floor_divide(a, b) * b, sizes.remainder),
     "fmod": _binary(lambda a, b: a - each.trunc_divide(a, b) * b),
     "pow": _binary(_power),
     "gt": _binary(each.greater),

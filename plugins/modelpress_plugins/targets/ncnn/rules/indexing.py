@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from modelpress_plugins.targets.ncnn.data_movement import concat, crop, strided, take
+from modelpress_plugins.targets.ncnn.data_movement import concat, crop, pad_axis, strided, take
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.layouts import replaced
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, position, slice_span
+from modelpress_plugins.targets.ncnn.sizes import (
+    Inexpressible,
+    Size,
+    is_fixed,
+    position,
+    slice_span,
+)
 
 
 def _slice(net: Network, input: Tensor, dim: int, start: Size, end: Size, step: int) -> Tensor:
@@ -22,8 +28,16 @@ def _slice_scatter(
     size = input.shape[dim]
     first, count = slice_span(size, start, end, step)
     src = expand(src, replaced(input.shape, dim, count))
-    if step == 1:
-        return concat([crop(input, dim, 0, first), src, crop(input, dim, first + count, size)], dim)
+    if count == size:
+        return src
+    if step == 1 and is_fixed(first, size - first - count):
+        head = [crop(input, dim, 0, first)] if first else []
+        tail = [crop(input, dim, first + count, size)] if size - first - count else []
+        return concat([*head, src, *tail], dim)
+    if step == 1:  # What is left at either end may be nothing, which no blob can hold.
+        wider = pad_axis(input, dim, 1, 1)
+        ends = crop(wider, dim, 0, first + 1), crop(wider, dim, first + count + 1, size + 2)
+        return crop(concat([ends[0], src, ends[1]], dim), dim, 1, size + 1)
     index = np.arange(int(size))
     index[first : first + count * step : step] = size + np.arange(count)
     return take(concat([input, src], dim), dim, net.constant(index))

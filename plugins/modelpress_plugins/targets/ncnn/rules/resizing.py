@@ -149,7 +149,7 @@ def _antialiased(
 
 
 def _pad(net: Network, input: Tensor, pad: list[Size], mode: str, value: float | None) -> Tensor:
-    if len(pad) >= 4 and mode != "circular":
+    if len(pad) >= 4 and mode != "circular" and is_fixed(*pad[:4]):
         input = pad_planes(input, [*pad[2:4], *pad[:2]], mode, value or 0.0)
         pad = [0, 0, 0, 0, *pad[4:]]
     for back, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), start=1):

@@ -1,9 +1,10 @@
 """Shapes, sizes, `full` and `arange`."""
 
+import functools
 from typing import Any
 
 from modelpress_plugins.targets.ncnn import layouts
-from modelpress_plugins.targets.ncnn.data_movement import concat, permute, split
+from modelpress_plugins.targets.ncnn.data_movement import concat, flip, permute, split
 from modelpress_plugins.targets.ncnn.linear_algebra import positions
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand, tile
 from modelpress_plugins.targets.ncnn.sizes import NeedsFixedSize, Size
@@ -17,13 +18,6 @@ def _expand(net: Network, input: Tensor, size: list[Size]) -> Tensor:
 def _repeat(net: Network, input: Tensor, repeats: list[int]) -> Tensor:
     for dim, times in enumerate(repeats):
         input = tile(input, dim, int(times))
-    return input
-
-
-def _flip(net: Network, input: Tensor, dims: list[int]) -> Tensor:
-    for dim in dims:
-        layout, axis = layouts.isolate_axis(input.shape, input.layout, dim)
-        input = input.through("Flip", {0: [axis]}, layout=layout)
     return input
 
 
@@ -48,7 +42,7 @@ RULES: dict[str, Any] = {
     "size": lambda net, input, dim: net.number(input.shape[dim]),
     "expand": _expand,
     "repeat": _repeat,
-    "flip": _flip,
+    "flip": lambda net, input, dims: functools.reduce(flip, dims, input),
     "full": _full,
     "arange": _arange,
 }
