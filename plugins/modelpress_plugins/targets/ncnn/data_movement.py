@@ -8,15 +8,15 @@ import numpy as np
 
 from modelpress.api import Array
 from modelpress_plugins.targets.ncnn import layouts
-from modelpress_plugins.targets.ncnn.elementwise import is_positive
-from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK
+from modelpress_plugins.targets.ncnn.elementwise import is_positive, unary
+from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT, LARGEST_RANK
 from modelpress_plugins.targets.ncnn.layouts import replaced
-from modelpress_plugins.targets.ncnn.network import Tensor, expand
+from modelpress_plugins.targets.ncnn.network import Tensor, binary, expand
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, formula_length, is_fixed
 
 _PADDING_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
 _MOST_PIECES = 1024
-_LONGEST_TABLE = 2**20
+_LONGEST_ROW, _FOLDED_ROW = 2**20, 2**10
 
 
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
@@ -178,17 +178,36 @@ def pad_planes(
     return x.through_planes("Padding", params, sizes)
 
 
+def positions(x: Tensor, count: Size) -> Tensor:
+    """0, 1, ... up to `count`, in the network of `x`."""
+    if is_fixed(count):
+        return x.net.constant(np.arange(count))
+    return x.net.ones(count).through_axis("CumulativeSum", 0, {}, count) - 1
+
+
 def take(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """As `numpy.take`. ncnn has no such layer."""
     shape = replaced(x.shape, dim, *index.shape)
     if index.data is not None and is_fixed(x.shape[dim]):
-        positions = index.data.astype(np.int64).ravel() % int(x.shape[dim])
-        pieces = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+        places = index.data.astype(np.int64).ravel() % int(x.shape[dim])
+        pieces = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
         if x.data is not None:
-            return x.net.constant(x.data.take(positions, dim)).reshape(*shape)
+            return x.net.constant(x.data.take(places, dim)).reshape(*shape)
         if len(pieces) <= _MOST_PIECES:
             return _take_runs(x, dim, pieces).reshape(*shape)
     return _take_by_grid_sample(x, dim, index.reshape(-1, 1)).reshape(*shape)
+
+
+def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """As `torch.gather`: look up each element by its place in the flattened `x`."""
+    strides = [x.net.number(math.prod(x.shape[axis + 1 :])) for axis in range(x.rank)]
+    offsets = [
+        positions(x, size).reshape(size, *[1] * (x.rank - axis - 1)) * strides[axis]
+        for axis, size in enumerate(index.shape)
+        if axis != dim and size != 1
+    ]
+    places = index if strides[dim].number == 1 else index * strides[dim]
+    return take(x.reshape(-1), 0, places + sum(offsets[1:], offsets[0]) if offsets else places)
 
 
 def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
@@ -201,18 +220,27 @@ def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
 
 
 def _take_by_grid_sample(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Read the axis as a row of pixels, with GridSample, at the centres of the indexed ones."""
-    size, count = x.shape[dim], index.shape[0]
-    # Float32 coordinates tell that many pixels apart. A product of dynamic sizes may be more.
-    is_lone_dimension = not is_fixed(size) and (len(size.atoms), size.factor) == (1, 1)
-    if not is_lone_dimension and size > _LONGEST_TABLE:
-        raise Inexpressible(f"it looks up computed indices among over {_LONGEST_TABLE} entries")
-    length = x.net.number(size)
-    column = (2 * (index + length * is_positive(0 - index)) + 1) / length - 1
-    grid = column * x.net.constant([1, 0])
-    rows = move_axis(x, dim, -1)
-    layout = layouts.planes(rows.shape, 1)
-    inputs = [rows.view(layout), grid.view((1, count, 2))]
-    shape = (*rows.shape[:-1], count)
-    taken = x.net.layer("GridSample", inputs, (*layout[:2], count), {0: 2, 1: 2}, shape=shape)
+    """Read the axis as pixels, with GridSample, at the centres of the indexed ones."""
+    net, size, count = x.net, x.shape[dim], index.shape[0]
+    if is_fixed(size) and size > LARGEST_EXACT:
+        raise Inexpressible(f"it looks up computed indices among over {LARGEST_EXACT} entries")
+    length = net.number(size)
+    index, rows = index + length * is_positive(0 - index), move_axis(x, dim, -1)
+    outer = rows.shape[:-1]
+    # Float32 coordinates tell only so many pixels apart. A product of dynamic sizes may be more.
+    if size <= _LONGEST_ROW if is_fixed(size) else (size.length, size.factor) == (1, 1):
+        image = rows.reshape(*outer, 1, size)
+        grid = ((2 * index + 1) / length - 1) * net.constant([1, 0])
+    else:
+        height = (size + (_FOLDED_ROW - 1)) // _FOLDED_ROW
+        padded = pad_axis(rows, len(outer), 0, _FOLDED_ROW - 1)
+        whole_rows = crop(padded, len(outer), 0, height * _FOLDED_ROW)
+        image = whole_rows.reshape(*outer, height, _FOLDED_ROW)
+        index = binary("minimum", index, length - 1)
+        row = unary("floor", index * (1 / _FOLDED_ROW))
+        across = (2 * (index - row * _FOLDED_ROW) + 1) * (1 / _FOLDED_ROW)
+        grid = concat([across, (2 * row + 1) / net.number(height)], 1) - 1
+    inputs = [image.view(layouts.planes(image.shape, 2)), grid.view((1, count, 2))]
+    layout, shape = (math.prod(outer), 1, count), (*outer, count)
+    taken = net.layer("GridSample", inputs, layout, {0: 2, 1: 2}, shape=shape)
     return move_axis(taken, -1, dim)

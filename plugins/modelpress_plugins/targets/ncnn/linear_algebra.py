@@ -11,7 +11,6 @@ from modelpress_plugins.targets.ncnn import layouts
 from modelpress_plugins.targets.ncnn.data_movement import move_axis
 from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK, Tagged
 from modelpress_plugins.targets.ncnn.network import Tensor, expand
-from modelpress_plugins.targets.ncnn.sizes import Size, is_fixed
 
 REDUCTIONS: dict[str, tuple[int, Any]] = {
     "sum": (0, np.sum),
@@ -43,13 +42,6 @@ def reduce(op: str, x: Tensor, dims: Collection[int]) -> Tensor:
 
 def softmax(x: Tensor, dim: int) -> Tensor:
     return x.through_axis("Softmax", dim, {1: 1}, x.shape[dim])
-
-
-def positions(x: Tensor, count: Size) -> Tensor:
-    """0, 1, ... up to `count`, in the network of `x`."""
-    if is_fixed(count):
-        return x.net.constant(np.arange(count))
-    return x.net.ones(count).through_axis("CumulativeSum", 0, {}, count) - 1
 
 
 def dense(x: Tensor, weight: Array, bias: Array | None = None) -> Tensor:

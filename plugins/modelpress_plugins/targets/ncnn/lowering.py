@@ -22,17 +22,20 @@ from modelpress.api import (
 from modelpress_plugins.targets.ncnn import layouts, module_rules
 from modelpress_plugins.targets.ncnn.layer_builder import size_params
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
+from modelpress_plugins.targets.ncnn.recurrent_loops import recurrence_of
 from modelpress_plugins.targets.ncnn.rules import RULES
+from modelpress_plugins.targets.ncnn.rules.recurrent import from_loop
 from modelpress_plugins.targets.ncnn.sizes import DynamicSize, Inexpressible, Size, is_fixed
 from modelpress_plugins.targets.pnnx.operators import Operator
 
 _TAKE_COMPUTED_SIZES = ("select", "interpolate")
 """Their rules get a tensor for a size that is known only when the model runs."""
+_LIST_OPS = ("sequence", "loop", "sequence_cat")
 _REASONS = {
     "if": "it has no branches, and which one runs depends on the data",
     "loop": "it has no loops, and how often this one runs depends on the input",
     "sequence": "it has no lists, and this one's length depends on the input",
-    "nonzero": "its output size depends on the data",
+    **dict.fromkeys(("nonzero", "torchvision::nms"), "its output size depends on the data"),
     "isnan": "its layers do not keep NaN apart from numbers",
 }
 
@@ -106,7 +109,10 @@ class _Lowering:
             results = self.results_of(node)
             results = results if isinstance(results, list | tuple) else [results]
             for value, tensor in zip(node.outputs, results, strict=True):
-                self.net.tensors[value] = self.checked(value, tensor)
+                if tensor is not None:
+                    self.net.tensors[value] = self.checked(value, tensor)
+                elif value.users:
+                    raise Inexpressible("it gives only the first of its results")
 
     def results_of(self, node: Node) -> Any:
         net = self.net
@@ -115,18 +121,32 @@ class _Lowering:
             for inner in block.nodes:
                 self.add_node(inner)
             return list(map(net.tensor, block.outputs))
+        if node.op in _LIST_OPS and (results := self.results_of_recurrence(node)):
+            return results
         if not node.blocks and not any(value.type.sequence for value in node.outputs):
             known = {value: net.tensor(value).data for value in node.inputs}
             if all(data is not None for data in known.values()):
                 given = {v: torch.from_numpy(np.array(data, v.dtype)) for v, data in known.items()}
                 return [net.constant(result.numpy()) for result in run_node(node, given)]
         if node.op not in self.rules:
-            raise Inexpressible(_REASONS.get(node.op, "it has no layer for it"))
-        if any(value.dtype == "float16" for value in node.outputs):
-            way_out = "Convert the model to float32; `precision: fp16` then halves its weights."
-            reason = "it does not round to float16 as the model does"
-            raise UnsupportedOp("ncnn", node, reason, way_out)
+            raise Inexpressible(_REASONS.get(node.op, "modelpress has no ncnn rule for it"))
         return self.rules[node.op](net, **{key: self.argument(node, key) for key in node.args})
+
+    def results_of_recurrence(self, node: Node) -> list[Tensor] | None:
+        """A recurrent layer gives its loop's list of states as one stacked tensor."""
+        net = self.net
+        if node.op == "sequence_cat":
+            return [net.tensor(node["input"])] if _stacks(node) else None
+        if node.op == "sequence":
+            is_start = all(user.op == "loop" and recurrence_of(user) for user in node.output.users)
+            return [net.constant([])] if is_start else None
+        found = recurrence_of(node)
+        if not (found and all(map(_stacks, node.outputs[0].users))):
+            return None
+        sequence, states = net.tensor(found.sequence), map(net.tensor, node["carried"][1:])
+        if net.tensor(node["count"]).as_size != sequence.shape[0]:
+            return None
+        return from_loop(found, sequence, list(states))
 
     def argument(self, node: Node, key: str) -> Any:
         def convert(value: Value) -> Any:
@@ -141,6 +161,8 @@ class _Lowering:
 
     def checked(self, value: Value, tensor: Tensor) -> Tensor:
         """Check a rule's result against the graph's shape, and adopt the graph's known sizes."""
+        if value.type.sequence:
+            return tensor
         known = list(map(self.size, value.shape))
         pairs = list(zip(known, tensor.shape, strict=False))
         differs = any(a is not None and is_fixed(a, b) and a != b for a, b in pairs)
@@ -149,6 +171,10 @@ class _Lowering:
         if tensor.data is not None:
             return self.net.constant(tensor.data.astype(value.dtype, copy=False))
         return tensor.reshape(*(b if a is None or is_fixed(b) else a for a, b in pairs))
+
+
+def _stacks(node: Node) -> bool:
+    return node.op == "sequence_cat" and node["dim"] == 0 and node["stack"]
 
 
 def _is_only_looked_up(value: Value) -> bool:

@@ -34,6 +34,7 @@ class Network(LayerBuilder):
 
     def constant(self, data: Any) -> Tensor:
         array = np.asarray(data)
+        array = array.astype(np.float32) if array.dtype == np.float16 else array
         return Tensor(self, array.shape, data=array)
 
     def layer(

@@ -227,11 +227,13 @@ def is_nonnegative(size: Size) -> bool:
 
 
 def larger(left: Size, right: Size) -> Size:
+    left, right = sorted((left, right), key=formula_length)  # Of equals, the shorter is kept.
     low, high = range_of(left - right)
     return left if low >= 0 else right if high <= 0 else _atom("max", left, right)
 
 
 def smaller(left: Size, right: Size) -> Size:
+    left, right = sorted((left, right), key=formula_length)
     low, high = range_of(left - right)
     return left if high <= 0 else right if low >= 0 else _atom("min", left, right)
 

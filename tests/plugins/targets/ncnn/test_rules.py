@@ -21,7 +21,6 @@ REFUSED = {
     "while_loop": "(if|loop)",
     "loop_appends": "sequence",
     "data_dependent_size": "nonzero",
-    "sort": "sort",
     "scatter": "scatter.src",
 }
 

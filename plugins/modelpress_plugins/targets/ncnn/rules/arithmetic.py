@@ -90,7 +90,20 @@ def _log1p(x: Tensor) -> Tensor:
     return each.log(rounded) + (x - (rounded - 1)) / each.clip(rounded, 1e-30)
 
 
-_exp = functools.partial(each.unary, "exp")
+def _asinh(x: Tensor) -> Tensor:
+    """log(a + sqrt(a² + 1)) for a = |x|, in a form that neither overflows nor loses a small a."""
+    size = each.unary("abs", x)
+    inverse = 1 / each.clip(size, 1e-4)
+    rest = size / (inverse + each.unary("sqrt", each.unary("square", inverse) + 1))
+    return _log1p(size + rest * (size * inverse)) * each.sign(x)
+
+
+def _logaddexp(net: Network, self: Tensor, other: Tensor) -> Tensor:
+    gap = each.unary("abs", each.difference(self, other))
+    return binary("maximum", self, other) + _log1p(_exp(0 - gap))
+
+
+_exp, _sqrt = (functools.partial(each.unary, op) for op in ("exp", "sqrt"))
 _COMPOSED: dict[str, Rule] = {
     **{op: functools.partial(each.unary, op) for op in ("tan", "asin", "acos", "atan")},
     "log1p": _log1p,
@@ -100,6 +113,9 @@ _COMPOSED: dict[str, Rule] = {
     "expm1": lambda x: _exp(x) - 1,
     "sinh": lambda x: (_exp(x) - _exp(0 - x)) * 0.5,
     "cosh": lambda x: (_exp(x) + _exp(0 - x)) * 0.5,
+    "asinh": _asinh,
+    "acosh": lambda x: _log1p(x - 1 + _sqrt(x - 1) * _sqrt(x + 1)),
+    "atanh": lambda x: (_log1p(x) - _log1p(0 - x)) * 0.5,
 }
 
 
@@ -112,6 +128,7 @@ RULES: dict[str, Any] = {
     **{op: lambda net, input, op=op: _rounded(net, op, input) for op in _QUOTIENTS},
     **{f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self) for op in _COMPOSED},
     "aten::atan2": lambda net, self, other: binary("atan2", self, other),
+    "aten::logaddexp": _logaddexp,
     "neg": _neg,
     "log": lambda net, input: each.log(input),
     "sign": lambda net, input: each.sign(input),

@@ -19,7 +19,12 @@ from modelpress_plugins.targets.ncnn.data_movement import (
 from modelpress_plugins.targets.ncnn.layers import Tagged
 from modelpress_plugins.targets.ncnn.layouts import replaced
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible, WindowAxis, window_axes
+from modelpress_plugins.targets.ncnn.sizes import (
+    Inexpressible,
+    NeedsFixedSize,
+    WindowAxis,
+    window_axes,
+)
 
 
 class Filter(NamedTuple):
@@ -31,7 +36,7 @@ class Filter(NamedTuple):
 # The ids of kernel, stride, padding before, padding after and dilation, for w, h and d.
 _IDS = ((1, 3, 4, 15, 2), (11, 13, 14, 16, 12), (21, 23, 24, 17, 22))
 _OUTPUT_PADDING_IDS = (18, 19, 20)
-_DYNAMIC_WEIGHT = 19
+_DYNAMIC_WEIGHT, _DYNAMIC_TRANSPOSED_WEIGHT = 19, 28
 
 
 def _window_params(axes: Sequence[WindowAxis]) -> dict[int, Any]:
@@ -134,8 +139,8 @@ def _transposed(
     x: Tensor, filter: Filter, axes: list[WindowAxis], output_padding: list[int]
 ) -> Tensor:
     weight, bias, groups = filter
-    if weight.data is None:
-        raise Inexpressible("a transposed convolution needs constant weights")
+    if weight.data is None and len(axes) == 3:
+        raise Inexpressible("a transposed 3-D convolution needs constant weights")
     in_channels, per_group, *kernel = weight.shape
     sizes = [
         size * axis.stride + (axis.extent - axis.stride - axis.before - axis.after + extra)
@@ -144,21 +149,31 @@ def _transposed(
     flat = (1,) * (len(axes) == 1)
     params = {0: per_group * groups, **_window_params([WindowAxis()] * len(flat) + axes)}
     params.update(zip(_OUTPUT_PADDING_IDS, [*output_padding[::-1], *[0] * len(flat)], strict=False))
-    params |= {5: int(bias is not None), 6: weight.data.size} | ({7: groups} if groups > 1 else {})
-    ordered = weight.data.reshape(groups, -1, per_group, *kernel).swapaxes(1, 2)
+    params |= {7: groups} if groups > 1 else {}
     type = f"Deconvolution{'DepthWise' * (groups > 1)}{'3D' * (len(axes) == 3)}"
-    weights: list[Any] = [Tagged(ordered), *([] if bias is None else [bias.array])]
+    weights: list[Any] = []
+    if weight.data is None:
+        params[_DYNAMIC_TRANSPOSED_WEIGHT] = 1
+    else:
+        params |= {5: int(bias is not None), 6: weight.data.size}
+        ordered = weight.data.reshape(groups, -1, per_group, *kernel).swapaxes(1, 2)
+        weights = [Tagged(ordered), *([] if bias is None else [bias.array])]
+    kernels = [] if weights else [weight.view((in_channels, per_group, *flat, *kernel))]
     layout, shape, results = (params[0], *flat, *sizes), (1, params[0], *sizes), []
     for sample in samples(x):
-        inputs = [sample.view((in_channels, *flat, *x.shape[2:]))]
+        inputs = [sample.view((in_channels, *flat, *x.shape[2:])), *kernels]
         results.append(x.net.layer(type, inputs, layout, params, weights, shape))
     return concat(results, 0)
 
 
 def _fold(net: Network, self: Tensor, output_size: list[int], **window: Any) -> Tensor:
     """Summing overlapping patches is a transposed convolution that puts each tap in its place."""
-    if self.rank != 3 or not all(isinstance(size, int) for size in output_size):
-        raise Inexpressible("it folds only batches, into a fixed size")
+    if not all(isinstance(size, int) for size in output_size):
+        raise NeedsFixedSize("it folds only into a fixed size")
+    if self.rank == 2:
+        return _fold(net, self.reshape(1, *self.shape), output_size, **window).reshape(
+            -1, *output_size
+        )
     axes, taps = window_axes(**window), math.prod(window["kernel_size"])
     channels, counts = int(self.shape[1]) // taps, list(map(WindowAxis.windows, axes, output_size))
     weight = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *window["kernel_size"])
@@ -168,4 +183,49 @@ def _fold(net: Network, self: Tensor, output_size: list[int], **window: Any) -> 
     return _transposed(self.reshape(*self.shape[:2], *counts), filter, axes, unreached)
 
 
-RULES: dict[str, Any] = {"convolution": _convolution, "aten::col2im": _fold}
+def _deformable(
+    net: Network,
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    bias: Tensor,
+    groups: int,
+    offset_groups: int,
+    use_mask: bool,
+    **window: int,
+) -> Tensor:
+    """DeformableConv2D has no groups: each run of channels that shares both kinds gets a layer."""
+    if weight.data is None:
+        raise Inexpressible("a deformable convolution needs constant weights")
+    stride, padding, dilation = (
+        [window[f"{key}_{axis}"] for axis in "hw"] for key in ("stride", "pad", "dilation")
+    )
+    axes = window_axes(list(weight.shape[2:]), stride, padding, dilation=dilation)
+    parts = math.lcm(groups, offset_groups)
+    channels, per_group = int(input.shape[1]) // parts, parts // groups
+    filters = [
+        part for rows in np.split(weight.data, groups) for part in np.split(rows, per_group, 1)
+    ]
+    layout = (len(filters[0]), *offset.shape[2:])
+    params = {0: layout[0], **_window_params(axes), 6: filters[0].size}
+    results = []
+    for image, *fields in zip(*map(samples, [input, offset, *[mask] * use_mask]), strict=True):
+        shared = [split(x, 1, [x.shape[1] // offset_groups] * offset_groups) for x in fields]
+        sums = []
+        for number, part in enumerate(split(image, 1, [channels] * parts)):
+            own = [part, *(field[number * offset_groups // parts] for field in shared)]
+            inputs, weights = [x.view(x.shape[1:]) for x in own], [Tagged(filters[number])]
+            sums.append(net.layer("DeformableConv2D", inputs, layout, params, weights))
+        totals = [sum(sums[at + 1 : at + per_group], sums[at]) for at in range(0, parts, per_group)]
+        results.append(concat(totals, 0))
+    return concat(results, 0).reshape(input.shape[0], weight.shape[0], *layout[1:]) + bias.reshape(
+        -1, 1, 1
+    )
+
+
+RULES: dict[str, Any] = {
+    "convolution": _convolution,
+    "aten::col2im": _fold,
+    "torchvision::deform_conv2d": _deformable,
+}

@@ -5,9 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from modelpress_plugins.targets.ncnn.data_movement import concat, crop, pad_axis, strided, take
+from modelpress_plugins.targets.ncnn.data_movement import (
+    concat,
+    crop,
+    gather,
+    pad_axis,
+    strided,
+    take,
+)
+from modelpress_plugins.targets.ncnn.elementwise import where
 from modelpress_plugins.targets.ncnn.layers import Tagged
-from modelpress_plugins.targets.ncnn.layouts import replaced
+from modelpress_plugins.targets.ncnn.layouts import broadcast, replaced
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand
 from modelpress_plugins.targets.ncnn.sizes import (
     Inexpressible,
@@ -50,15 +58,6 @@ def _select(net: Network, input: Tensor, dim: int, index: Size | Tensor) -> Tens
     return crop(input, dim, place, place + 1).reshape(*replaced(input.shape, dim))
 
 
-def _gather(net: Network, input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Look up each element by its place in the flattened input."""
-    sizes = list(map(int, input.shape))
-    strides = [math.prod(sizes[axis + 1 :]) for axis in range(input.rank)]
-    grids: Any = np.indices(replaced(index.shape, dim, 1), sparse=True)
-    base = sum(grid * stride for grid, stride in zip(grids, strides, strict=True))
-    return take(input.reshape(-1), 0, index * strides[dim] + net.constant(base))
-
-
 def _scatter(net: Network, self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """With constant indices, each element of the result comes from a known place."""
     if index.data is None:
@@ -69,6 +68,14 @@ def _scatter(net: Network, self: Tensor, dim: int, index: Tensor, src: Tensor) -
     targets[dim] = index.data
     places[tuple(targets)] = count + np.arange(int(math.prod(src.shape))).reshape(src.shape)[corner]
     return take(concat([self.reshape(-1), src.reshape(-1)], 0), 0, net.constant(places))
+
+
+def _masked_scatter(net: Network, self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A chosen place takes the element whose number is that of the chosen places before it."""
+    shape = broadcast(self.shape, mask.shape)
+    chosen = expand(mask, shape).reshape(-1)
+    before = chosen.through("CumulativeSum", layout=chosen.shape) - chosen
+    return where(mask, take(source.reshape(-1), 0, before).reshape(*shape), self)
 
 
 def _embedding(net: Network, weight: Tensor, indices: Tensor) -> Tensor:
@@ -82,10 +89,11 @@ def _embedding(net: Network, weight: Tensor, indices: Tensor) -> Tensor:
 
 RULES: dict[str, Any] = {
     "aten::scatter.src": _scatter,
+    "aten::masked_scatter": _masked_scatter,
     "slice": _slice,
     "slice_scatter": _slice_scatter,
     "select": _select,
     "index_select": lambda net, input, dim, index: take(input, dim, index),
-    "gather": _gather,
+    "gather": lambda net, input, dim, index: gather(input, dim, index),
     "embedding": _embedding,
 }

@@ -14,7 +14,7 @@ from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Inexpressible, NeedsFixedSize, Size, is_fixed
 
 _INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
-_NEAREST, _BICUBIC, _REFLECTION = 1, 2, 2  # Torch's codes for grid_sample.
+_NEAREST, _BICUBIC, _BORDER, _REFLECTION = 1, 2, 1, 2  # Torch's codes for grid_sample.
 _SMALLEST_INPUT = {"nearest": 1, "linear": 2, "cubic": 4}
 """Interp reads outside an axis that is shorter."""
 
@@ -165,13 +165,14 @@ def _grid_sample(
     padding_mode: int,
     align_corners: bool,
 ) -> Tensor:
-    if interpolation_mode == _NEAREST:
-        raise Inexpressible("its nearest mode rounds halves the other way")
     if padding_mode == _REFLECTION:
         if interpolation_mode == _BICUBIC and min(input.shape[2:]) < _SMALLEST_INPUT["cubic"]:
             raise Inexpressible("it reflects only once, and this image is too small for that")
         # GridSample reflects only once: bring the points within -1 and 1 first.
         grid = unary("abs", grid - 3 - 4 * unary("floor", (grid - 1) * 0.25)) - 1
+    if interpolation_mode == _NEAREST:
+        grid, align_corners = _pixel_centres(grid, input.shape[:1:-1], align_corners), False
+        padding_mode = min(padding_mode, _BORDER)
     params = {0: interpolation_mode + 1, 1: padding_mode + 1, 2: int(align_corners)}
     layout, ones = (input.shape[1], *grid.shape[1:-1]), [1] * int(input.shape[0])
     results = []
@@ -179,6 +180,13 @@ def _grid_sample(
         blobs = [tensor.view(tensor.shape[1:]) for tensor in (image, points)]
         results.append(net.layer("GridSample", blobs, layout, params, shape=(1, *layout)))
     return concat(results, 0)
+
+
+def _pixel_centres(grid: Tensor, sizes: Sequence[Size], align_corners: bool) -> Tensor:
+    """GridSample rounds halves up, and torch to even, so points move to torch's pixels first."""
+    lengths = concat([grid.net.number(size).reshape(1) for size in sizes], 0)
+    doubled = (grid + 1) * (lengths - 1) if align_corners else (grid + 1) * lengths - 1
+    return (2 * unary("round", doubled * 0.5) + 1) / lengths - 1
 
 
 def _affine_grid(net: Network, theta: Tensor, size: list[int], align_corners: bool) -> Tensor:

@@ -4,8 +4,7 @@ import functools
 from typing import Any
 
 from modelpress_plugins.targets.ncnn import layouts
-from modelpress_plugins.targets.ncnn.data_movement import concat, flip, permute, split
-from modelpress_plugins.targets.ncnn.linear_algebra import positions
+from modelpress_plugins.targets.ncnn.data_movement import concat, flip, permute, positions, split
 from modelpress_plugins.targets.ncnn.network import Network, Tensor, expand, tile
 from modelpress_plugins.targets.ncnn.sizes import NeedsFixedSize, Size
 
