@@ -44,6 +44,7 @@ from modelpress.passes.integer_weights import (
     int8_kernel_objection,
     scheme_refusal,
 )
+from modelpress.passes.masked_ops import densify_masked_ops
 from modelpress.passes.patterns import Declined, Op, rewrite
 from modelpress.passes.placement import IntegerKernels, leaving_values, place_quantizers
 from modelpress.passes.quantizers import (
@@ -177,6 +178,7 @@ __all__ = [
     "compute_in_float",
     "compute_single_positions",
     "cpu_name",
+    "densify_masked_ops",
     "dequantize_weights",
     "describe",
     "echo",
