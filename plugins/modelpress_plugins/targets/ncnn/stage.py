@@ -15,6 +15,7 @@ from modelpress.api import (
     add_zero_points,
     avoid_slow_int8,
     check_integer_weights,
+    densify_masked_ops,
     dequantize_weights,
     fold_zero_points,
     int8_kernel_objection,
@@ -40,6 +41,7 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
     if refusal := scheme_refusal(graph, "ncnn", int8.takes, int8.NEEDS):
         raise InputError(refusal)
     check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
+    run_passes(graph, [functools.partial(densify_masked_ops, with_layers=True)])
     batch = batch_dimension(graph)
     axes = batch_axes(graph, batch) if batch else {}
     use_fp16, is_int8 = options.precision == "fp16", graph.scheme is not None
