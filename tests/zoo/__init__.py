@@ -5,6 +5,7 @@ from . import (  # noqa: F401 - importing a family adds its cases
     elementwise,
     geometry,
     programs,
+    selections,
     sequences,
     traps,
 )

@@ -1,6 +1,6 @@
 """The order of the passes."""
 
-from modelpress.api import Context, Graph, Options, remove_dead_code, run_passes
+from modelpress.api import Context, Graph, Options, densify_masked_ops, remove_dead_code, run_passes
 from modelpress_plugins.compression.simplify import (
     batch_norms,
     branches,
@@ -35,15 +35,17 @@ PASSES = (
     batch_norms.fold_batch_norm,
     batch_norms.fold_frozen_batch_norm,
     rearrangements.write_out_sizes,
-    # Last, as the passes above give equal nodes the same spelling.
+    # Late, as the passes above give equal nodes the same spelling.
     duplicates.merge_weights,
     duplicates.merge_duplicates,
+    # After the merge, by which `y[y > 0] = f(y[y > 0])` has one mask.
+    densify_masked_ops,
     remove_dead_code,
 )
 
 
 def run(graph: Graph, options: Options, context: Context) -> Graph:
-    # Each pass takes nodes away or moves them to one spelling, so this ends.
+    # Each pass takes nodes away, a `nonzero` at least, or moves them to one spelling, so this ends.
     while run_passes(graph, PASSES):
         pass
     return graph
