@@ -39,6 +39,8 @@ def _fold(layer: Node, scale: Array, shift: Array, bias_like: Value) -> Value | 
         return Declined("the weights are computed from the input")
     if weight.quantized is not None:
         return Declined("the layer is quantized already")
+    if weight.dtype == "float16":
+        return Declined("rounding the folded weights to float16 would change the results")
     with np.errstate(all="ignore"):
         exact = _scaled(layer, scale), _float64(bias, 0) * scale + shift
         folded = [array.astype(weight.dtype) for array in exact]
