@@ -33,7 +33,9 @@ def largest_places(rows: Tensor, k: int) -> Tensor:
 def _by_halving(rows: Tensor, k: int, usual_length: int) -> Tensor:
     count, length = rows.shape
     if usual_length <= 2 * k:
-        return _by_comparing(rows, positions(rows, length).reshape(1, length), k)
+        # As a blob, since the differences of a constant would all be stored in the file.
+        places = Tensor(rows.net, (1, length), positions(rows, length).view())
+        return _by_comparing(rows, places, k)
     # Padding comes last even among equals. With k more, a dynamic row always has k pairs.
     filler = length % 2 if is_fixed(length) else k + 1
     pairs = (length + filler) // 2

@@ -148,6 +148,11 @@ def test_the_best_anchors_of_any_number(built):
         run(torch.randn(1, 69, 4))
 
 
+def test_the_pairs_to_compare_are_not_stored(built, tmp_path):
+    built(lambda x: x.topk(300)[0], [1, 500])
+    assert next(tmp_path.rglob("model.ncnn.bin")).stat().st_size < 20_000
+
+
 def test_too_long_a_sort_is_refused(built):
     with pytest.raises(UnsupportedOp, match=r"aten::sort .*9000 elements"):
         built(lambda x: x.sort()[0], [1, 9000])
