@@ -25,7 +25,7 @@ class Patcher(nn.Module):
         return y
 
 
-@case("roi_align_adaptive", "cases", [1, 3, 20, 24], [4, 2])
+@case("roi_align_adaptive", "boxes", [1, 3, 20, 24], [4, 2])
 class RegionHead(nn.Module):
     """RoI align with adaptive sampling, on boxes that are tiny or cross the border."""
 
@@ -57,7 +57,14 @@ class BestPairs(nn.Module):
         return boxes.gather(1, anchors), scores.sigmoid(), pairs % 3
 
 
-@case("unet_padding_dynamic", "cases", [1, 3, "height", "width"], dims={"height": 8, "width": 12})
+# Scripted, since the two tracers write the arithmetic on its sizes differently.
+@case(
+    "unet_padding_dynamic",
+    "cases",
+    [1, 3, "height", "width"],
+    dims={"height": 8, "width": 12},
+    capture="script",
+)
 class PaddedUNet(nn.Module):
     """A U-Net that pads its upsampled maps to fit the skips, captured where it need not."""
 
