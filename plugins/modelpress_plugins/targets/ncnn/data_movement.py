@@ -8,15 +8,15 @@ import numpy as np
 
 from modelpress.api import Array
 from modelpress_plugins.targets.ncnn import layouts
-from modelpress_plugins.targets.ncnn.elementwise import is_positive
-from modelpress_plugins.targets.ncnn.layers import LARGEST_RANK
+from modelpress_plugins.targets.ncnn.elementwise import is_positive, unary
+from modelpress_plugins.targets.ncnn.layers import LARGEST_EXACT, LARGEST_RANK
 from modelpress_plugins.targets.ncnn.layouts import replaced
-from modelpress_plugins.targets.ncnn.network import Tensor
-from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, is_fixed
+from modelpress_plugins.targets.ncnn.network import Tensor, binary, expand
+from modelpress_plugins.targets.ncnn.sizes import Inexpressible, Size, formula_length, is_fixed
 
 _PADDING_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
 _MOST_PIECES = 1024
-_LONGEST_TABLE = 2**20
+_LONGEST_ROW, _FOLDED_ROW = 2**20, 2**10
 
 
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
@@ -106,11 +106,13 @@ def samples(x: Tensor, dim: int = 0) -> list[Tensor]:
 
 def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     tensors = [tensor for tensor in tensors if 0 not in tensor.shape] or tensors[:1]
-    first = next((tensor for tensor in tensors if tensor.blob), None)
-    if first is None:
+    blobs = [tensor for tensor in tensors if tensor.blob]
+    if not blobs:
         return tensors[0].net.constant(np.concatenate([t.data for t in tensors], dim))
     if len(tensors) == 1:
-        return first
+        return tensors[0]
+    # The other axes are equal, so their shortest formulas stand for all.
+    first = min(blobs, key=lambda tensor: sum(map(formula_length, replaced(tensor.shape, dim))))
     layout, axis = layouts.isolate_axis(first.shape, first.layout, dim)
     inputs = [tensor.view(replaced(layout, axis, tensor.shape[dim])) for tensor in tensors]
     size = sum(tensor.shape[dim] for tensor in tensors)
@@ -118,9 +120,16 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     return first.net.layer("Concat", inputs, replaced(layout, axis, size), {0: axis}, shape=shape)
 
 
+def flip(x: Tensor, dim: int) -> Tensor:
+    layout, axis = layouts.isolate_axis(x.shape, x.layout, dim)
+    return x.through("Flip", {0: [axis]}, layout=layout)
+
+
 def pad_axis(
-    x: Tensor, dim: int, before: int, after: int, mode: str = "constant", value: float = 0.0
+    x: Tensor, dim: int, before: Size, after: Size, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
+    if not is_fixed(before, after):
+        return _pad_by_formula(x, dim, before, after, mode, value)
     size, inner = x.shape[dim], math.prod(x.shape[dim + 1 :])
     if mode == "circular":
         return concat([crop(x, dim, size - before, size), x, crop(x, dim, 0, after)], dim)
@@ -130,6 +139,31 @@ def pad_axis(
         planes, sides = x.reshape(*x.shape[: dim + 1], inner), (before, after, 0, 0)
     padded = pad_planes(planes, sides, mode, value)
     return padded.reshape(*replaced(x.shape, dim, size + (before + after)))
+
+
+def _pad_by_formula(
+    x: Tensor, dim: int, before: Size, after: Size, mode: str, value: float
+) -> Tensor:
+    """Padding takes only fixed amounts, so borders are joined on.
+
+    An amount may be 0 and a blob cannot be empty: each border is one longer, which is cut off.
+    """
+    size, lengths = x.shape[dim], (before + 1, after + 1)
+    if mode in ("constant", "replicate"):
+        edges = [crop(x, dim, 0, 1), crop(x, dim, size - 1, size)]
+        edges = [x.net.constant(value)] * 2 if mode == "constant" else edges
+        first, last = (
+            expand(edge, replaced(x.shape, dim, length))
+            for edge, length in zip(edges, lengths, strict=True)
+        )
+    else:
+        wider = pad_axis(x, dim, 1, 1)
+        if mode == "reflect":
+            first = flip(crop(wider, dim, 2, before + 3), dim)
+            last = flip(crop(wider, dim, size - 1 - after, size), dim)
+        else:
+            first, last = crop(wider, dim, size - before, size + 1), crop(wider, dim, 1, after + 2)
+    return crop(concat([first, x, last], dim), dim, 1, size + (before + after) + 1)
 
 
 def pad_planes(
@@ -144,17 +178,36 @@ def pad_planes(
     return x.through_planes("Padding", params, sizes)
 
 
+def positions(x: Tensor, count: Size) -> Tensor:
+    """0, 1, ... up to `count`, in the network of `x`."""
+    if is_fixed(count):
+        return x.net.constant(np.arange(count))
+    return x.net.ones(count).through_axis("CumulativeSum", 0, {}, count) - 1
+
+
 def take(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """As `numpy.take`. ncnn has no such layer."""
     shape = replaced(x.shape, dim, *index.shape)
     if index.data is not None and is_fixed(x.shape[dim]):
-        positions = index.data.astype(np.int64).ravel() % int(x.shape[dim])
-        pieces = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+        places = index.data.astype(np.int64).ravel() % int(x.shape[dim])
+        pieces = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
         if x.data is not None:
-            return x.net.constant(x.data.take(positions, dim)).reshape(*shape)
+            return x.net.constant(x.data.take(places, dim)).reshape(*shape)
         if len(pieces) <= _MOST_PIECES:
             return _take_runs(x, dim, pieces).reshape(*shape)
     return _take_by_grid_sample(x, dim, index.reshape(-1, 1)).reshape(*shape)
+
+
+def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """As `torch.gather`: look up each element by its place in the flattened `x`."""
+    strides = [x.net.number(math.prod(x.shape[axis + 1 :])) for axis in range(x.rank)]
+    offsets = [
+        positions(x, size).reshape(size, *[1] * (x.rank - axis - 1)) * strides[axis]
+        for axis, size in enumerate(index.shape)
+        if axis != dim and size != 1
+    ]
+    places = index if strides[dim].number == 1 else index * strides[dim]
+    return take(x.reshape(-1), 0, places + sum(offsets[1:], offsets[0]) if offsets else places)
 
 
 def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
@@ -167,18 +220,27 @@ def _take_runs(x: Tensor, dim: int, runs: Sequence[Array]) -> Tensor:
 
 
 def _take_by_grid_sample(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Read the axis as a row of pixels, with GridSample, at the centres of the indexed ones."""
-    size, count = x.shape[dim], index.shape[0]
-    # Float32 coordinates tell that many pixels apart. A product of dynamic sizes may be more.
-    is_lone_dimension = not is_fixed(size) and (len(size.atoms), size.factor) == (1, 1)
-    if not is_lone_dimension and size > _LONGEST_TABLE:
-        raise Inexpressible(f"it looks up computed indices among over {_LONGEST_TABLE} entries")
-    length = x.net.number(size)
-    column = (2 * (index + length * is_positive(0 - index)) + 1) / length - 1
-    grid = column * x.net.constant([1, 0])
-    rows = move_axis(x, dim, -1)
-    layout = layouts.planes(rows.shape, 1)
-    inputs = [rows.view(layout), grid.view((1, count, 2))]
-    shape = (*rows.shape[:-1], count)
-    taken = x.net.layer("GridSample", inputs, (*layout[:2], count), {0: 2, 1: 2}, shape=shape)
+    """Read the axis as pixels, with GridSample, at the centres of the indexed ones."""
+    net, size, count = x.net, x.shape[dim], index.shape[0]
+    if is_fixed(size) and size > LARGEST_EXACT:
+        raise Inexpressible(f"it looks up computed indices among over {LARGEST_EXACT} entries")
+    length = net.number(size)
+    index, rows = index + length * is_positive(0 - index), move_axis(x, dim, -1)
+    outer = rows.shape[:-1]
+    # Float32 coordinates tell only so many pixels apart. A product of dynamic sizes may be more.
+    if size <= _LONGEST_ROW if is_fixed(size) else (size.length, size.factor) == (1, 1):
+        image = rows.reshape(*outer, 1, size)
+        grid = ((2 * index + 1) / length - 1) * net.constant([1, 0])
+    else:
+        height = (size + (_FOLDED_ROW - 1)) // _FOLDED_ROW
+        padded = pad_axis(rows, len(outer), 0, _FOLDED_ROW - 1)
+        whole_rows = crop(padded, len(outer), 0, height * _FOLDED_ROW)
+        image = whole_rows.reshape(*outer, height, _FOLDED_ROW)
+        index = binary("minimum", index, length - 1)
+        row = unary("floor", index * (1 / _FOLDED_ROW))
+        across = (2 * (index - row * _FOLDED_ROW) + 1) * (1 / _FOLDED_ROW)
+        grid = concat([across, (2 * row + 1) / net.number(height)], 1) - 1
+    inputs = [image.view(layouts.planes(image.shape, 2)), grid.view((1, count, 2))]
+    layout, shape = (math.prod(outer), 1, count), (*outer, count)
+    taken = net.layer("GridSample", inputs, layout, {0: 2, 1: 2}, shape=shape)
     return move_axis(taken, -1, dim)
