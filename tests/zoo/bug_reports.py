@@ -433,7 +433,7 @@ def box_sample(number):
     return torch.randn(1, 3, 20, 24), torch.cat([corners, corners + sizes], 1)
 
 
-@reported("roi_align_any_boxes", [1, 3, 20, 24], [4, 4], sample=box_sample, refused_by=("ncnn",))
+@reported("roi_align_any_boxes", [1, 3, 20, 24], [4, 4], sample=box_sample)
 def roi_align_any_boxes(image, boxes):
     return [
         ops.roi_align(image, [boxes], (3, 2), 0.5, ratio, aligned)

@@ -3,9 +3,10 @@
 A sum that differs in its last bit can round to the next step, and later layers spread that.
 """
 
+import dataclasses
 from collections.abc import Mapping
 
-from modelpress.api import Builder, Graph, execute
+from modelpress.api import Array, Builder, Graph, Node, execute
 from modelpress_plugins.measuring.validate.distances import Outputs, max_error
 from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
 
@@ -14,11 +15,28 @@ _ALLOWANCE = 2.0
 
 
 def rounding_slack(graph: Graph, results: Mapping[ReferenceRun, Outputs]) -> float:
-    """What to add to the tolerance: 0, unless the graph has quantizers of the model's own."""
-    if not any(node.op == "fake_quantize" for node in graph.walk()):
+    """What to add to the tolerance: 0, unless the model has quantizers or computes in float16."""
+    if not any(node.op == "fake_quantize" or _is_half(node) for node in graph.walk()):
         return 0.0
     unrounded = graph.copy()
-    for node in [node for node in unrounded.walk() if node.op == "fake_quantize"]:
+    _remove_quantizers(unrounded)
+    _widen(unrounded)
+    errors = [
+        max_error(got, want)
+        for trial, outputs in results.items()
+        if trial.typical
+        for got, want in zip(execute(unrounded, [*map(_wide, trial.inputs)]), outputs, strict=True)
+        if want.dtype.kind == "f"
+    ]
+    return _ALLOWANCE * max((error for error in errors if error < 1), default=0.0)
+
+
+def _is_half(node: Node) -> bool:
+    return any(value.dtype == "float16" for value in node.outputs)
+
+
+def _remove_quantizers(graph: Graph) -> None:
+    for node in [node for node in graph.walk() if node.op == "fake_quantize"]:
         low, high = (
             (node[end] - node["zero_point"]) * node["scale"] for end in ("quant_min", "quant_max")
         )
@@ -26,10 +44,18 @@ def rounding_slack(graph: Graph, results: Mapping[ReferenceRun, Outputs]) -> flo
             Builder.at(node).op("clamp", input=node["input"], min=low, max=high)
         )
         node.remove()
-    errors = [
-        max_error(got, want)
-        for trial, outputs in results.items()
-        for got, want in zip(execute(unrounded, trial.inputs), outputs, strict=True)
-        if trial.typical and want.dtype.kind == "f"
-    ]
-    return _ALLOWANCE * max((error for error in errors if error < 1), default=0.0)
+
+
+def _widen(graph: Graph) -> None:
+    """Make it compute in float32 wherever it does in float16."""
+    for node in graph.walk():
+        if node.args.get("dtype") == "float16":
+            node.update(dtype="float32")
+        for value in (*node.inputs, *node.outputs):
+            if value.dtype == "float16":
+                value.type = dataclasses.replace(value.type, dtype="float32")
+                value.data = None if value.data is None else _wide(value.data)
+
+
+def _wide(array: Array) -> Array:
+    return array.astype("float32") if array.dtype == "float16" else array
