@@ -33,7 +33,7 @@ class Inexpressible(Exception):
 class NeedsFixedSize(Inexpressible):
     """A refusal whose cause is a dynamic size."""
 
-    way_out = "Give fixed sizes in the recipe's model.inputs, or use the onnx target."
+    way_out = "Give fixed sizes in the recipe's model.inputs."
 
 
 @dataclass(frozen=True)
