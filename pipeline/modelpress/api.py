@@ -12,6 +12,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.host.commands import Command, echo
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
+from modelpress.host.int8_options import Int8Options
 from modelpress.host.metric_catalog import installed_metrics
 from modelpress.host.metrics import Metric
 from modelpress.host.registry import lowering_rules, suggest
@@ -32,7 +33,6 @@ from modelpress.options import Options, RecipePath, one_or_many
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
 from modelpress.passes.float_layers import (
-    Int8Options,
     applies_gains,
     avoid_slow_int8,
     compute_in_float,

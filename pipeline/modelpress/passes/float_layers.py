@@ -2,25 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Literal
 
+from modelpress.host.int8_options import Int8Options
 from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ops.builder import Builder
 from modelpress.ops.macs import count_macs
-from modelpress.options import Options
 from modelpress.passes.patterns import Declined, Op, rewrite
 from modelpress.passes.quantizers import is_quantized
 
 FEWEST_MACS = 5_000_000
 """A smaller model's time is that of calling its kernels, whatever their precision."""
-
-
-class Int8Options(Options):
-    """The base of the options of a target that knows where its int8 kernels lose."""
-
-    int8_layers: Literal["faster", "all"] = "faster"
-    """Which quantized layers compute in int8. With `faster`, those that x86 runs more slowly that
-    way compute in float, from their int8 weights."""
 
 
 def avoid_slow_int8(
