@@ -6,13 +6,15 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from PIL import Image
 
 from modelpress.errors import InputError
 from modelpress.ir.types import Array
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 PREVIEW_SIDE = 640
 

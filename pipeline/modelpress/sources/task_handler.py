@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
 
 from modelpress.errors import InputError, StageError, describe
 from modelpress.host.metrics import Metric
@@ -16,8 +15,6 @@ from modelpress.host.registry import implementation, registry
 from modelpress.host.tasks import Task
 from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
-from modelpress.serving.image_reading import read_image
-from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
@@ -105,6 +102,10 @@ class TaskHandler:
             raise InputError(f"the model takes {wanted}a tuple of two texts, not {item!r:.60}.")
         if not self.inputs or len(self.inputs[0].shape) != 4:
             return item
+        from PIL import Image  # A packaged text model has no Pillow.
+
+        from modelpress.serving.image_reading import read_image
+
         if isinstance(item, str | os.PathLike | bytes | Image.Image):
             return read_image(item if isinstance(item, bytes | Image.Image) else Path(item))
         raise InputError(
@@ -124,6 +125,8 @@ class TaskHandler:
                     "as file.py:function, from a text to the inputs."
                 )
             return list(self.tokenize(raw))
+        from modelpress.serving.image_transform import ImageTransform
+
         settings = self.preprocess if isinstance(self.preprocess, Preprocess) else Preprocess()
         return [np.stack(list(map(ImageTransform(self, settings), raw)))]
 
