@@ -67,6 +67,7 @@ def complete_build(
         release=installed_version("modelpress"),
         oldest_runtime=written.oldest_runtime,
         source=source,
+        verdict="unchecked",
         checksums=checksums_of(folder),
         inputs=[_spec(value.name, value) for value in graph.inputs],
         outputs=list(map(_spec, graph.output_names, graph.outputs)),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from modelpress.files.atomic_writes import flush, replacing
 from modelpress.results.manifest import FILE, Manifest
+from modelpress.serving.build_info import BuildInfo
 
 
 def new_run_id(started: datetime) -> str:
@@ -33,6 +34,9 @@ def write_run_folder(
         for id, folder in builds.items():
             # Copies, not links: editing a build must not reach the cache or other runs.
             shutil.copytree(folder, partial / id)
+            info = BuildInfo.read(folder)
+            info.verdict = manifest.builds[id].verdict
+            info.write(partial / id)
         manifest.write(partial)
         write_reports(manifest, partial)
         flush(partial)

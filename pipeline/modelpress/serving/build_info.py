@@ -13,6 +13,7 @@ FORMAT = 1
 FILE = "build.json"
 
 Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8", "int4"]
+Verdict: TypeAlias = Literal["passed", "missed", "failed", "unchecked"]
 
 
 class LayerSummary(BaseModel):
@@ -49,6 +50,8 @@ class BuildInfo(BaseModel):
     """None if the target does not say."""
     source: str | None = None
     """The hash of the source's weights, as in the manifest."""
+    verdict: Verdict | None = None
+    """As in its run's manifest, so that it stays known in a copy. Earlier releases wrote none."""
     checksums: dict[str, str] = {}
     """The SHA-256 of each other file, by its path in the folder."""
     inputs: list[TensorSpec]
