@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import pluggy
 
@@ -44,6 +44,11 @@ _GRAPH_HOOKS = {"modelpress_op_traits": list, "modelpress_lowering_rules": dict}
 
 D = TypeVar("D", bound=Declaration)
 
+PluginFields: TypeAlias = tuple[str, str, str, str, str]
+"""Those of a `Plugin` that its entry point gives."""
+
+_packaged: list[PluginFields] = []
+
 
 @dataclass
 class Plugin:
@@ -53,22 +58,29 @@ class Plugin:
     module: str
     distribution: str
     version: str
+    attribute: str = ""
+    """The object in the module that has the hooks, if it is not the module itself."""
     declarations: list[Declaration] = field(default_factory=list)
     error: str | None = None
     implementations: list[tuple[str, pluggy.HookImpl]] = field(default_factory=list)
     """Each with the name of its hook."""
+
+    @property
+    def fields(self) -> PluginFields:
+        return self.name, self.module, self.distribution, self.version, self.attribute
 
     def __str__(self) -> str:
         return f"'{self.name}' ({self.distribution} {self.version})"
 
 
 class Registry:
-    def __init__(self, entry_points: Iterable[metadata.EntryPoint]) -> None:
+    def __init__(self, plugins: Iterable[Plugin], checks_packages: bool = True) -> None:
+        self._checks_packages = checks_packages
         self.failures: list[str] = []
         """Of hooks that are called during a run. None ends it; the runner warns of them."""
         with contextlib.redirect_stdout(sys.stderr):  # Scripts parse what commands print.
             checker = _new_manager()
-            self.plugins = [_load(entry_point, checker) for entry_point in entry_points]
+            self.plugins = [_load(plugin, checker) for plugin in plugins]
             declarations = self._collect_declarations()
         self._claims: dict[tuple[type, str], list[tuple[Plugin, Any]]] = defaultdict(list)
         for declaration in declarations:
@@ -147,7 +159,8 @@ class Registry:
                 f"the plugins {owners} both claim the {label} '{name}'. Uninstall one."
             )
         declaration: D = claims[0][1]
-        if missing := [p for p in declaration.packages if installed_version(p) is None]:
+        needed = declaration.packages if self._checks_packages else ()
+        if missing := [package for package in needed if installed_version(package) is None]:
             raise InputError(
                 f"the {label} '{name}' needs a package that is not installed. "
                 f"Run: pip install {' '.join(missing)}"
@@ -178,17 +191,22 @@ def _new_manager() -> pluggy.PluginManager:
     return manager
 
 
-def _load(entry_point: metadata.EntryPoint, checker: pluggy.PluginManager) -> Plugin:
-    """Import a plugin, and have `checker` find its hooks and compare them with their specs."""
-    dist = entry_point.dist
+def _plugin_at(entry_point: metadata.EntryPoint) -> Plugin:
+    dist, attribute = entry_point.dist, entry_point.attr or ""
     assert dist is not None
-    plugin = Plugin(entry_point.name, entry_point.module, dist.name, dist.version)
+    plugin = Plugin(entry_point.name, entry_point.module, dist.name, dist.version, attribute)
     version = entry_point.group.removeprefix(GROUP_PREFIX)
     if version != API_VERSION:
         plugin.error = f"written for plugin API {version}; this release has {API_VERSION}"
+    return plugin
+
+
+def _load(plugin: Plugin, checker: pluggy.PluginManager) -> Plugin:
+    """Import a plugin, and have `checker` find its hooks and compare them with their specs."""
+    if plugin.error:
         return plugin
     try:
-        module = entry_point.load()
+        module = implementation(f"{plugin.module}:{plugin.attribute}")
         checker.register(module, str(plugin))
         checker.check_pending()
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
@@ -209,10 +227,19 @@ def _is_wrapper(found: pluggy.HookImpl) -> bool:
 @functools.cache
 def registry() -> Registry:
     """The installed plugins, found once per process."""
+    if _packaged:
+        # A package's requirements leave out what only its task's metrics need.
+        return Registry([Plugin(*fields) for fields in _packaged], checks_packages=False)
     points = metadata.entry_points()
     groups = [group for group in points.groups if group.startswith(GROUP_PREFIX)]
     found = [point for group in groups for point in points.select(group=group)]
-    return Registry(sorted(found, key=lambda point: (point.name, point.value)))
+    return Registry(map(_plugin_at, sorted(found, key=lambda point: (point.name, point.value))))
+
+
+def use_packaged(plugins: Iterable[PluginFields]) -> None:
+    """In a packaged build: use the plugins that it holds, whatever is installed beside it."""
+    _packaged[:] = sorted(plugins)
+    registry.cache_clear()
 
 
 def lowering_rules(target: str) -> dict[str, Callable[..., Any]]:
