@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from modelpress.builds.build import Build
+from modelpress.builds.packages.package import Package, write_package
 from modelpress.builds.timing import interleave
 from modelpress.builds.worker import Worker, run_isolated
 from modelpress.builds.worker_pool import start_workers
@@ -139,6 +140,7 @@ __all__ = [
     "Options",
     "Outcome",
     "OutputSets",
+    "Package",
     "Photo",
     "Preprocess",
     "QuantizedWeight",
@@ -229,6 +231,7 @@ __all__ = [
     "usable_cores",
     "values_in",
     "write_build",
+    "write_package",
     "write_reports",
 ]
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from modelpress.cli import cache, compare, init, inspect, plugins, predict, run
+from modelpress.cli import cache, compare, init, inspect, package, plugins, predict, run
 from modelpress.cli.plugin_commands import GroupWithPlugins
 from modelpress.errors import InputError, StageError
 from modelpress.terminal import err, out, say
@@ -24,6 +24,7 @@ app.command()(init.init)
 app.command()(run.run)
 app.command()(run.check)
 app.command()(predict.predict)
+app.command()(package.package)
 app.command()(inspect.inspect)
 app.command()(compare.compare)
 app.command()(cache.cache)

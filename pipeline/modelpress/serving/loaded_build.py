@@ -54,6 +54,10 @@ class LoadedBuild:
             self._run: Callable[..., Sequence[Array]] = start(self.info)
         except InputError:
             raise
+        except ImportError as error:
+            raise InputError(
+                f"{target} cannot load {folder} ({describe(error)}). Install what is missing."
+            ) from error
         except Exception as error:  # Runtimes share no base class for a damaged file.
             raise InputError(
                 f"{target} cannot load {folder} ({describe(error)}). Build it again."
@@ -88,11 +92,15 @@ class LoadedBuild:
         An input is an image (a path, bytes or a PIL image), a text, or a tuple of two texts.
         `options` replace those of the recipe's `model.task` for this call.
         """
-        task = self._task(self.info, options)
+        task = self.task(**options)
         is_pair = isinstance(inputs, tuple) and task.tokenize is not None
         is_one = is_pair or not isinstance(inputs, list | tuple | Iterator)
         results = predict(task, self, [inputs] if is_one else list(inputs), batch_size)
         return results[0] if is_one else results
+
+    def task(self, /, **options: Any) -> Handler:
+        """The handler that `predict` uses. Raises `InputError` if the build cannot predict."""
+        return self._task(self.info, options)
 
     def _checked(self, inputs: Sequence[Any]) -> list[Array]:
         """Refuse what the build was not made for: some runtimes would return numbers anyway."""

@@ -1,0 +1,1 @@
+"""A build with the code that serves it, as a Python package that needs no modelpress."""
