@@ -35,19 +35,26 @@ class Distributions:
         return candidates
 
 
+def installed(name: str) -> metadata.Distribution:
+    """By the name of its folder, or else by the one in its metadata."""
+    every = metadata.distributions()
+    named = (each for each in every if normalized(each.metadata.get("Name") or "") == name)
+    return next(iter(metadata.distributions(name=name)), None) or next(named)
+
+
 def _top_level_txt(distribution: metadata.Distribution) -> list[str]:
     """Linux distributions install packages without a RECORD."""
     return (distribution.read_text("top_level.txt") or "").split()
 
 
 def _has(distribution: str, path: str) -> bool:
-    record = metadata.distribution(distribution).read_text("RECORD") or ""
+    record = installed(distribution).read_text("RECORD") or ""
     return re.search(rf"^{re.escape(path)}[/.]", record, re.MULTILINE) is not None
 
 
 def licenses(distribution: str) -> dict[str, str]:
     """The text of each of its license files, by name."""
-    found = metadata.distribution(distribution)
+    found = installed(distribution)
     names = found.metadata.get_all("License-File") or []
     texts = {name: found.read_text(f"licenses/{name}") or found.read_text(name) for name in names}
     return {name.replace("/", "-"): text for name, text in texts.items() if text}

@@ -3,12 +3,11 @@
 import keyword
 import re
 import sys
-from importlib import metadata
 
 from packaging.version import InvalidVersion, Version
 
-from modelpress.builds.packages.distributions import Distributions
-from modelpress.builds.packages.importer import CODE
+from modelpress.builds.packages.distributions import Distributions, installed
+from modelpress.builds.packages.importer import CODE, normalized
 from modelpress.errors import InputError
 from modelpress.host.registry import installed_version, registry
 
@@ -36,7 +35,7 @@ def check_name(name: str) -> None:
 
 
 def _is_packaged_build(distribution: str) -> bool:
-    return f"/{CODE}/modelpress/" in (metadata.distribution(distribution).read_text("RECORD") or "")
+    return f"/{CODE}/modelpress/" in (installed(normalized(distribution)).read_text("RECORD") or "")
 
 
 def checked_version(text: str) -> str:

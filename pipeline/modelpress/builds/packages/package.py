@@ -11,7 +11,7 @@ from typing import Any
 
 from modelpress.builds.packages import importer
 from modelpress.builds.packages.code_folder import HOST, TEMPLATES, CodeFolder
-from modelpress.builds.packages.distributions import licenses
+from modelpress.builds.packages.distributions import installed, licenses
 from modelpress.builds.packages.importer import CODE, CONTENTS, normalized
 from modelpress.builds.packages.trial import Offers, Usage, try_build
 from modelpress.builds.worker import run_isolated
@@ -19,7 +19,7 @@ from modelpress.errors import InputError, StageError
 from modelpress.files.hashes import folder_digests
 from modelpress.host.declarations import Runtime
 from modelpress.host.metrics import Metric
-from modelpress.host.registry import KINDS, installed_version, registry
+from modelpress.host.registry import KINDS, registry
 from modelpress.host.tasks import Task
 from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.checksums import verify_checksums
@@ -103,7 +103,7 @@ def _offers(info: BuildInfo) -> Offers:
 def _write_around_code(folder: Path, usage: Usage, copied: Sequence[str]) -> None:
     shutil.copyfile(TEMPLATES / "init.py.in", folder / "__init__.py")
     shutil.copyfile(importer.__file__, folder / "_importer.py")
-    versions = {name: installed_version(name) for name in copied}
+    versions = {name: installed(name).version for name in copied}
     contents = {"versions": versions, "plugins": sorted(usage.plugins)}
     (folder / CONTENTS).write_text(json.dumps(contents, indent=1) + "\n", encoding="utf-8")
     for distribution in copied:

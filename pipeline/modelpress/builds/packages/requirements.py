@@ -1,12 +1,12 @@
 """What a package requires, and in which versions."""
 
 from collections.abc import Collection, Iterable
-from importlib import metadata
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from modelpress.builds.packages.distributions import installed
 from modelpress.builds.packages.importer import normalized
 from modelpress.serving.build_info import OldestRuntime
 
@@ -26,7 +26,7 @@ def requirements_for(
         known.extras |= each.extras
     implied = dependencies_of(libraries)
     required = {
-        name: declared.get(name) or Requirement(f"{name}>={Version(metadata.version(name)).public}")
+        name: declared.get(name) or _as_installed(name)
         for name in libraries
         if name in declared or name not in implied
     }
@@ -44,10 +44,14 @@ def dependencies_of(libraries: Iterable[str]) -> set[str]:
 
 
 def python_versions(copied: Iterable[str]) -> str:
-    bounds = (metadata.metadata(name).get("Requires-Python") for name in copied)
+    bounds = (installed(name).metadata.get("Requires-Python") for name in copied)
     return str(SpecifierSet(",".join(sorted(set(filter(None, bounds))))))
 
 
+def _as_installed(name: str) -> Requirement:
+    return Requirement(f"{name}>={Version(installed(name).version).public}")
+
+
 def _declared_by(distribution: str) -> list[Requirement]:
-    every = map(Requirement, metadata.requires(distribution) or ())
+    every = map(Requirement, installed(distribution).requires or ())
     return [each for each in every if not each.marker or each.marker.evaluate({"extra": ""})]

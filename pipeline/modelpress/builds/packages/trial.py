@@ -136,7 +136,7 @@ def _use(loaded: Any, tracer: _Tracer) -> None:
         attempt(lambda: task.decode(outputs, [item]))
         if is_known and (info.task or info.preprocess):
             usage.warnings.append(f"`predict` fails on a made-up input: {failure}")
-    if info.task or not failure:
+    if info.task or (not failure and (info.preprocess or task.tokenize)):
         usage.options = task.task.options.model_json_schema()
 
 
