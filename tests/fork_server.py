@@ -43,7 +43,7 @@ IMPORTED_ON_USE = [
 # `_become`, or only silence progress bars. Any other may have been read when a library loaded.
 FREE_TO_CHANGE = (
     *("PYTHONPATH", "PYTEST_", "GITHUB_STEP_SUMMARY", "MLFLOW_TRACKING_", "MLFLOW_HTTP_"),
-    *("MLFLOW_EXPERIMENT_NAME", "TQDM_DISABLE", "HF_HUB_DISABLE_PROGRESS_BARS"),
+    *("MLFLOW_EXPERIMENT_", "TQDM_DISABLE", "HF_HUB_DISABLE_PROGRESS_BARS"),
     # Libraries set these for themselves as they are imported.
     *("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "TORCHINDUCTOR_CACHE_DIR"),
 )

@@ -114,10 +114,10 @@ def test_its_runs_are_synced_to_its_store_and_its_registered_model_predicts(
 
     # The release registered the first version. The second is its build, registered just now.
     inputs, expected = recorded(release, "input"), recorded(release, "pytorch")
-    for version in (1, 2):
+    loaders = {1: "", 2: r"modelpress_\w+\._code\."}
+    for version, package in loaders.items():
         model = mlflow.pyfunc.load_model(f"models:/classifier/{version}")
-        assert model.metadata.flavors["python_function"]["loader_module"] == (
-            "modelpress.tracking.pyfunc"
-        )
+        loader = model.metadata.flavors["python_function"]["loader_module"]
+        assert re.fullmatch(package + r"modelpress\.tracking\.pyfunc", loader)
         assert error(model.predict(inputs), expected) < 1e-5
         assert error(model.predict({"input": inputs}), expected) < 1e-5

@@ -19,6 +19,7 @@ from modelpress_plugins.mlflow.reachability import reach
 from modelpress_plugins.mlflow.run_fields import CPU, MANIFEST
 from modelpress_plugins.mlflow.sqlite_store import open_client
 from modelpress_plugins.mlflow.store import Store
+from modelpress_plugins.mlflow.uploads import time_to_upload
 
 NAME = "modelpress.name"
 RUN_ID = "modelpress.run_id"
@@ -84,21 +85,22 @@ class Client:
         self, parent_id: str, folder: Path, build_id: str, name: str, alias: str | None
     ) -> str:
         """Register a logged build, and return the URI of its version."""
-        from modelpress_plugins.mlflow import registration  # Slow, and rarely used.
+        from modelpress_plugins.mlflow import registration, saving  # Slow, and rarely used.
 
         child = self._children(self._client.get_run(parent_id))[build_id]
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch, "model")
-            registration.save_model(_build_folder(folder, build_id), model)
+            saving.save_model(_build_folder(folder, build_id), model)
             self._log_folder(child, model, "model")
-        return registration.register(self._client, child, name, alias)
+            with time_to_upload(model):  # Some registries make a copy of their own.
+                return registration.register(self._client, child, name, alias)
 
     def close(self, parent_id: str, manifest: Manifest, folder: Path) -> None:
         """Log the manifest, the recipe and the reports. Only then can the run be a baseline."""
-        for file in sorted(folder.iterdir()):
-            if file.is_file() and file.name != MANIFEST and not file.name.startswith("."):
-                self._client.log_artifact(parent_id, str(file))
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, time_to_upload(folder):
+            for file in sorted(folder.iterdir()):
+                if file.is_file() and file.name != MANIFEST and not file.name.startswith("."):
+                    self._client.log_artifact(parent_id, str(file))
             manifest.write(Path(scratch))
             YAML().dump(manifest.model_dump(mode="json")["recipe"], Path(scratch, "recipe.yaml"))
             self._client.log_artifacts(parent_id, scratch)
@@ -144,7 +146,10 @@ class Client:
 
     def _experiment(self, recipe_name: str) -> str:
         """A deleted experiment keeps its name, and stays deleted: we go on in `name (2)`."""
-        wanted = os.environ.get("MLFLOW_EXPERIMENT_NAME") or recipe_name
+        named = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        if not named and (id := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            named = self._client.get_experiment(id).name
+        wanted = named or recipe_name
         served = self._store.is_server or self._store.uri.startswith(("databricks", "file:"))
         location = None if served else self._store.files.as_uri()
         for count in itertools.count(1):
@@ -188,7 +193,8 @@ class Client:
                     link.unlink(missing_ok=True)
                     link.hardlink_to(file.resolve())
                 return
-        self._client.log_artifacts(run.info.run_id, str(folder), name)
+        with time_to_upload(folder):
+            self._client.log_artifacts(run.info.run_id, str(folder), name)
 
 
 def _build_folder(run_folder: Path, build_id: str) -> Path:

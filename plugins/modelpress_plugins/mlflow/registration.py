@@ -1,32 +1,10 @@
 """Putting a build into MLflow's model registry."""
 
-from importlib.metadata import version
-from pathlib import Path
-
-import mlflow.pyfunc
-import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
-from mlflow.types import TensorSpec as MlflowTensor
-
-from modelpress.api import BuildInfo, TensorSpec
 
 _STARTED = "modelpress.started"
-
-
-def save_model(build_folder: Path, destination: Path) -> None:
-    info = BuildInfo.read(build_folder)
-    mlflow.pyfunc.save_model(
-        str(destination),
-        loader_module="modelpress.tracking.pyfunc",
-        data_path=str(build_folder),
-        signature=ModelSignature(_schema(info.inputs), _schema(info.outputs)),
-        pip_requirements=[f"modelpress=={version('modelpress')}"],
-        metadata={"target": info.target, "precision": info.precision},
-    )
 
 
 def register(client: MlflowClient, run: Run, name: str, alias: str | None) -> str:
@@ -52,11 +30,3 @@ def _started(client: MlflowClient, name: str, alias: str) -> int:
     """When the run that holds the alias started; 0 if none of ours does."""
     holder = client.get_registered_model(name).aliases.get(alias)
     return int(client.get_model_version(name, holder).tags.get(_STARTED, 0)) if holder else 0
-
-
-def _schema(specs: list[TensorSpec]) -> Schema:
-    tensors: list[ColSpec | MlflowTensor] = []
-    for index, spec in enumerate(specs):
-        shape = [size if isinstance(size, int) else -1 for size in spec.shape]
-        tensors.append(MlflowTensor(np.dtype(spec.dtype), shape, spec.name or f"tensor_{index}"))
-    return Schema(tensors)

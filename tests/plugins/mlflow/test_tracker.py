@@ -104,6 +104,19 @@ def test_the_baseline_is_the_last_run_that_passed(artifacts):
         assert client.get_experiment_by_name("tiny").lifecycle_stage == "deleted"
 
 
+def test_the_experiment_is_set_by_its_name_or_its_id(artifacts, monkeypatch):
+    client, name = MlflowClient(Store.find(artifacts).uri), "/Users/ann@example.com/tiny"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", name)
+    first, second = (save_run(artifacts, make_manifest(number)) for number in (1, 2))
+    assert track(artifacts, first) == []
+    id = client.get_experiment_by_name(name).experiment_id
+    monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", id)
+    assert track(artifacts, second) == []
+    assert second.baseline.run_id == first.run_id
+    assert client.get_run(second.mlflow.run_id).info.experiment_id == id
+
+
 def only_run(artifacts):
     client = MlflowClient(Store.find(artifacts).uri)
     (run,) = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
