@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,8 @@ def test_the_version_follows_the_contents_and_no_other_wheel_is_replaced(images,
     changed = edited(images, tmp_path / "changed", oldest_runtime=oldest)
     other, _ = write_wheel(changed, "photos", tmp_path)
     assert other.name != wheel.name
-    assert requirements_of(other)["onnxruntime"] == SpecifierSet(">=1.18")
+    next_major = int(version("onnxruntime").partition(".")[0]) + 1
+    assert requirements_of(other)["onnxruntime"] == SpecifierSet(f">=1.18,<{next_major}")
     before = wheel.read_bytes()
     with pytest.raises(InputError, match="exists and has other contents"):
         write_wheel(changed, "photos", wheel.parent, wheel.name.split("-")[1])
@@ -119,7 +121,7 @@ def test_bad_builds_and_places_are_refused(images, tmp_path):
     damaged = edited(images, tmp_path / "damaged")
     (damaged / "model.onnx").write_text("damaged")
     unverified = edited(damaged, tmp_path / "unverified", checksums={})
-    for build, out, version, message in [
+    for build, out, given, message in [
         (images, tmp_path / "file", None, "it is a file"),
         (images, images / "dist", None, "is in the build"),
         (images, tmp_path, "one", "cannot read the version 'one'"),
@@ -130,7 +132,7 @@ def test_bad_builds_and_places_are_refused(images, tmp_path):
         (edited(images, tmp_path / "b", task={"uses": "x"}), tmp_path, None, "no task 'x'"),
     ]:
         with pytest.raises(InputError, match=message):
-            write_wheel(build, "a", out, version)
+            write_wheel(build, "a", out, given)
     assert list(tmp_path.glob("*.whl")) == []
 
 

@@ -1,7 +1,6 @@
 """Registered models, through MLflow's own loader and server, against `modelpress.load`."""
 
 import base64
-import http.client
 import http.server
 import json
 import os
@@ -22,6 +21,7 @@ import pytest
 import requests
 from mlflow.exceptions import MlflowException
 from mlflow.pyfunc import scoring_server
+from packaging.requirements import Requirement
 
 import modelpress
 from modelpress_plugins.mlflow.saving import save_model
@@ -62,7 +62,7 @@ def request(model, body):
 
 def test_it_requires_what_it_imports_and_not_modelpress(images):
     lines = (images[1] / "requirements.txt").read_text().split()
-    names = {line.partition(">")[0].partition("=")[0] for line in lines}
+    names = {Requirement(line).name for line in lines}
     assert names == {"mlflow", "numpy", "onnxruntime", "pillow", "pluggy", "pydantic"}
 
 

@@ -17,7 +17,8 @@ def requirements_for(
     """Each library has the bounds that the `copied` distributions give it.
 
     One that they do not name is left to another library that requires it, or else must be no older
-    than it is here. The build's oldest runtime replaces that library's lower bound.
+    than it is here. The build's oldest runtime replaces that library's lower bound. A library's
+    next major release is left out, as the code was not tried with it.
     """
     declared: dict[str, Requirement] = {}
     for each in (each for name in sorted(copied) for each in _declared_by(name)):
@@ -35,6 +36,11 @@ def requirements_for(
         runtime = required.setdefault(name, Requirement(name))
         others = [str(bound) for bound in runtime.specifier if bound.operator not in (">", ">=")]
         runtime.specifier = SpecifierSet(",".join([f">={oldest.version}", *others]))
+    for name in required.keys() & set(libraries):
+        bounds, tried = required[name].specifier, Version(installed(name).version)
+        later = str(tried.major + 1)
+        if bounds.contains(tried, prereleases=True) and bounds.contains(later):
+            required[name].specifier &= f"<{later}"
     return [str(required[name]) for name in sorted(required)]
 
 
