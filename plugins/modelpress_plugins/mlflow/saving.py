@@ -47,7 +47,9 @@ def _signature(info: BuildInfo, options: dict[str, Any] | None) -> ModelSignatur
     specs = (_parameter(name, x, built.get(name)) for name, x in options["properties"].items())
     parameters = [spec for spec in specs if spec is not None]
     outputs = Schema([ColSpec(AnyType())])
-    return ModelSignature(None, outputs, ParamSchema(parameters) if parameters else None)
+    if not parameters:
+        return ModelSignature(None, outputs)
+    return ModelSignature(None, outputs, ParamSchema(parameters))
 
 
 def _parameter(name: str, schema: dict[str, Any], default: Any) -> ParamSpec | None:

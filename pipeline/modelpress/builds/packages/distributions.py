@@ -19,9 +19,9 @@ class Distributions:
             record = found.read_text("RECORD")
             # An editable install lists no modules: it may well be on no index.
             names = _TOP_LEVEL.findall(record) if record else _top_level_txt(found)
-            name = names and found.metadata.get("Name")
-            for top_level in set(names) if name else ():
-                self._providers[top_level].add(normalized(name))
+            if names and (name := _name_of(found)):
+                for top_level in set(names):
+                    self._providers[top_level].add(name)
 
     def providers(self, module: str, members: Iterable[str] = ()) -> set[str]:
         """Of several that share a namespace such as `google`, those that have the module."""
@@ -38,8 +38,13 @@ class Distributions:
 def installed(name: str) -> metadata.Distribution:
     """By the name of its folder, or else by the one in its metadata."""
     every = metadata.distributions()
-    named = (each for each in every if normalized(each.metadata.get("Name") or "") == name)
+    named = (each for each in every if _name_of(each) == name)
     return next(iter(metadata.distributions(name=name)), None) or next(named)
+
+
+def _name_of(distribution: metadata.Distribution) -> str:
+    """Empty for what an interrupted install left behind."""
+    return normalized("".join(distribution.metadata.get_all("Name") or ()))
 
 
 def _top_level_txt(distribution: metadata.Distribution) -> list[str]:

@@ -36,10 +36,10 @@ class PrivateImporter:
         self.prefix, self._versions = f"{package}.{CODE}.", versions
         self._copied = {path.name.partition(".")[0] for path in (folder / CODE).iterdir()}
         self._builtins = {**vars(builtins), "__import__": self._import}
-        self._wrappers: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(_TAKE_MODULE_NAMES, self._call_with_private_name),
-            "importlib.metadata.version": self._version,
-        }
+        self._wrappers: dict[str, Any] = dict.fromkeys(
+            _TAKE_MODULE_NAMES, self._call_with_private_name
+        )
+        self._wrappers["importlib.metadata.version"] = self._version
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)

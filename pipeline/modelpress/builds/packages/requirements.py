@@ -50,8 +50,8 @@ def dependencies_of(libraries: Iterable[str]) -> set[str]:
 
 
 def python_versions(copied: Iterable[str]) -> str:
-    bounds = (installed(name).metadata.get("Requires-Python") for name in copied)
-    return str(SpecifierSet(",".join(sorted(set(filter(None, bounds))))))
+    declared = (installed(name).metadata.get_all("Requires-Python") or () for name in copied)
+    return str(SpecifierSet(",".join(sorted({bound for each in declared for bound in each}))))
 
 
 def _as_installed(name: str) -> Requirement:
