@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from modelpress.builds.build import Build
+from modelpress.builds.packages.package import Package, write_package
 from modelpress.builds.timing import interleave
 from modelpress.builds.worker import Worker, run_isolated
 from modelpress.builds.worker_pool import start_workers
@@ -12,6 +13,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.host.commands import Command, echo
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
+from modelpress.host.int8_options import Int8Options
 from modelpress.host.metric_catalog import installed_metrics
 from modelpress.host.metrics import Metric
 from modelpress.host.registry import lowering_rules, suggest
@@ -32,7 +34,6 @@ from modelpress.options import Options, RecipePath, one_or_many
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
 from modelpress.passes.float_layers import (
-    Int8Options,
     applies_gains,
     avoid_slow_int8,
     compute_in_float,
@@ -141,6 +142,7 @@ __all__ = [
     "Options",
     "Outcome",
     "OutputSets",
+    "Package",
     "Photo",
     "Preprocess",
     "QuantizedWeight",
@@ -234,6 +236,7 @@ __all__ = [
     "usable_cores",
     "values_in",
     "write_build",
+    "write_package",
     "write_reports",
 ]
 
