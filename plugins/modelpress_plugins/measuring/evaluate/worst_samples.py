@@ -52,7 +52,7 @@ class _Candidate:
 
 
 class WorstSamples:
-    """Ranked by the task's fidelity, and where that gives no figure by the outputs' difference."""
+    """Ranked by the task's fidelity, and where that ranks none by the outputs' difference."""
 
     def __init__(
         self, task: TaskHandler, count: int, decodes: bool, warn: Callable[[str], None]
@@ -76,7 +76,8 @@ class WorstSamples:
             self._differences(answered),
         )
         figures = {} if rows is None else tally.by_sample(fidelity.name, rows)
-        self._has_fidelity |= bool(figures)
+        # One that counts matches, as of boxes, may be perfect on every sample and rank none.
+        self._has_fidelity |= any(figure != fidelity.perfect for figure in figures.values())
         for position in range(len(answered.indices)):
             if (difference := differences.get(position, 0.0)) > 0:
                 candidate = _Candidate((difference, 0), difference, position, answered)
@@ -142,7 +143,10 @@ class WorstSamples:
 
     def _differences(self, answered: Answered) -> Mapping[int, float]:
         """The largest of each sample. The task's rows are preferred, as they have no padding."""
-        rows = answered.rows
+        rows, sets = answered.rows, self._task.sets
+        if sets and len(answered.batch.inputs[0]) == 1:
+            unshared, whole = sets.mismatch(answered.outputs, answered.source)
+            return {0: unshared / whole} if unshared > NEGLIGIBLE**2 * whole else {}
         if rows is not None and _are_comparable(rows.output, rows.source, len(rows.samples)):
             actual, wanted, samples = rows.output, rows.source, rows.samples
         elif len(answered.outputs) == len(answered.source):

@@ -1,10 +1,12 @@
 """Whole runs: right builds pass, ruined ones miss, and one measure drives every stage."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 import modelpress
-from modelpress.api import Context, InputError, Model, Split, execute, task_of
+from modelpress.api import Context, InputError, Manifest, Model, Split, execute, task_of
 from modelpress.testing import import_graph, run_stage
 from tests.plugins.tasks.detection import detectors
 
@@ -49,6 +51,8 @@ def assert_judged_rightly(project, name, weights, targets):
         else:
             assert (found["verdict"], found["misses"]) == ("passed", [])
             assert found["metrics"]["box_agreement"] > 95 and found["metrics"]["map_drop"] < 5
+    shown = Manifest.read(Path(manifest["directory"])).examples.builds
+    assert all(f"{target}-int8" in shown and f"{target}-fp32" not in shown for target in targets)
     (facts,) = [stage["facts"] for stage in manifest["stages"] if stage["uses"] == "quantize"]
     assert facts["budget"].startswith("box_agreement at least")
     assert not any("mode: script" in warning for warning in manifest["warnings"])
