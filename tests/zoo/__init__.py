@@ -4,6 +4,7 @@ from . import (  # noqa: F401 - importing a family adds its cases
     convolutions,
     elementwise,
     geometry,
+    half_precision,
     programs,
     sequences,
     traps,
