@@ -1,6 +1,6 @@
 """A finished build, as the stages that measure it see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,17 @@ class ServedBuild:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._build(*inputs)
+
+    def run_in_fp16(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """The outputs where the runtime computes in fp16, simulated. None if it never does."""
+        return None if self._in_fp16 is None else self._in_fp16(*inputs)
+
+    @cached_property
+    def _in_fp16(self) -> Callable[..., list[Array]] | None:
+        if self._runtime.load_in_fp16 is None:
+            return None
+        load_in_fp16 = implementation(self._runtime.load_in_fp16)
+        return load_in_fp16(self._build.folder, self._build.info, self._threads)
 
     def route(self) -> str | None:
         return self._build.route

@@ -112,3 +112,7 @@ class Runtime(Declaration):
     """`profile(folder, info, inputs, threads)` returns milliseconds per call by module path."""
     keeps_nan: bool = True
     """Whether a model's own tests for NaN work. If not, such a model's builds refuse NaN too."""
+    load_in_fp16: str | None = None
+    """For a runtime that by default computes in fp16 on other CPUs, such as a phone's.
+    `load_in_fp16(folder, info, threads)` returns a callable like `load`'s that simulates this, or
+    None if the build rules fp16 out. `validate` checks its results too."""
