@@ -38,7 +38,9 @@ def run_jobs(python: Sequence[str], jobs: Mapping[str, Job]) -> dict[str, Result
             for name in list(waiting):
                 folder = waiting.pop(name)
                 if not (folder / "done").exists():
-                    results[name] = Result([], f"exit code {ended.returncode}: {ended.stderr[-900:]}")
+                    results[name] = Result(
+                        [], f"exit code {ended.returncode}: {ended.stderr[-900:]}"
+                    )
                     break
                 results[name] = Result([_read(folder, n) for n in range(len(jobs[name].calls))])
     return results

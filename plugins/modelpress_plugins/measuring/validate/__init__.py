@@ -19,6 +19,9 @@ class ValidateOptions(Options):
     fidelity_limit: Annotated[float, Field(allow_inf_nan=False)] | Literal["task"] | None = "task"
     """The worst that a build may score in the task's label-free metric, such as `box_agreement`.
     `task` is that metric's own `limit`, and `null` lifts the bound."""
+    max_fp16_error: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = 0.02
+    """How far simulated fp16 may move the outputs of a build whose runtime computes in it on
+    phones. `null` lifts the bound."""
 
 
 METRICS = (
@@ -42,6 +45,16 @@ METRICS = (
         title="Max error",
         short_title="Error",
         gives_way_to=("spread_error",),
+    ),
+    Metric(
+        name="fp16_error",
+        summary="The most that a phone's fp16, simulated, moves an output, over its largest value.",
+        better="lower",
+        kind="validation",
+        perfect=0,
+        needs="validate, and a build with layers that a phone computes in fp16",
+        title="Fp16 error",
+        in_table=False,
     ),
 )
 

@@ -30,6 +30,7 @@ from modelpress_plugins.measuring.validate.distances import (
     worst_error,
 )
 from modelpress_plugins.measuring.validate.fidelity import Fidelity
+from modelpress_plugins.measuring.validate.half_precision import judge_fp16
 from modelpress_plugins.measuring.validate.layers import locate, rank
 from modelpress_plugins.measuring.validate.modules import locate_in_source
 from modelpress_plugins.measuring.validate.reference_runs import Answer, ReferenceRun, make_trials
@@ -58,6 +59,10 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
                 answer = _answering_once(worker)
                 found = findings.builds[build.id] = reference.judge(build, worker, answer)
                 fidelity.judge(build, answer, reference.graph, found)
+                if not found.misses:
+                    actual = {trial: answer(trial) for trial in trials if trial.typical}
+                    names, limit = reference.graph.output_names, options.max_fp16_error
+                    judge_fp16(worker, actual, names, reference.sets, limit, found)
                 found.route = worker.call("route")
         except StageError as error:
             findings.builds[build.id] = BuildFindings(error=str(error))

@@ -8,6 +8,9 @@ from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 class NcnnOptions(Int8Options):
     precision: Literal["fp32", "fp16"] = "fp32"
     """How float weights are stored. A graph quantized with `scheme: ncnn` gives int8 either way."""
+    fp16_layers: Literal["safe", "none"] = "safe"
+    """Which layers may compute in fp16 on ARM, where that is ncnn's default. `safe` is those that
+    stand it on samples of the recipe's `data`. The file marks the others as float32."""
 
 
 @hookimpl
@@ -20,6 +23,8 @@ def modelpress_stages() -> list[Stage]:
             gives="build",
             run="modelpress_plugins.targets.ncnn.stage:run",
             options=NcnnOptions,
+            # Not calibration, which would take samples from a recipe that has no other use for it.
+            splits=("evaluation",),
             packages=("ncnn", "torch"),
             storage_only=True,
         )
@@ -35,6 +40,7 @@ def modelpress_runtimes() -> list[Runtime]:
             load="modelpress_plugins.targets.ncnn.runtime:Session",
             probe="modelpress_plugins.targets.ncnn.inspection:probe",
             profile="modelpress_plugins.targets.ncnn.inspection:profile",
+            load_in_fp16="modelpress_plugins.targets.ncnn.fp16_simulation:load",
             keeps_nan=False,
             packages=("ncnn",),
         )

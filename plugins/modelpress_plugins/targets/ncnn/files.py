@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelpress.api import Array
-from modelpress_plugins.targets.ncnn.layers import LARGEST_FLOAT, Layer, Tagged
+from modelpress_plugins.targets.ncnn.layers import LARGEST_FLOAT, SOURCES, Layer, Tagged
 
 PARAM, BIN = "model.ncnn.param", "model.ncnn.bin"
 TABLE_SIZE = 256
@@ -18,6 +18,9 @@ TABLE_SIZE = 256
 _MAGIC = "7767517"
 _FLAGS = {"float32": 0, "float16": 0x01306B47, "int8": 0x000D4B38, "uint8": 1}
 _ARRAY_KEYS = -23300
+_LOAD_TYPE, _TAGGED = 21, 0
+_LARGE_CONSTANT = 2**14
+"""In elements. A smaller one would save at most 48 kB."""
 _NUMBER = r"[-+]?[0-9.]+(e[-+]?[0-9]+)?"
 _ITEM = re.compile(rf'(-233|)([0-9]{{1,2}})=({_NUMBER}(,{_NUMBER})*|"[^"]*")')
 
@@ -41,6 +44,15 @@ def _item(id: int, value: Any) -> str:
 def _number(value: Any) -> str:
     is_float = isinstance(value, float | np.floating)
     return f"{max(-LARGEST_FLOAT, min(value, LARGEST_FLOAT)):.8e}" if is_float else str(int(value))
+
+
+def compact_large_constants(layers: Sequence[Layer], use_fp16: bool, use_tables: bool) -> None:
+    """Tag the constants that then take much less room. Older releases read only bare float32."""
+    for layer in layers:
+        data = layer.weights[0] if layer.type == "MemoryData" else None
+        if isinstance(data, np.ndarray) and data.size >= _LARGE_CONSTANT:
+            if _stored(Tagged(data), use_fp16, use_tables)[-1].dtype != np.float32:
+                layer.params[_LOAD_TYPE], layer.weights = _TAGGED, [Tagged(data)]
 
 
 def write_bin(layers: Sequence[Layer], path: Path, use_fp16: bool, use_tables: bool) -> None:
@@ -78,6 +90,8 @@ class Line(NamedTuple):
     type: str
     name: str
     outputs: list[str]
+    inputs: list[str]
+    params: dict[int, str]
 
 
 def read_param(text: str) -> list[Line]:
@@ -95,14 +109,15 @@ def read_param(text: str) -> list[Line]:
         inputs, outputs = words[4:middle], words[middle:end]
         if len(words) < end or not outputs or not all(map(_is_item, words[end:])):
             raise ValueError(f"line {number} has broken blob names or parameters")
-        if not inputs and words[0] not in ("Input", "MemoryData"):
+        if not inputs and words[0] not in SOURCES:
             raise ValueError(f"line {number} has no input")
         if len(unread.intersection(inputs)) < len(inputs):
             raise ValueError(f"line {number} reads a blob that is missing or has another reader")
         unread.difference_update(inputs)
         unread.update(outputs)
         made.update(outputs)
-        lines.append(Line(words[0], words[1], outputs))
+        params = {int(id): text for id, _, text in (word.partition("=") for word in words[end:])}
+        lines.append(Line(words[0], words[1], outputs, inputs, params))
     blobs = sum(len(line.outputs) for line in lines)
     if counts.split() != [str(len(lines)), str(blobs)] or blobs != len(made):
         raise ValueError(f"line 2 does not match its {len(lines)} layers and {len(made)} blobs")

@@ -18,12 +18,17 @@ from modelpress.api import (
     is_quantized,
     place_quantizers,
 )
-from modelpress_plugins.targets.ncnn.layers import INT8_TERM, Blob, Tagged
+from modelpress_plugins.targets.ncnn.layers import (
+    FEATURE_MASK,
+    INT8_TERM,
+    NO_WINOGRAD,
+    Blob,
+    Tagged,
+)
 from modelpress_plugins.targets.ncnn.linear_algebra import gemm_params
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import Shape
 
-_FEATURE_MASK, _NO_WINOGRAD = 31, 1 << 6
 _GEMM_INT8_TERM = 18
 _WINOGRAD_LIMIT = 2**31 // 576
 """The int8 Winograd kernel holds 576 times each sum in 32 bits."""
@@ -100,7 +105,7 @@ def layer(
     params = params | {INT8_TERM: 1 if type == "ConvolutionDepthWise" else 2}
     is_winograd = type == "Convolution" and [params[id] for id in (1, 11, 3, 13)] == [3, 3, 1, 1]
     if is_winograd and _largest_sum(node) > _WINOGRAD_LIMIT:
-        params[_FEATURE_MASK] = _NO_WINOGRAD
+        params[FEATURE_MASK] = NO_WINOGRAD
     weights = [Tagged(weight.integers[rows], is_int8=True), *(bias[rows] for bias in biases)]
     weights += [1 / weight.scale[rows], np.array([1 / node["input"].producer["scale"]])]
     result = net.layer(type, inputs, layout, params, weights)

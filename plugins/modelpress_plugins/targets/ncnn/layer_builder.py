@@ -45,7 +45,7 @@ class LayerBuilder:
                 raise Inexpressible(f"a blob cannot be empty or have over {LARGEST_RANK} axes")
             self._blob_with_size.update(_dynamic_axes(blob))
         layer = Layer(type, list(inputs), outputs, dict(params or {}), list(weights))
-        layer.name, layer.module = self.operator, self.node.layer
+        layer.name, layer.module, layer.node = self.operator, self.node.layer, self.node
         self.layers.append(layer)
         return layer
 
@@ -53,8 +53,7 @@ class LayerBuilder:
         """A blob that holds a constant."""
         if data.dtype.kind in "iu" and np.abs(data).max(initial=0) > LARGEST_EXACT:
             raise Inexpressible("its integers are too large for float32, which blobs hold")
-        params = {**size_params(layout), 21: 0}
-        return self.add("MemoryData", [], [layout], params, [Tagged(data)]).outputs[0]
+        return self.add("MemoryData", [], [layout], size_params(layout), [data]).outputs[0]
 
     def reshaped(self, blob: Blob, layout: Shape) -> Blob:
         origin = blob.origin or blob

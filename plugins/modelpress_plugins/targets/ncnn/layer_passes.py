@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from modelpress_plugins.targets.ncnn.layers import INT8_TERM, Blob, Layer
+from modelpress_plugins.targets.ncnn.layers import INT8_TERM, REQUANTIZED, Blob, Layer
 
 _CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise")
 _TAKE_ACTIVATIONS = (*_CONVOLUTIONS, "Deconvolution", "DeconvolutionDepthWise", "InnerProduct")
@@ -16,7 +16,6 @@ _FUSED: dict[str, Callable[[dict[int, float]], tuple[int, list[float]]]] = {
     "HardSwish": lambda params: (6, [params[0], params[1]]),
 }
 _ACTIVATION, _ACTIVATION_PARAMS = 9, 10
-_REQUANTIZED = 100
 _AUXILIARY = ("Reshape", "MemoryData", "Split")
 
 
@@ -71,7 +70,7 @@ def _requantize(layers: Sequence[Layer]) -> None:
         found = readers[layer.outputs[0]]
         rounded = {reader.rounds for reader in found}
         if all(map(_is_int8_convolution, found)) and len(rounded) == 1:
-            layer.params[INT8_TERM] += _REQUANTIZED
+            layer.params[INT8_TERM] += REQUANTIZED
             layer.outputs[0].rounded_as = found[0].rounds
             layer.weights.append(found[0].weights[-1])  # The reader's input scale.
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelpress.api import Array, Value
+from modelpress.api import Array, Node, Value
 from modelpress_plugins.targets.ncnn.sizes import Shape
 
 LARGEST_RANK = 4
@@ -17,6 +17,17 @@ LARGEST_EXACT = 2**24
 
 INT8_TERM = 8
 """The parameter by which convolutions and InnerProduct run in int8."""
+REQUANTIZED = 100
+"""What is added to it if the layer's result is int8 too."""
+
+FEATURE_MASK = 31
+"""Any layer's parameter, whose bits turn off some of the net's options for that layer."""
+NO_FP16 = 0b11
+"""The bits for fp16 arithmetic and storage."""
+NO_WINOGRAD = 1 << 6
+
+SOURCES = ("Input", "MemoryData")
+"""The layers that read no blob. Theirs is never fp16."""
 
 
 class Tagged(NamedTuple):
@@ -49,5 +60,7 @@ class Layer:
     """At first that of the pnnx operator that it is part of."""
     module: str = ""
     """The path of the PyTorch module that it comes from."""
+    node: Node | None = None
+    """The node whose rule added it."""
     rounds: Value | None = None
     """For an int8 layer, the `fake_quantize` result that stands for its rounded input."""

@@ -89,14 +89,17 @@ class Session:
                 raise self._damaged(PARAM, f"it has no blob 'in{index}'")
         return extractor
 
-    def _fetch(self, extractor: Any, reading: Reading, strict: bool) -> Array:
-        code, mat = extractor.extract(reading.blob)
+    def blob(self, extractor: Any, name: str) -> Array:
+        code, mat = extractor.extract(name)
         if code or mat.empty():
             raise InputError(
                 f"ncnn failed with code {code} on {self.folder}. If memory did not run out, the "
                 "build is damaged: build it again."
             )
-        array = np.array(mat)
+        return np.array(mat)
+
+    def _fetch(self, extractor: Any, reading: Reading, strict: bool) -> Array:
+        array = self.blob(extractor, reading.blob)
         try:
             return reading.restore(array).astype(reading.dtype, copy=False)
         except (ValueError, IndexError):

@@ -25,14 +25,23 @@ from modelpress.api import (
 from modelpress_plugins.targets.ncnn import NcnnOptions, fp16, int8
 from modelpress_plugins.targets.ncnn.batching import batch_axes, batch_dimension
 from modelpress_plugins.targets.ncnn.blob_info import Details, Feed, Reading
-from modelpress_plugins.targets.ncnn.files import BIN, PARAM, write_bin, write_param
+from modelpress_plugins.targets.ncnn.files import (
+    BIN,
+    PARAM,
+    compact_large_constants,
+    write_bin,
+    write_param,
+)
+from modelpress_plugins.targets.ncnn.fp16_choice import fp16_layers
+from modelpress_plugins.targets.ncnn.fp16_marks import with_marks
 from modelpress_plugins.targets.ncnn.layer_passes import finish
-from modelpress_plugins.targets.ncnn.layers import Layer
+from modelpress_plugins.targets.ncnn.layers import SOURCES, Layer
 from modelpress_plugins.targets.ncnn.lowering import lower
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
 from modelpress_plugins.targets.ncnn.sizes import NeedsFixedSize, evaluate, is_fixed
 from modelpress_plugins.targets.ncnn.slow_int8 import slower_in_int8
 from modelpress_plugins.targets.ncnn.stored_weights import round_stored_weights
+from modelpress_plugins.targets.ncnn.versions import oldest_runtime
 from modelpress_plugins.targets.pnnx.conversion import operator_graph
 
 
@@ -52,7 +61,7 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
     unsimulated = _names(graph) - before
     net = lower(graph, operator_graph(graph), {batch: 1} if batch and axes else {})
     layers = finish(net.layers, [tensor.view() for tensor in net.outputs])
-    write_param(layers, context.folder / PARAM)
+    compact_large_constants(layers, use_fp16 or is_int8, use_tables=is_int8)
     write_bin(layers, context.folder / BIN, use_fp16 or is_int8, use_tables=is_int8)
     details = Details(
         bin_bytes=(context.folder / BIN).stat().st_size,
@@ -60,10 +69,26 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         outputs=[_output(net, graph, index, axes) for index in range(len(graph.outputs))],
         smallest=_smallest(layers, graph.dims),
         values={k: v for k, v in _values(net, axes, offsets).items() if k not in unsimulated},
-        layers={layer.name: layer.module for layer in layers if layer.name != layer.module},
     )
+    in_fp16: set[Layer] = set()
+    if options.fp16_layers == "safe" and (data := context.splits.get("evaluation")):
+        write_param(layers, context.folder / PARAM)
+        in_fp16 = fp16_layers(layers, graph, net, context.folder, details, data)
+    if options.fp16_layers == "safe":
+        count = sum(layer.type not in SOURCES for layer in layers)
+        reason = "" if context.splits.get("evaluation") else ", as no `data` gives their ranges"
+        context.facts["fp16_on_arm"] = f"{len(in_fp16)} of {count} layers{reason}"
+    layers = with_marks(layers, set(layers) - in_fp16)
+    write_param(layers, context.folder / PARAM)
+    details.layers = {layer.name: layer.module for layer in layers if layer.name != layer.module}
     stored = {"format": details.format, **details.model_dump(exclude_defaults=True)}
-    return Written("ncnn", "int8" if is_int8 else options.precision, simulation, stored)
+    return Written(
+        "ncnn",
+        "int8" if is_int8 else options.precision,
+        simulation,
+        stored,
+        oldest_runtime=oldest_runtime(layers),
+    )
 
 
 def _prepare_int8(graph: Graph, options: NcnnOptions, context: Context, batch: str | None) -> None:

@@ -1,0 +1,115 @@
+"""Running a build here as a phone would: in fp16, but for the layers that are marked.
+
+ncnn itself computes each layer, in float32, and its blobs are rounded in between. So every kind of
+layer is simulated, and so is all that a rule does inside one op.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import ncnn
+import numpy as np
+
+from modelpress.api import Array, BuildInfo
+from modelpress_plugins.targets.ncnn.files import Line
+from modelpress_plugins.targets.ncnn.layers import (
+    FEATURE_MASK,
+    INT8_TERM,
+    NO_FP16,
+    REQUANTIZED,
+    SOURCES,
+)
+from modelpress_plugins.targets.ncnn.runtime import Session
+
+_ROUNDING_ERROR = 0.42 * 2**-11
+"""The RMS error of rounding a number to fp16, over the number."""
+
+
+def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]] | None:
+    """None if all layers are marked."""
+    session = Fp16Session(folder, info, threads)
+    return session if session.in_fp16 else None
+
+
+class Fp16Session(Session):
+    def __init__(self, folder: Path, info: BuildInfo, threads: int | None) -> None:
+        super().__init__(folder, info, threads)
+        self.in_fp16: Collection[str] = {
+            line.name
+            for line in self.lines
+            if line.type not in SOURCES and _integer(line, FEATURE_MASK) & NO_FP16 != NO_FP16
+        }
+        """The names of the layers to simulate."""
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return self.read(inputs, self.details.outputs)
+
+    def extractor(self, sample: Sequence[Array]) -> Any:
+        extractor, random = super().extractor(sample), np.random.default_rng(0)
+        halved = [line for line in self.lines if line.name in self.in_fp16]
+        rounded = {blob for line in halved for blob in line.inputs + line.outputs}
+        widths: dict[str, int] = {}
+        for line, blob, array in self._blobs(extractor):
+            widths[blob] = array.shape[-1]
+            if blob not in rounded:
+                continue
+            if line.name in self.in_fp16 and (terms := _terms(line, widths)) > 1:
+                array = array + _error_of_sums(array, terms, random)
+            array = np.ascontiguousarray(array.astype(np.float16), np.float32)
+            extractor.input(blob, ncnn.Mat(array).clone())
+        return extractor
+
+    def peaks(self, inputs: Sequence[Array]) -> dict[str, float]:
+        """Each float blob's largest magnitude when nothing is rounded. NaN counts as infinite."""
+        peaks: dict[str, float] = {}
+        for sample in self.samples(inputs):
+            for _, blob, array in self._blobs(super().extractor(sample)):
+                peak = float(max(array.max(), -array.min()))
+                peaks[blob] = max(peaks.get(blob, 0.0), math.inf if math.isnan(peak) else peak)
+        return peaks
+
+    def run_with(self, in_fp16: Collection[str], inputs: Sequence[Array]) -> list[Array]:
+        """The outputs if these layers, and no others, compute in fp16."""
+        self.in_fp16 = in_fp16
+        return self(*inputs)
+
+    def _blobs(self, extractor: Any) -> Iterator[tuple[Line, str, Array]]:
+        """Run one layer at a time, and give each float blob before any layer reads it."""
+        tokens = [f"in{index}" for index, feed in enumerate(self.details.inputs) if feed.vocabulary]
+        integers = set(tokens)
+        for line in self.lines:
+            is_int8 = (
+                line.type.startswith("Convolution") and _integer(line, INT8_TERM) > REQUANTIZED
+            )
+            if is_int8 or (line.type == "Split" and line.inputs[0] in integers):
+                integers.update(line.outputs)
+            for blob in line.outputs:
+                if blob not in integers:
+                    yield line, blob, self.blob(extractor, blob)
+
+
+def _integer(line: Line, id: int) -> int:
+    return int(line.params.get(id, 0))
+
+
+def _terms(line: Line, widths: dict[str, int]) -> int:
+    """How many products each of its results sums."""
+    if "onvolution" in line.type:
+        return _integer(line, 6) // max(1, _integer(line, 0))
+    is_product = line.type in ("InnerProduct", "Gemm", "MatMul")
+    return widths.get(line.inputs[0], 0) if is_product else 0
+
+
+def _error_of_sums(result: Array, terms: int, random: np.random.Generator) -> Array:
+    """Noise for what rounding each partial sum adds, which x86 cannot be made to do.
+
+    The square of a partial sum grows evenly to that of the channel's results, so the errors of n
+    terms add up to sqrt(n / 2) roundings of a result. What an activation cut to zero stays so.
+    """
+    within_channel = (1, 2) if result.ndim == 3 else (0,)
+    size = np.sqrt(np.square(result).mean(within_channel, keepdims=True))
+    noise = random.standard_normal(result.shape, np.float32) * (result != 0)
+    return noise * (size * np.float32(_ROUNDING_ERROR * math.sqrt(terms / 2)))
