@@ -1,0 +1,46 @@
+"""The zoo and a small GPT-2 on ARM, in each phone runtime with its default options."""
+
+import pytest
+
+from modelpress.api import UnsupportedOp
+from tests.arm.builds import GPT2, build_with_data, error_of, job_of, samples_of
+from tests.arm.running import run_jobs
+from tests.zoo import CASES
+
+pytestmark = pytest.mark.slow
+
+MODELS = {**CASES, "gpt2": GPT2}
+BUILDS = {
+    "ncnn": ("ncnn", {"precision": "fp16"}, True, 0.02),
+    "ncnn without data": ("ncnn", {}, False, 1e-4),
+}
+"""The target, its options, whether it has samples, and the largest `max_error`."""
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    """A case that a target refuses has no job. The target's own tests say which it may refuse."""
+    jobs = {}
+    for name, case in MODELS.items():
+        for kind, (target, options, has_data, _) in BUILDS.items():
+            samples, folder = samples_of(case) if has_data else None, tmp_path_factory.mktemp(name)
+            try:
+                built = build_with_data(target, case.graph(), samples, folder, **options)
+            except UnsupportedOp:
+                assert case.kind != "fp16" and case is not GPT2
+            else:
+                jobs[kind, name] = job_of(case, built)
+    return jobs
+
+
+@pytest.fixture(scope="module")
+def results(arm_python, jobs):
+    return run_jobs(arm_python, jobs)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kind", BUILDS)
+def test_the_build_follows_the_source(kind, name, results):
+    if (kind, name) not in results:
+        pytest.skip("the target refuses this case")
+    assert error_of(MODELS[name], results[kind, name]) <= BUILDS[kind][-1]
