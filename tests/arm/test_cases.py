@@ -18,18 +18,19 @@ BUILDS = {
 
 
 @pytest.fixture(scope="module")
-def jobs(tmp_path_factory):
-    """A case that a target refuses has no job. The target's own tests say which it may refuse."""
+def jobs(request, tmp_path_factory):
+    """For the selected tests. A target's own tests say which cases it may refuse."""
+    tests = [item.callspec.params for item in request.session.items if item.path == request.path]
     jobs = {}
-    for name, case in MODELS.items():
-        for kind, (target, options, has_data, _) in BUILDS.items():
-            samples, folder = samples_of(case) if has_data else None, tmp_path_factory.mktemp(name)
-            try:
-                built = build_with_data(target, case.graph(), samples, folder, **options)
-            except UnsupportedOp:
-                assert case.kind != "fp16" and case is not GPT2
-            else:
-                jobs[kind, name] = job_of(case, built)
+    for kind, name in dict.fromkeys((params["kind"], params["name"]) for params in tests):
+        case, (target, options, has_data, _) = MODELS[name], BUILDS[kind]
+        samples, folder = samples_of(case) if has_data else None, tmp_path_factory.mktemp(name)
+        try:
+            built = build_with_data(target, case.graph(), samples, folder, **options)
+        except UnsupportedOp:
+            assert case.kind != "fp16" and case is not GPT2
+        else:
+            jobs[kind, name] = job_of(case, built)
     return jobs
 
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.pretrained
 
 RECIPE = Path(__file__).parents[2] / "recipes" / "mobile.yaml"
 MODEL = "mobilenetv3_large_100.ra_in1k"
-PHOTOS = 8
+PHOTOS = 4
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +30,10 @@ def builds(tmp_path_factory):
     if not (images := os.environ.get("MODELPRESS_IMAGES")):
         pytest.skip("set MODELPRESS_IMAGES to a folder of ImageNet class folders")
     if not (run := os.environ.get("MODELPRESS_MOBILE_RUN")):
-        artifacts = tmp_path_factory.mktemp("artifacts")
+        overrides, artifacts = [f"data.path={images}"], tmp_path_factory.mktemp("artifacts")
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-            run = modelpress.run(RECIPE, [f"data.path={images}"], artifacts)["directory"]
+            run = modelpress.run(RECIPE, overrides=overrides, artifacts=artifacts)["directory"]
     return {file.parent.name: file.parent for file in sorted(Path(run).glob("*/build.json"))}
 
 

@@ -38,7 +38,10 @@ def write_param(layers: Sequence[Layer], path: Path) -> None:
 def _item(id: int, value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"{_ARRAY_KEYS - id}={','.join(map(_number, [len(value), *value]))}"
-    return f'{id}="{value}"' if isinstance(value, str) else f"{id}={_number(value)}"
+    if isinstance(value, str):
+        # Before 20260114, ncnn reads past the closing quote of an expression without a comma.
+        return f'{id}="{value}"' if "," in value else f'{id}="+({value},0)"'
+    return f"{id}={_number(value)}"
 
 
 def _number(value: Any) -> str:
@@ -50,9 +53,10 @@ def compact_large_constants(layers: Sequence[Layer], use_fp16: bool, use_tables:
     """Tag the constants that then take much less room. Older releases read only bare float32."""
     for layer in layers:
         data = layer.weights[0] if layer.type == "MemoryData" else None
-        if isinstance(data, np.ndarray) and data.size >= _LARGE_CONSTANT:
-            if _stored(Tagged(data), use_fp16, use_tables)[-1].dtype != np.float32:
-                layer.params[_LOAD_TYPE], layer.weights = _TAGGED, [Tagged(data)]
+        if not isinstance(data, np.ndarray) or data.size < _LARGE_CONSTANT:
+            continue
+        if _stored(Tagged(data), use_fp16, use_tables)[-1].dtype != np.float32:
+            layer.params[_LOAD_TYPE], layer.weights = _TAGGED, [Tagged(data)]
 
 
 def write_bin(layers: Sequence[Layer], path: Path, use_fp16: bool, use_tables: bool) -> None:

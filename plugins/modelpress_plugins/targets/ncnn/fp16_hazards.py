@@ -60,7 +60,7 @@ def unfit_layers(
     # The layers that a rule makes of one op may count on each other's exact results.
     nodes = {layer.node for layer in unfit if layer.node} | _mask_readers(graph)
     unfit |= {layer for layer in layers if layer.node in nodes}
-    # Fp16 would move some inputs of an int8 layer to the next step, and all later layers' with them.
+    # In fp16, some inputs of an int8 layer would round to the next step, and that spreads.
     int8 = [layer for layer in layers if any(map(_is_int8, layer.weights))]
     return with_light_feeders(layers, unfit) | _with_feeders(layers, int8, lambda _: True)
 

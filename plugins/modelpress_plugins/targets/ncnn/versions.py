@@ -9,10 +9,10 @@ from importlib.metadata import version
 from typing import NamedTuple
 
 from modelpress.api import OldestRuntime
-from modelpress_plugins.targets.ncnn.layers import Layer
+from modelpress_plugins.targets.ncnn.layers import FEATURE_MASK, Layer
 
-FIRST = 20230517
-"""The oldest release that builds are tested in."""
+FIRST = 20230816
+"""The oldest release that builds are tested in. Before it, BinaryOp broadcasts by other rules."""
 
 _LAYERS = {
     FIRST: """
@@ -38,7 +38,7 @@ _RELEASE_OF_LAYER = {type: release for release, types in _LAYERS.items() for typ
 
 
 class Feature(NamedTuple):
-    """What some layers can do only since a later release than their first."""
+    """What some layers do rightly only since a later release than their first."""
 
     release: int
     name: str
@@ -54,21 +54,33 @@ def _has_code_from(first: int) -> Callable[[Layer], bool]:
     return lambda layer: layer.params.get(0, 0) >= first
 
 
+def _along(axis: int, ranks: Sequence[int]) -> Callable[[Layer], bool]:
+    return lambda layer: layer.params.get(0, 0) == axis and len(layer.inputs[0].layout) in ranks
+
+
+def _keeps_an_axis(layer: Layer) -> bool:
+    return -233 in (layer.params.get(8), layer.params.get(18))
+
+
 def _has_string(layer: Layer) -> bool:
     return any(isinstance(item, str) for item in layer.params.values())
 
 
 _DECONVOLUTIONS = "Deconvolution Deconvolution1D DeconvolutionDepthWise DeconvolutionDepthWise1D"
 _FEATURES = (
-    Feature(20230816, "rounding", "UnaryOp", _has_code_from(18)),
     Feature(20231027, "a compact constant", "MemoryData", _has(21)),
     Feature(20231027, "a permuted grid", "GridSample", _has(3)),
     Feature(20231027, "cutting at indices", "Slice", _has(2)),
+    Feature(20231027, "an axis that keeps its size", "Pooling", _keeps_an_axis),
     Feature(20240102, "a computed weight", _DECONVOLUTIONS, _has(28)),
+    Feature(20240410, "fp16", "Softmax", lambda layer: FEATURE_MASK not in layer.params),
     Feature(20240820, "int8", "GRU LSTM RNN", _has(8)),
     Feature(20240820, "a scale", "MultiHeadAttention", _has(6)),
     Feature(20241226, "int8", "Embed Gemm MultiHeadAttention", _has(18)),
     Feature(20250428, "a shape expression", "Crop Interp Reshape", _has_string),
+    Feature(20260114, "the second of four axes", "Tile", _along(1, ranks=[4])),
+    # From 20250428 until then, threads leave out the rest that they cannot share evenly.
+    Feature(20260114, "the first of several axes", "Softmax", _along(0, ranks=[2, 3, 4])),
     Feature(20260114, "a key-value cache", "MultiHeadAttention", _has(7)),
     Feature(20260526, "a newer function", "UnaryOp", _has_code_from(20)),
     Feature(20260526, "a newer function", "BinaryOp", _has_code_from(12)),

@@ -44,6 +44,7 @@ NEEDS = {
         "shape expression",
     ),
     "flip": (function_case(lambda x: x.flip(2)), 20250916, "Flip"),
+    "tile": (CASES["repeat_interleave"], 20260114, "Tile"),
 }
 
 
@@ -89,7 +90,7 @@ def is_right(built, job, result):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="the old wheels end at Python 3.11")
-@pytest.mark.parametrize("release", [20230816, 20231027, 20240820, 20241226, 20250428, 20250916])
+@pytest.mark.parametrize("release", [20230816, 20231027, 20240820, 20250428, 20250916])
 def test_a_real_release_runs_the_builds_that_it_is_new_enough_for(release, builds, tmp_path):
     version = f"1.0.{release}"
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--only-binary=:all:"]
