@@ -12,7 +12,7 @@ from torch import nn
 
 import modelpress
 from modelpress.builds.build import ServedBuild
-from modelpress_plugins.targets.ncnn.fp16_hazards import LARGEST_PEAK
+from modelpress_plugins.targets.ncnn.fp16_hazards import LARGEST_PEAK, LARGEST_WINOGRAD_PEAK
 from tests.arm.builds import build_with_data, job_of, samples_of
 from tests.arm.running import Job, run_jobs
 from tests.plugins.targets.ncnn.test_fp16_marks import in_fp16
@@ -26,9 +26,11 @@ pytestmark = pytest.mark.slow
 
 def listed_kinds():
     """A layer of each kind that may compute in fp16 and does more than move or add values."""
+    share = LARGEST_WINOGRAD_PEAK / LARGEST_PEAK
     return SideBySide(
         [
-            *(nn.Conv2d(16, 16, 3, padding=1), nn.Conv2d(16, 16, 3, groups=16)),
+            nn.Sequential(Function(lambda x: x * share), nn.Conv2d(16, 16, 3, padding=1)),
+            *(nn.Conv2d(16, 16, 3, stride=2), nn.Conv2d(16, 16, 3, groups=16)),
             *(nn.ConvTranspose2d(16, 8, 3, 2), nn.Linear(24, 8), nn.BatchNorm2d(16)),
             *(nn.LayerNorm(24), nn.RMSNorm(24), nn.GroupNorm(2, 16), nn.PReLU(16)),
             *(nn.ELU(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.Sigmoid(), nn.Tanh()),

@@ -12,6 +12,9 @@ from modelpress_plugins.targets.ncnn.sizes import is_fixed
 LARGEST_PEAK = 2.0**10
 """Fp16 ends at 2^16. The rest is room for other samples, and for sums inside a kernel."""
 
+LARGEST_WINOGRAD_PEAK = 2.0**8
+"""Around a 3x3 convolution of stride 1, whose transforms magnify values up to 225 times."""
+
 SMALLEST_PEAK = 2.0**-10
 """Fp16 loses digits below 2^-14, where most values of a blob with a lower peak would lie."""
 
@@ -56,6 +59,7 @@ def unfit_layers(
         for layer in layers
         if not (_kind_fits(layer) and _constants_fit(layer))
         or not wide.isdisjoint(layer.inputs + layer.outputs)
+        or _overflows_winograd(layer, peaks)
     }
     # The layers that a rule makes of one op may count on each other's exact results.
     nodes = {layer.node for layer in unfit if layer.node} | _mask_readers(graph)
@@ -83,6 +87,12 @@ def _with_feeders(
 
 def _fits(peak: float) -> bool:
     return peak == 0 or SMALLEST_PEAK <= peak <= LARGEST_PEAK
+
+
+def _overflows_winograd(layer: Layer, peaks: Mapping[str, float]) -> bool:
+    window = [layer.params.get(id) for id in (1, 11, 3, 13)]
+    peak = max(peaks.get(blob.name, 0.0) for blob in layer.inputs + layer.outputs)
+    return layer.type == "Convolution" and window == [3, 3, 1, 1] and peak > LARGEST_WINOGRAD_PEAK
 
 
 def _kind_fits(layer: Layer) -> bool:

@@ -21,6 +21,7 @@ from modelpress_plugins.targets.ncnn.layers import (
     REQUANTIZED,
     SOURCES,
 )
+from modelpress_plugins.targets.ncnn.network import BINARY_OPS
 from modelpress_plugins.targets.ncnn.runtime import Session
 
 _ROUNDING_ERROR = 0.42 * 2**-11
@@ -51,15 +52,15 @@ class Fp16Session(Session):
         extractor, random = super().extractor(sample), np.random.default_rng(0)
         halved = [line for line in self.lines if line.name in self.in_fp16]
         rounded = {blob for line in halved for blob in line.inputs + line.outputs}
-        widths: dict[str, int] = {}
+        unread: dict[str, Array] = {}
         for line, blob, array in self._blobs(extractor):
-            widths[blob] = array.shape[-1]
+            operands = [unread.pop(name) for name in line.inputs if name in unread]
             if blob not in rounded:
                 continue
-            if line.name in self.in_fp16 and (terms := _terms(line, widths)) > 1:
-                array = array + _error_of_sums(array, terms, random)
-            array = np.ascontiguousarray(array.astype(np.float16), np.float32)
-            extractor.input(blob, ncnn.Mat(array).clone())
+            if line.name in self.in_fp16 and operands:
+                array = _with_inner_errors(line, operands[0], array, random)
+            unread[blob] = np.ascontiguousarray(array.astype(np.float16), np.float32)
+            extractor.input(blob, ncnn.Mat(unread[blob]).clone())
         return extractor
 
     def peaks(self, inputs: Sequence[Array]) -> dict[str, float]:
@@ -95,12 +96,20 @@ def _integer(line: Line, id: int) -> int:
     return int(line.params.get(id, 0))
 
 
-def _terms(line: Line, widths: dict[str, int]) -> int:
-    """How many products each of its results sums."""
+def _with_inner_errors(
+    line: Line, operand: Array, result: Array, random: np.random.Generator
+) -> Array:
+    """The result, with what fp16 does to a layer's constant or to its sums."""
+    if line.type == "BinaryOp" and _integer(line, 1):
+        code, scalar = _integer(line, 0), np.float32(np.float16(float(line.params.get(2, 0))))
+        for plain, swapped, function in BINARY_OPS.values():
+            if code in (plain, swapped):
+                return function(operand, scalar) if code == plain else function(scalar, operand)
     if "onvolution" in line.type:
-        return _integer(line, 6) // max(1, _integer(line, 0))
-    is_product = line.type in ("InnerProduct", "Gemm", "MatMul")
-    return widths.get(line.inputs[0], 0) if is_product else 0
+        terms = _integer(line, 6) // max(1, _integer(line, 0))
+    else:
+        terms = operand.shape[-1] if line.type in ("InnerProduct", "Gemm", "MatMul") else 0
+    return result + _error_of_sums(result, terms, random) if terms > 1 else result
 
 
 def _error_of_sums(result: Array, terms: int, random: np.random.Generator) -> Array:

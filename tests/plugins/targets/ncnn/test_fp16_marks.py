@@ -12,7 +12,7 @@ from tests.arm.builds import build_with_data, samples_of
 from tests.plugins.targets.ncnn.test_precisions import quantized
 from tests.plugins.targets.pnnx.builds import RESNET, case_of, findings, plugin_rules
 from tests.zoo import CASES, assert_matches
-from tests.zoo.case import Function
+from tests.zoo.case import Function, SideBySide
 
 
 def in_fp16(folder):
@@ -64,7 +64,7 @@ def test_without_ranges_or_on_request_every_layer_is_marked(tmp_path):
     [
         pytest.param(lambda x: (x.square() + 0.01).log(), id="logarithm"),
         pytest.param(lambda x: (x * 300) * (x * 300) / 50_000, id="large values"),
-        pytest.param(lambda x: (x * 1e-4).tanh() * 1e4, id="small values"),
+        pytest.param(lambda x: (x * 1e-4).abs() * 1e4, id="small values"),
         pytest.param(lambda x: x.topk(8).values, id="top-k"),
         pytest.param(lambda x: (x + (x - 99).relu() * -1e9).softmax(1), id="unused mask"),
     ],
@@ -75,6 +75,13 @@ def test_only_the_layers_that_cannot_stand_fp16_are_marked(function, tmp_path):
     assert [name for name in in_fp16(built.folder) if "/" not in name] == ["0", "2"]
     assert_matches(modelpress.load(built.folder, 1), case, 1e-4)
     assert not findings(built, case).misses
+
+
+def test_a_convolution_that_may_use_winograd_has_less_room(tmp_path):
+    case = case_of(lambda: SideBySide([nn.Conv2d(3, 4, 3), nn.Conv2d(3, 4, 1)]), [1, 3, 5, 5])
+    samples = [[torch.full(case.inputs[0], 300.0).numpy()]]
+    built = build_with_data("ncnn", case.graph(), samples, tmp_path)
+    assert in_fp16(built.folder) == ["branches.1"]
 
 
 def test_digits_that_cancel_are_found_by_simulation(tmp_path):
