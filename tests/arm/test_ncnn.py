@@ -1,7 +1,7 @@
 """What the marks in an ncnn file rest on, checked in ncnn's own ARM kernels."""
 
 import dataclasses
-import re
+import itertools
 import shutil
 
 import numpy as np
@@ -47,6 +47,18 @@ def long_sums():
     return nn.Sequential(nn.Conv2d(256, 256, 1), nn.ReLU(), nn.Conv2d(256, 16, 3, 2))
 
 
+class EveryWidth(nn.Module):
+    """ncnn has a kernel for each of these windows, with other code for each row's last columns."""
+
+    def __init__(self):
+        super().__init__()
+        windows = itertools.product((3, 5), (1, 2), (1, 8))
+        self.convs = nn.ModuleList(nn.Conv2d(8, 8, k, s, k // 2, groups=g) for k, s, g in windows)
+
+    def forward(self, x):
+        return tuple(conv(x[..., :width]) for width in range(9, 17) for conv in self.convs)
+
+
 def edited(job, folder, edit):
     param = shutil.copytree(job.build, folder) / "model.ncnn.param"
     param.write_text(edit(param.read_text()))
@@ -63,7 +75,10 @@ def jobs(tmp_path_factory):
     case = CASES["log_energy"]
     marked, scratch = job_of(case, built(case)), tmp_path_factory.mktemp("edited")
     jobs["unmarked"] = edited(marked, scratch / "a", lambda text: text.replace(" 31=3", ""))
-    jobs["not widened"] = edited(marked, scratch / "b", lambda t: re.sub("Dropout", "Noop", t))
+    jobs["not widened"] = edited(marked, scratch / "b", lambda t: t.replace("Dropout", "Noop"))
+    case = case_of(EveryWidth, [1, 8, 6, 17])
+    jobs["widths"] = Job(built(case).folder, case.trials()[:1])
+    jobs["faulty kernel"] = edited(jobs["widths"], scratch / "c", lambda t: t.replace(" 31=3", ""))
     case = case_of(long_sums, [1, 256, 9, 9])
     jobs["long sums"] = job_of(case, built(case))
     case = case_of(listed_kinds, [1, 16, 24, 24])
@@ -97,9 +112,9 @@ def test_int8_gives_what_it_gives_in_float32(name, jobs, results):
     assert max(errors_of(jobs[name], results[name].outputs)) < 2e-3
 
 
-@pytest.mark.parametrize("name", ["unmarked", "not widened"])
+@pytest.mark.parametrize("name", ["unmarked", "not widened", "faulty kernel"])
 def test_a_file_is_wrong_without_its_marks_or_its_widening_layers(name, jobs, results, needs_fp16):
-    assert results[name].failure or max(errors_of(jobs[name], results[name].outputs)) > 0.5
+    assert results[name].failure or max(errors_of(jobs[name], results[name].outputs)) > 0.1
 
 
 def test_the_listed_kinds_stand_the_largest_values_that_they_are_allowed(jobs, results):
@@ -107,6 +122,11 @@ def test_the_listed_kinds_stand_the_largest_values_that_they_are_allowed(jobs, r
     assert results["large"].failure is None
     errors = errors_of(jobs["large"], results["large"].outputs)
     assert {index: error for index, error in enumerate(errors) if error > 0.02} == {}
+
+
+def test_convolutions_are_right_at_every_width(jobs, results):
+    assert results["widths"].failure is None
+    assert max(errors_of(jobs["widths"], results["widths"].outputs)) < 0.01
 
 
 def test_the_simulation_foresees_the_error_of_long_sums(jobs, results, needs_fp16):

@@ -25,7 +25,7 @@ _NORMS = ("LayerNorm", "RMSNorm", "GroupNorm")
 _STAND_FP16 = {
     *("Input", "MemoryData", "Split", "Reshape", "Permute", "Slice", "Concat", "Crop", "Padding"),
     *("Tile", "Flip", "PixelShuffle", "Interp", "Eltwise", "BatchNorm", *_NORMS),
-    *("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise"),
+    *("Convolution", "Deconvolution", "DeconvolutionDepthWise"),
     *("InnerProduct", "Gemm", "MatMul", "Reduction"),
     *("ReLU", "PReLU", "Clip", "ELU", "GELU", "Erf", "Sigmoid", "TanH", "Swish"),
     *("HardSigmoid", "HardSwish"),
@@ -38,6 +38,7 @@ _STAND_FP16_IF: dict[str, Callable[[Layer], bool]] = {
         layer.params.get(0, 0) in (0, 1, 2, 4, 5, 7) or (layer.params[0] == 3 and 2 in layer.params)
     ),
     "UnaryOp": lambda layer: layer.params.get(0, 0) in (0, 1),  # abs and neg.
+    "ConvolutionDepthWise": lambda layer: not _meets_faulty_kernel(layer),
     # These two sum in fp16, where a long sum of positive terms stops growing.
     "Pooling": lambda layer: (
         not layer.params.get(0) or layer.params.get(1, 1) * layer.params.get(11, 1) <= 64
@@ -90,9 +91,19 @@ def _fits(peak: float) -> bool:
 
 
 def _overflows_winograd(layer: Layer, peaks: Mapping[str, float]) -> bool:
-    window = [layer.params.get(id) for id in (1, 11, 3, 13)]
     peak = max(peaks.get(blob.name, 0.0) for blob in layer.inputs + layer.outputs)
-    return layer.type == "Convolution" and window == [3, 3, 1, 1] and peak > LARGEST_WINOGRAD_PEAK
+    return layer.type == "Convolution" and _is_3x3(layer, stride=1) and peak > LARGEST_WINOGRAD_PEAK
+
+
+def _meets_faulty_kernel(layer: Layer) -> bool:
+    """ncnn's fp16 kernel for a 3x3 depthwise convolution of stride 2, on channels in eights, makes
+    four columns at a time. If two or three are left, it takes two inputs from the wrong row."""
+    channels, _, width = layer.outputs[0].layout if _is_3x3(layer, stride=2) else (1, 1, 1)
+    return channels % 8 == 0 and (not is_fixed(width) or width % 4 >= 2)
+
+
+def _is_3x3(layer: Layer, stride: int) -> bool:
+    return [layer.params.get(id) for id in (1, 11, 3, 13)] == [3, 3, stride, stride]
 
 
 def _kind_fits(layer: Layer) -> bool:

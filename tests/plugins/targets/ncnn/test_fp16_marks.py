@@ -84,6 +84,12 @@ def test_a_convolution_that_may_use_winograd_has_less_room(tmp_path):
     assert in_fp16(built.folder) == ["branches.1"]
 
 
+@pytest.mark.parametrize(("width", "expected"), [(28, []), (16, ["0"])])
+def test_a_depthwise_convolution_is_kept_from_ncnns_faulty_kernel(width, expected, tmp_path):
+    case = case_of(lambda: nn.Sequential(nn.Conv2d(8, 8, 3, 2, 1, groups=8)), [1, 8, 4, width])
+    assert in_fp16(with_data(case, tmp_path).folder) == expected
+
+
 def test_digits_that_cancel_are_found_by_simulation(tmp_path):
     case = between_linears(lambda x: (x + 900).relu() - 900)
     built = with_data(case, tmp_path)
