@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test test-all lint docs bench
+.PHONY: install run test test-all test-arm lint docs bench
 
 install: .venv/.installed
 
@@ -16,6 +16,9 @@ test: .venv/.installed-dev
 
 test-all: test
 	$(BIN)/pytest -m 'pretrained or slow' $(ARGS)
+
+test-arm: .venv/.installed-dev
+	$(BIN)/pytest -m slow tests/arm $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

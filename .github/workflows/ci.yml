@@ -25,3 +25,16 @@ jobs:
           python-version: "3.11"
       - name: Test and lint
         run: bash .ci/run
+
+  arm:
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Run the builds for phones on an ARM CPU
+        run: make test-arm
