@@ -26,10 +26,8 @@ pytestmark = pytest.mark.slow
 
 def listed_kinds():
     """A layer of each kind that may compute in fp16 and does more than move or add values."""
-    share = LARGEST_WINOGRAD_PEAK / LARGEST_PEAK
     return SideBySide(
         [
-            nn.Sequential(Function(lambda x: x * share), nn.Conv2d(16, 16, 3, padding=1)),
             *(nn.Conv2d(16, 16, 3, stride=2), nn.Conv2d(16, 16, 3, groups=16)),
             *(nn.ConvTranspose2d(16, 8, 3, 2), nn.Linear(24, 8), nn.BatchNorm2d(16)),
             *(nn.LayerNorm(24), nn.RMSNorm(24), nn.GroupNorm(2, 16), nn.PReLU(16)),
@@ -84,6 +82,11 @@ def jobs(tmp_path_factory):
     case = case_of(listed_kinds, [1, 16, 24, 24])
     large = np.random.default_rng(0).uniform(-1, 1, case.inputs[0]).astype("f4") * LARGEST_PEAK
     jobs["large"] = Job(built(case).folder, [[large]])
+    case = case_of(lambda: nn.Sequential(nn.Conv2d(16, 16, 3, padding=1)), [1, 16, 24, 24])
+    jobs["winograd"] = Job(built(case).folder, [[large * (LARGEST_WINOGRAD_PEAK / LARGEST_PEAK)]])
+    jobs["fp16 winograd"] = edited(
+        jobs["winograd"], scratch / "d", lambda t: t.replace(" 31=3", "")
+    )
     return jobs
 
 
@@ -129,9 +132,14 @@ def test_convolutions_are_right_at_every_width(jobs, results):
     assert max(errors_of(jobs["widths"], results["widths"].outputs)) < 0.01
 
 
-def test_the_simulation_foresees_the_error_of_long_sums(jobs, results, needs_fp16):
-    job = jobs["long sums"]
-    assert "0" in in_fp16(job.build) or "2" in in_fp16(job.build)
+def test_a_convolution_that_winograd_would_spoil_is_right(jobs, results):
+    assert max(errors_of(jobs["winograd"], results["winograd"].outputs)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["long sums", "fp16 winograd"])
+def test_the_simulation_foresees_the_error_of_sums(name, jobs, results, needs_fp16):
+    job = jobs[name]
+    assert in_fp16(job.build)
     simulated = [ServedBuild(job.build, 1).run_in_fp16(inputs) for inputs in job.calls]
-    real, foreseen = (max(errors_of(job, x)) for x in (results["long sums"].outputs, simulated))
+    real, foreseen = (max(errors_of(job, x)) for x in (results[name].outputs, simulated))
     assert foreseen / 4 < real < 2 * foreseen

@@ -105,11 +105,25 @@ def _with_inner_errors(
         for plain, swapped, function in BINARY_OPS.values():
             if code in (plain, swapped):
                 return function(operand, scalar) if code == plain else function(scalar, operand)
+    if line.type == "Convolution" and (terms := _winograd_terms(line, len(operand))):
+        return result + _error_of_sums(result, terms, random)
     if "onvolution" in line.type:
         terms = _integer(line, 6) // max(1, _integer(line, 0))
     else:
         terms = operand.shape[-1] if line.type in ("InnerProduct", "Gemm", "MatMul") else 0
     return result + _error_of_sums(result, terms, random) if terms > 1 else result
+
+
+def _winograd_terms(line: Line, inputs: int) -> int:
+    """How long a plain sum would err as much as Winograd's algorithm. 0 where that is not used.
+
+    The factors are fitted to ncnn's ARM kernels, which take larger tiles up to 128 channels.
+    """
+    window = [line.params.get(id) for id in (1, 11, 2, 12, 3, 13)]
+    channels = max(inputs, _integer(line, 0))
+    if window != ["3", "3", "1", "1", "1", "1"] or channels < 16:
+        return 0
+    return 9 * (inputs + 10) * (52 if channels <= 128 else 4)
 
 
 def _error_of_sums(result: Array, terms: int, random: np.random.Generator) -> Array:
