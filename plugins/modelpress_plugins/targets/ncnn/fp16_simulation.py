@@ -106,7 +106,9 @@ def _with_inner_errors(
             if code in (plain, swapped):
                 return function(operand, scalar) if code == plain else function(scalar, operand)
     if line.type == "Convolution" and (terms := _winograd_terms(line, len(operand))):
-        return result + _error_of_sums(result, terms, random)
+        # Some places in a tile err far more than others.
+        by_place = random.standard_normal(result.shape[1:], np.float32)
+        return result + _error_of_sums(result, terms, random) * by_place
     if "onvolution" in line.type:
         terms = _integer(line, 6) // max(1, _integer(line, 0))
     else:
