@@ -39,6 +39,7 @@ from modelpress.passes.float_layers import (
     gate_of,
     is_depthwise,
 )
+from modelpress.passes.integer_only import integer_only_grid, place_integer_only_quantizers
 from modelpress.passes.integer_weights import (
     check_integer_weights,
     int8_kernel_objection,
@@ -190,6 +191,7 @@ __all__ = [
     "insert_quantizer",
     "installed_metrics",
     "int8_kernel_objection",
+    "integer_only_grid",
     "interleave",
     "is_depthwise",
     "is_quantized",
@@ -203,6 +205,7 @@ __all__ = [
     "open_image",
     "ops_tagged",
     "origins",
+    "place_integer_only_quantizers",
     "place_quantizers",
     "quantize_per_row",
     "read_image",

@@ -49,6 +49,9 @@ class Scheme(Declaration):
     folds_zero_points: bool = False
     """Whether a rectified input gets all 255 steps of symmetric int8 wherever `fold_zero_points`
     can move its zero point into biases."""
+    integer_only: bool = False
+    """In place of `rounds_results`: whether layers can give nothing but signed int8, as in LiteRT.
+    Every layer's result is then rounded, also before an activation, a gate or an output."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, GridSpec):
@@ -63,6 +66,10 @@ class Scheme(Declaration):
             self.activations != GridSpec() or not self.static or self.rounds_results
         ):
             fault = "folds zero points, which needs static symmetric int8 without `rounds_results`"
+        elif self.integer_only and (
+            self.activations != GridSpec(symmetric=False) or not self.static or self.rounds_results
+        ):
+            fault = "is integer-only, which needs static asymmetric int8 without `rounds_results`"
         else:
             return
         raise ValueError(f"the scheme '{self.name}' {fault}")
@@ -80,4 +87,4 @@ class Scheme(Declaration):
         """
         inputs, weights = self.activations, self.weights
         is_uint8 = inputs is not None and inputs.bits == 8 and not inputs.symmetric
-        return is_uint8 and weights.bits > (7 if weights.symmetric else 6)
+        return is_uint8 and not self.integer_only and weights.bits > (7 if weights.symmetric else 6)

@@ -5,6 +5,7 @@ from functools import partial
 from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ops.registry import ops_tagged
 from modelpress.passes.float_layers import applies_gains, gate_of
+from modelpress.passes.integer_only import place_integer_only_quantizers
 from modelpress.passes.placement import IntegerKernels, place_quantizers
 from modelpress.passes.quantizers import (
     Grid,
@@ -23,7 +24,9 @@ def simulated(graph: Graph, dynamic: bool = False) -> Graph:
     With `dynamic`, it also rounds the activations whose ranges a scheme finds at run time.
     """
     graph, scheme = graph.copy(), graph.scheme
-    if scheme and scheme.static:
+    if scheme and scheme.integer_only:
+        place_integer_only_quantizers(graph)
+    elif scheme and scheme.static:
         kernels = IntegerKernels(
             grid=partial(Grid.of, spec=scheme.activations),
             result=rounded_result if scheme.rounds_results else lambda value: None,
