@@ -22,6 +22,8 @@ LATEST_FORMAT = 2
 STRUCTURE = "graph.json"
 WEIGHTS = "weights.safetensors"
 _SCHEME_FIELDS = ("weights", "activations", "static", "rounds_results")
+_SCHEME_FLAGS = ("folds_zero_points", "integer_only")
+"""Stored apart, and only if set, as earlier releases refuse other `scheme_fields`."""
 
 
 def save_graph(graph: Graph, folder: Path) -> None:
@@ -51,8 +53,7 @@ def save_graph(graph: Graph, folder: Path) -> None:
     if graph.scheme and any(value.quantized for value in constants) and graph.scheme.declaration:
         fields = asdict(graph.scheme.declaration)
         document["scheme_fields"] = {name: fields[name] for name in _SCHEME_FIELDS}
-        if fields["folds_zero_points"]:  # Apart, as earlier releases refuse other `scheme_fields`.
-            document["folds_zero_points"] = True
+        document |= {name: True for name in _SCHEME_FLAGS if fields[name]}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / STRUCTURE).write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
     save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, folder / WEIGHTS)
@@ -142,8 +143,8 @@ def _read_scheme(document: dict[str, Any]) -> Scheme | str | None:
         return name
     fields = document["scheme_fields"]
     grids = {key: GridSpec(**item) for key, item in fields.items() if isinstance(item, dict)}
-    folds = document.get("folds_zero_points", False)
-    return Scheme(name=name, folds_zero_points=folds, **fields | grids)
+    flags = {flag: document.get(flag, False) for flag in _SCHEME_FLAGS}
+    return Scheme(name=name, **fields | grids | flags)
 
 
 class _Reader:
