@@ -63,6 +63,8 @@ def smoothed(
     for group in find_groups(graph, weights):
         if not all(v.name in seen and np.isfinite(seen[v.name]).all() for v in group.values):
             continue
+        if graph.scheme and graph.scheme.integer_only and _splits_integers(group):
+            continue
         spans = {value: seen[value.name] for value in group.values}
         plain = _rescaling(group, spans, alpha, None)
         is_free = group.writers or group.gate
@@ -78,6 +80,14 @@ def smoothed(
         if chosen:
             _rescale(group, chosen.factors, chosen.centres, spans)
     return graph if is_new else None
+
+
+def _splits_integers(group: ScaleGroup) -> bool:
+    """Whether a multiplication would stand after a layer that has already rounded its result.
+
+    It cannot bring back what that lost, and an integer-only runtime would have to do it in float.
+    """
+    return not group.writers and (group.gate is not None or all(map(is_depthwise, group.readers)))
 
 
 def _rescaling(
