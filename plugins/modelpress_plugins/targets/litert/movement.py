@@ -94,6 +94,10 @@ def cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     columns = list(zip(*(part.shape for part in parts), strict=True))
     shape = [next((size for size in sizes if size is not None), None) for sizes in columns]
     shape[axis] = None if None in columns[axis] else sum(columns[axis])
+    if first.rank > MOST_AXES and None not in shape:
+        parts = [first.net.reshaped(x, [fixed_count(x.shape[:axis]), -1]) for x in parts]
+        merged = cat([Tensor.of(first.net, part) for part in parts], 1)
+        return first.holding(first.net.reshaped(merged.arranged(), shape))
     return first.holding(first.net.op("CONCATENATION", parts, shape, axis=axis))
 
 

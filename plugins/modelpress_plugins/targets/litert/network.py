@@ -128,13 +128,13 @@ class Network:
         shape, long = in_order(x.shape, axes), [axis for axis in axes if x.shape[axis] != 1]
         if long == sorted(long) and shape.count(None) <= 1:
             return self.reshaped(x, [-1 if size is None else size for size in shape])
-        if len(axes) > MOST_AXES and None not in shape:
+        if len(axes) > MOST_AXES + (None in shape):  # TRANSPOSE itself takes one more.
             return self.reshaped(self._transposed_in_few_axes(x, long), shape)
         return self.op("TRANSPOSE", [x, list(axes)], shape)
 
     def _transposed_in_few_axes(self, x: Operand, long: Sequence[int]) -> Operand:
         """Merge the axes that stay together. If many remain, move each to the end in its turn."""
-        sizes = [size for size in fixed(x.shape, "a transposition") if size != 1]
+        sizes = [size for size in fixed(x.shape, "transposing so many axes") if size != 1]
         moved = runs([sorted(long).index(axis) for axis in long])
         merged = [math.prod(in_order(sizes, run)) for run in sorted(moved)]
         axes = [sorted(moved).index(run) for run in moved]

@@ -93,7 +93,7 @@ def _try_opening(operators: Sequence[Operator], context: Context) -> list[Operat
     if complaint is None:
         return [operators[index] for index in left if not _widens_weights(operators[index])]
     reason = f"LiteRT refuses it ({complaint.strip()})"
-    blamed = re.search(r"Node number (\d+)", complaint)
+    blamed = re.search(r"(?:Node number |node #)(\d+)", complaint)
     if blamed and int(blamed[1]) < len(operators):
         raise UnsupportedOp("litert", operators[int(blamed[1])].node, reason)
     raise StageError(f"{FILE} was written, but {reason}. Use the onnx target.")

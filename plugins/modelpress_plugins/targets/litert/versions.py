@@ -93,7 +93,6 @@ _VERSIONS: dict[str, Sequence[Version]] = {
     "TRANSPOSE_CONV": [Version(3)],
     "RESIZE_BILINEAR": [Version(3, _has("halfPixelCenters")), _INT8],
     "TRANSPOSE": [
-        Version(8, _over(6), (2, 22)),
         Version(6, _over(5), (2, 12)),
         Version(4, _over(4)),
         _BOOL,

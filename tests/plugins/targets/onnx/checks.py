@@ -22,7 +22,7 @@ from tests.zoo import CASES, Case
 @pytest.fixture
 def in_this_process(monkeypatch):
     """The same native code, without the half second that a worker takes to start."""
-    for target in ("onnx", "openvino"):
+    for target in ("onnx", "openvino", "litert"):
         monkeypatch.setattr(
             f"modelpress_plugins.targets.{target}.stage.run_isolated",
             lambda label, function, *args: implementation(function)(*args),

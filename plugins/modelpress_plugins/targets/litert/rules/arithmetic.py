@@ -106,7 +106,7 @@ def _isnan(net: Network, input: Tensor) -> Tensor:
 
 
 RULES: dict[str, Any] = {
-    **{op: _real(op.upper()) for op in ("exp", "log", "sqrt", "rsqrt", "sin", "cos")},
+    **{op: _real(op.upper()) for op in ("exp", "log", "sqrt", "sin", "cos")},
     **{op: _to_whole(op.upper()) for op in ("floor", "ceil", "round")},
     **{op: _binary(op.upper()) for op in ("add", "sub", "mul", "div", "maximum", "minimum")},
     "abs": lambda net, input: abs(number(input)),
@@ -114,6 +114,8 @@ RULES: dict[str, Any] = {
     "sign": _sign,
     "trunc": _trunc,
     "reciprocal": lambda net, input: 1 / input.to("float32"),
+    # XNNPACK's RSQRT gives NaN for zero.
+    "rsqrt": lambda net, input: 1 / input.to("float32").through("SQRT"),
     "erf": _erf,
     "isnan": _isnan,
     "isinf": lambda net, input: abs(input.to("float32")).through("EQUAL", math.inf),
