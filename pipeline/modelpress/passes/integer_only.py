@@ -5,6 +5,8 @@ that does more than clip, before a gate, and before an output. Activations, gate
 between two layers run on integers too.
 """
 
+import math
+
 from modelpress.ir.graph import Graph, Node, Value
 from modelpress.passes.placement import IntegerKernels, leaving_values, place_quantizers
 from modelpress.passes.quantizers import Grid, insert_quantizer, is_quantized
@@ -29,10 +31,10 @@ _FIXED_GRIDS = {
     "hardsigmoid": Grid.affine(0, 1),
 }
 _FLAT_OUTSIDE = {
-    "hardswish": (-3.0, None),
-    "gelu": (-4.0, None),
-    "silu": (-8.0, None),
-    "mish": (-8.0, None),
+    "hardswish": (-3.0, math.inf),
+    "gelu": (-4.0, math.inf),
+    "silu": (-8.0, math.inf),
+    "mish": (-8.0, math.inf),
     "hardsigmoid": (-3.0, 3.0),
     "sigmoid": (-8.0, 8.0),
     "tanh": (-4.0, 4.0),
@@ -64,11 +66,10 @@ def integer_only_grid(value: Value, headroom: float = 1.0) -> Grid:
         return _FIXED_GRIDS[value.producer.op]
     assert value.range is not None
     low, high = (headroom * end for end in value.range)
-    floor, ceiling = (
-        _FLAT_OUTSIDE.get(user.op, (None, None)) if (user := value.sole_user) else (None, None)
-    )
-    high = high if ceiling is None else min(high, ceiling)
-    if floor is not None:  # A step lower, since rounding the zero point moves the grid's ends.
+    if (user := value.sole_user) and user.op in _FLAT_OUTSIDE:
+        floor, ceiling = _FLAT_OUTSIDE[user.op]
+        high = min(high, ceiling)
+        # A step lower, since rounding the zero point moves the grid's ends.
         low = max(low, floor - Grid.affine(floor, high).scale)
     return Grid.affine(low, high)
 

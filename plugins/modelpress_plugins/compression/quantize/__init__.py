@@ -48,8 +48,9 @@ class Bound(Options):
 
 class QuantizeOptions(Options):
     scheme: InstalledScheme = Field(default="affine", validate_default=True)
-    """`affine` is static int8 for every target but ncnn, which needs `ncnn`. For onnx and openvino,
-    `dynamic` finds linear layers' input ranges at run time, and `weights` leaves them in float."""
+    """`affine` is static int8 for every target but ncnn and litert, which need `ncnn` and `litert`.
+    For onnx and openvino, `dynamic` finds linear layers' input ranges at run time, and `weights`
+    leaves them in float."""
     bits: int | None = Field(default=None, ge=2, le=8)
     """Of the weights, in a scheme with float activations. Default: the scheme's."""
     group_size: PositiveInt | None = None

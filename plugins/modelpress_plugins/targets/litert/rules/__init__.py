@@ -1,4 +1,4 @@
-"""The rules by op. Each gets the network and the node's arguments, and gives a tensor per output."""
+"""The rules by op. Each takes the network and a node's arguments, and gives its outputs."""
 
 from typing import Any
 

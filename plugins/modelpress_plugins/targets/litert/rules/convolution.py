@@ -107,7 +107,7 @@ def _convolve(
 def _convolve_volume(
     x: Tensor, weight: Tensor, bias: Tensor, windows: list[Window], groups: int
 ) -> Tensor:
-    """Each frame of the result is a sample, whose channels are those of the frames that it reads."""
+    """Each frame of the result is a sample, with the channels of all the frames that it reads."""
     depth, *plane = windows
     if plane == [Window(), Window()]:
         flat = _convolve(x.merge_axes(3), weight.merge_axes(3), bias, [depth, Window()], groups)
