@@ -22,7 +22,7 @@ from benchmarks.architectures import ARCHITECTURES, WEIGHTED, create, picture
 from modelpress.api import Array, Graph, StageError, UnsupportedOp, Worker, describe, execute
 from modelpress.testing import build, import_graph, model_of
 
-TARGETS = ("graph", "onnx", "mkldnn", "pnnx", "ncnn", "openvino")
+TARGETS = ("graph", "onnx", "mkldnn", "pnnx", "ncnn", "openvino", "litert")
 OUTCOMES = ("right", "refused", "failed", "wrong")
 TOLERANCE = 1e-3
 LEAST_EFFECT = 10 * TOLERANCE

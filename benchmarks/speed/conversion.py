@@ -20,7 +20,7 @@ CALIBRATION_SAMPLES = 16
 QUICK = {"rounding": "nearest", "ranges": "minmax"}
 """Conversion is reported at batch 1. Larger batches skip what changes only the accuracy."""
 
-_PACKAGES = ("torch", "onnxruntime", "openvino", "nncf", "pnnx", "ncnn")
+_PACKAGES = ("torch", "onnxruntime", "openvino", "nncf", "pnnx", "ncnn", "ai-edge-litert")
 _BUILT_ON = {"openvino": ["onnx"], "ncnn": ["pnnx"]}
 
 

@@ -1,5 +1,6 @@
 """Every way from a model to a callable that is timed, and which of them are compared."""
 
+import os
 from dataclasses import dataclass, field
 
 from modelpress.api import cpu_name
@@ -37,6 +38,7 @@ ROUTES = {
     "peer-openvino-bf16": Peer("nncf_openvino", load_options={"precision": "bf16"}),
     "peer-nncf-int8": Peer("nncf_openvino", int8=True),
     "peer-pnnx-fp32": Peer("pnnx_ncnn"),
+    "peer-litert-torch-fp32": Peer("torch_to_litert"),
     "mkldnn-fp32": Ours("mkldnn"),
     "mkldnn-bf16": Ours("mkldnn", {"precision": "bf16"}),
     "mkldnn-int8": Ours("mkldnn", scheme="affine"),
@@ -46,6 +48,8 @@ ROUTES = {
     "openvino-int8": Ours("openvino", scheme="affine"),
     "ncnn-fp32": Ours("ncnn"),
     "ncnn-int8": Ours("ncnn", scheme="ncnn"),
+    "litert-fp32": Ours("litert"),
+    "litert-int8": Ours("litert", scheme="litert"),
 }
 
 PAIRS = [
@@ -61,11 +65,15 @@ PAIRS = [
     ("openvino-fp32", "peer-openvino-fp32"),
     ("openvino-int8", "peer-nncf-int8"),
     ("ncnn-fp32", "peer-pnnx-fp32"),
+    ("litert-fp32", "peer-litert-torch-fp32"),
+    ("litert-fp32", "onnx-fp32"),
 ]
 
 
 def applies(name, batch):
     """ncnn has no batch axis, and emulated bf16 says nothing of the real thing."""
+    if "litert-torch" in name and not os.environ.get("LITERT_TORCH_PYTHON"):
+        return False
     if name.endswith("bf16") and "bf16" not in cpu_name():
         return False
     return batch == 1 or not ("ncnn" in name or "pnnx" in name)

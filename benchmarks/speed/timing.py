@@ -15,7 +15,13 @@ from benchmarks.speed.conversion import folder_of, read_record
 from benchmarks.speed.routes import ROUTES, InTorch, Ours, Peer
 from modelpress.api import StageError, Worker, interleave, usable_cores
 
-_RUNTIMES = {"mkldnn": "torch", "onnx": "onnxruntime", "openvino": "openvino", "ncnn": "ncnn"}
+_RUNTIMES = {
+    "mkldnn": "torch",
+    "onnx": "onnxruntime",
+    "openvino": "openvino",
+    "ncnn": "ncnn",
+    "litert": "ai_edge_litert.interpreter",
+}
 
 
 class Served:
