@@ -4,7 +4,7 @@ from modelpress.testing import build
 from tests.plugins.targets.onnx.checks import in_this_process  # noqa: F401
 
 
-@pytest.fixture(params=["onnx", "openvino", "ncnn", "mkldnn", "pnnx"])
+@pytest.fixture(params=["onnx", "openvino", "ncnn", "mkldnn", "pnnx", "litert"])
 def target(request):
     return request.param
 

@@ -14,7 +14,10 @@ SERVER = Path(__file__).with_name("forking_server.py")
 
 @pytest.mark.parametrize(
     "threads",
-    [{"onnx": [2], "openvino": [None, 1], "ncnn": [None]}, {"mkldnn": [2], "pnnx": [2]}],
+    [
+        {"onnx": [2], "openvino": [None, 1], "ncnn": [None], "litert": [2]},
+        {"mkldnn": [2], "pnnx": [2]},
+    ],
     ids=["without-torch", "with-torch"],
 )
 def test_a_build_works_in_a_forked_child_and_lets_it_exit(threads, write):

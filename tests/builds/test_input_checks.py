@@ -134,7 +134,7 @@ def computed_ids(m, x, other):
     return m.words((x.exp() / 100).long())
 
 
-@pytest.mark.parametrize("target", ["onnx", "mkldnn", "pnnx"])
+@pytest.mark.parametrize("target", ["onnx", "mkldnn", "pnnx", "litert"])
 def test_a_runtimes_own_complaint_about_an_index_is_an_input_error(target, write):
     run = modelpress.load(write(target, imported(computed_ids, "float32")[1]))
     with pytest.raises(InputError, match="leads to an index outside its table"):

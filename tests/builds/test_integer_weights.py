@@ -15,7 +15,13 @@ from modelpress.runner.stages.calling import call_stage
 from modelpress.testing import import_graph, model_of
 from tests.plugins.targets.pnnx.builds import plugin_rules
 
-STATIC = {"onnx": "affine", "openvino": "affine", "mkldnn": "affine", "ncnn": "ncnn"}
+STATIC = {
+    "onnx": "affine",
+    "openvino": "affine",
+    "mkldnn": "affine",
+    "ncnn": "ncnn",
+    "litert": "litert",
+}
 
 
 class Product(nn.Module):

@@ -207,6 +207,7 @@ def test_a_name_that_nothing_declares_is_simulated_but_not_built(quantize, write
         ("static=True", "needs `activations`"),
         ("activations=GridSpec(), rounds_results=True", "Set `static`"),
         ("activations=GridSpec(), folds_zero_points=True", "needs static symmetric int8"),
+        ("activations=GridSpec(), integer_only=True", "needs static asymmetric int8"),
     ],
 )
 def test_a_faulty_declaration_is_explained(declaration, cause, project):

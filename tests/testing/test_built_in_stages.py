@@ -9,6 +9,7 @@ from modelpress.testing import SMALL_MODELS, assert_stage_conforms
 IMPORTED = ["torchscript", "simplify"]
 INT8 = {"after": [*IMPORTED, "quantize"], "tolerance": 0.05}
 SYMMETRIC = {"after": [*IMPORTED, {"uses": "quantize", "scheme": "ncnn"}], "tolerance": 0.05}
+LITERT = {"after": [*IMPORTED, {"uses": "quantize", "scheme": "litert"}], "tolerance": 0.05}
 PRUNED = {"after": [*IMPORTED, {"uses": "prune", "macs": 0.6}], "tolerance": 0.1}
 TRIALS = [{"choose": [None, "quantize"]}, "onnx"]
 
@@ -27,6 +28,8 @@ CASES = [
     ("ncnn", {}, SYMMETRIC),
     ("openvino", {}, {"model": "mlp"}),
     ("mkldnn", {}, INT8),
+    ("litert", {}, {"model": "transformer"}),
+    ("litert", {"channels_last": True}, LITERT),
     ("search", {"stages": TRIALS, "minimize": "size_mb"}, {"tolerance": 0.05}),
     ("validate", {}, {}),
     ("evaluate", {}, {}),

@@ -27,10 +27,13 @@ def quantized(name, scheme):
     return run_stage("quantize", graph, context, scheme=scheme)
 
 
-@pytest.mark.parametrize("target", ["onnx", "openvino", "mkldnn", "ncnn"])
+@pytest.mark.parametrize("target", ["onnx", "openvino", "mkldnn", "ncnn", "litert"])
 @pytest.mark.parametrize("name", CASES)
 def test_each_part_of_the_output_errs_by_a_small_share_of_its_spread(name, target, tmp_path):
-    case, graph = case_named(name), quantized(name, "ncnn" if target == "ncnn" else "affine")
+    case, graph = (
+        case_named(name),
+        quantized(name, target if target in ("ncnn", "litert") else "affine"),
+    )
     assert any(value.quantized for value in graph.constants())
     run, model = modelpress.load(build(target, graph, tmp_path).folder, 1), case.model()
     trials = [case.sample(seed) for seed in range(2, 34)]
