@@ -25,7 +25,10 @@ _BUILT_ON = {"openvino": ["onnx"], "ncnn": ["pnnx"]}
 
 
 def versions():
-    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+    """Of those that are installed: a peer's package is needed only for its own route."""
+    found = (importlib.metadata.distributions(name=name) for name in _PACKAGES)
+    firsts = zip(_PACKAGES, (next(iter(each), None) for each in found), strict=True)
+    return {name: first.version for name, first in firsts if first}
 
 
 @cache

@@ -95,7 +95,10 @@ FUNCTIONS = {
 DYNAMIC = {"batch": 2, "height": 9, "width": 11}
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name == "warped")) for name in FUNCTIONS],
+)
 def test_composed_ops_follow_dynamic_sizes(name, write):
     case = case_of(lambda: Function(FUNCTIONS[name]), ["batch", 3, "height", "width"], dims=DYNAMIC)
     # Sampling an image magnifies the rounding of its coordinates.
