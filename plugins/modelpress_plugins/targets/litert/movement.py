@@ -1,5 +1,6 @@
 """Slicing, joining, padding and reducing, in the order in which a tensor already lies."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,6 +43,15 @@ def along(x: Tensor, dim: int, apply: Callable[[Operand, int], Operand]) -> Tens
     before, after = fixed_count(shape[:axis]), fixed_count(shape[axis + 1 :])
     result = apply(net.reshaped(x.operand, [before, shape[axis], after]), 1)
     return x.holding(net.reshaped(result, replaced(shape, axis, -1)))
+
+
+def on_rows(x: Tensor, apply: Callable[[Operand], Operand]) -> Tensor:
+    """The same for an operator that works on the innermost axis."""
+    net, shape = x.net, x.operand.shape
+    if x.rank <= MOST_AXES or None in shape:
+        return x.holding(apply(x.operand))
+    result = apply(net.reshaped(x.operand, [fixed_count(shape[:-1]), shape[-1]]))
+    return x.holding(net.reshaped(result, [*shape[:-1], -1]))
 
 
 def sliced(x: Tensor, dim: int, start: Size, end: Size | None, step: int = 1) -> Tensor:
@@ -195,6 +205,14 @@ def bordered(x: Tensor, dim: int, before: Size, after: Size, mode: str) -> Tenso
 def reduced(code: str, x: Tensor, dims: Sequence[int], keepdim: bool = True) -> Tensor:
     if not dims:
         return x
+    if x.rank > MOST_AXES + 1 and None not in x.shape:  # Too many for XNNPACK.
+
+        def apply(operand: Operand, axis: int) -> Operand:
+            return reduced(code, Tensor.of(x.net, operand), [axis]).arranged()
+
+        result = functools.reduce(lambda rest, dim: along(rest, dim, apply), dims, x)
+        kept = [size for dim, size in enumerate(result.sizes()) if keepdim or dim not in dims]
+        return result.reshape(*kept)
     axes = sorted(x.order.index(dim) for dim in dims)
     shape = [1 if axis in axes else size for axis, size in enumerate(x.operand.shape)]
     if keepdim:

@@ -25,7 +25,7 @@ from modelpress.api import (
 )
 from modelpress_plugins.targets.litert import LitertOptions, quantizers
 from modelpress_plugins.targets.litert.flatbuffer import ModelFile, packed
-from modelpress_plugins.targets.litert.fusion import fuse_activations
+from modelpress_plugins.targets.litert.fusion import fuse
 from modelpress_plugins.targets.litert.int8 import LAYERS, MOVERS, IntegerOperators
 from modelpress_plugins.targets.litert.layouts import in_order
 from modelpress_plugins.targets.litert.lowering import Lowering
@@ -48,7 +48,7 @@ def run(graph: Graph, options: LitertOptions, context: Context) -> Written:
         quantizers.simulate_int8(graph)
     lowered = Lowering(graph, options.channels_last)
     operators = without_dead_code(lowered.net.operators, lowered.outputs)
-    joined = IntegerOperators(fuse_activations(operators, lowered.outputs), lowered.outputs)
+    joined = IntegerOperators(fuse(operators, lowered.outputs), lowered.outputs)
     operators = store_compactly(joined.operators, use_fp16)
     file = _file(graph, lowered, operators)
     (context.folder / FILE).write_bytes(packed(file.model))

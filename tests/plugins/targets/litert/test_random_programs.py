@@ -15,6 +15,12 @@ from tests.zoo.case import Function
 SEEDS = [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 400))]
 
 
+def is_stable(step, x):
+    """Centring a constant, say, leaves only rounding errors, on which no two runtimes agree."""
+    result, nudged = step(x), step(x * (1 + 2e-7 * torch.randn(x.shape)))
+    return bool((nudged - result).abs().max() < 2e-5 * result.abs().max())
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_chain_matches_torch(seed, write):
     dice = random.Random(seed)
@@ -29,7 +35,7 @@ def test_a_random_chain_matches_torch(seed, write):
             result = step(results[-1])
         except (RuntimeError, ValueError, IndexError, AttributeError):
             continue
-        if result.dim() > 2 and 0 < result.numel() < 30_000:
+        if result.dim() > 2 and 0 < result.numel() < 30_000 and is_stable(step, results[-1]):
             steps.append(step)
             results.append(result)
     # XNNPACK rewrites only what is no output, so half of the chains give just their end.

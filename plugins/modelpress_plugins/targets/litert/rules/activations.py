@@ -3,7 +3,7 @@
 from typing import Any
 
 from modelpress.api import Grid
-from modelpress_plugins.targets.litert.movement import on_axis, reduced, with_last
+from modelpress_plugins.targets.litert.movement import on_axis, on_rows, reduced, with_last
 from modelpress_plugins.targets.litert.network import Network
 from modelpress_plugins.targets.litert.rules.rounding import between_quantizers, rounded
 from modelpress_plugins.targets.litert.tensors import Tensor, before_reshapes, where
@@ -59,7 +59,7 @@ def _prelu(net: Network, input: Tensor, weight: Tensor) -> Tensor:
 def softmax(net: Network, input: Tensor, dim: int) -> Tensor:
     if not input.rank:
         return input * 0 + 1
-    return with_last(input, dim).through("SOFTMAX", beta=1.0)
+    return on_rows(with_last(input, dim), lambda x: net.op("SOFTMAX", [x], x.shape, beta=1.0))
 
 
 def _log_softmax(net: Network, input: Tensor, dim: int) -> Tensor:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from modelpress_plugins.targets.litert.layouts import broadcast, in_order
-from modelpress_plugins.targets.litert.movement import expanded, reduced, with_last
+from modelpress_plugins.targets.litert.movement import expanded, on_rows, reduced, with_last
 from modelpress_plugins.targets.litert.network import MOST_AXES, Network, fixed
+from modelpress_plugins.targets.litert.operators import Operand
 from modelpress_plugins.targets.litert.rules.activations import softmax
 from modelpress_plugins.targets.litert.tensors import Tensor, where
 
@@ -21,9 +22,13 @@ def linear(net: Network, input: Tensor, weight: Tensor, bias: Tensor | None = No
     if bias is not None and (bias.operand.data is None or bias.shape != weight.shape[:1]):
         return linear(net, input, weight) + bias
     x, (outputs, _) = with_last(input, input.rank - 1), fixed(weight.shape, "its weight")
-    inputs = [x.operand, weight.arranged(), bias or x.constant(np.zeros(outputs))]
-    shape = (*x.operand.shape[:-1], outputs)
-    return x.holding(net.op("FULLY_CONNECTED", inputs, shape, keepNumDims=x.rank != 2))
+    parameters = weight.arranged(), bias or x.constant(np.zeros(outputs))
+
+    def apply(rows: Operand) -> Operand:
+        shape = (*rows.shape[:-1], outputs)
+        return net.op("FULLY_CONNECTED", [rows, *parameters], shape, keepNumDims=len(shape) != 2)
+
+    return on_rows(x, apply)
 
 
 def matmul(net: Network, input: Tensor, other: Tensor) -> Tensor:
