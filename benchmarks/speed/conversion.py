@@ -20,12 +20,15 @@ CALIBRATION_SAMPLES = 16
 QUICK = {"rounding": "nearest", "ranges": "minmax"}
 """Conversion is reported at batch 1. Larger batches skip what changes only the accuracy."""
 
-_PACKAGES = ("torch", "onnxruntime", "openvino", "nncf", "pnnx", "ncnn")
+_PACKAGES = ("torch", "onnxruntime", "openvino", "nncf", "pnnx", "ncnn", "ai-edge-litert")
 _BUILT_ON = {"openvino": ["onnx"], "ncnn": ["pnnx"]}
 
 
 def versions():
-    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+    """Of those that are installed: a peer's package is needed only for its own route."""
+    found = (importlib.metadata.distributions(name=name) for name in _PACKAGES)
+    firsts = zip(_PACKAGES, (next(iter(each), None) for each in found), strict=True)
+    return {name: first.version for name, first in firsts if first}
 
 
 @cache
