@@ -39,6 +39,7 @@ from modelpress.passes.float_layers import (
     gate_of,
     is_depthwise,
 )
+from modelpress.passes.given_scales import WeightGrid, keep_scales
 from modelpress.passes.integer_weights import (
     check_integer_weights,
     int8_kernel_objection,
@@ -162,6 +163,7 @@ __all__ = [
     "Trait",
     "UnsupportedOp",
     "Value",
+    "WeightGrid",
     "Window",
     "WindowTokenizer",
     "Worker",
@@ -193,6 +195,7 @@ __all__ = [
     "interleave",
     "is_depthwise",
     "is_quantized",
+    "keep_scales",
     "kl_divergence",
     "leaving_values",
     "load_graph",
