@@ -121,6 +121,15 @@ class Capture:
                 return ComplexCalls(self._calls).call(op, bound)
             return self._calls.call(op, bound)
 
+    def op(self, op: str, /, **args: Any) -> Any:
+        """Add a canonical op with one output, for what no ATen call says as plainly."""
+        with self.blame(op):
+            return self._calls.tensor(self._g.op(op, **values_of(args)))
+
+    def value_of(self, item: Any) -> Value:
+        """The graph's value that the stand-in for a tensor or a run-time number now holds."""
+        return self._g.tensor(values_of(item))
+
     def run_fx(
         self,
         program: torch.fx.GraphModule,

@@ -32,6 +32,11 @@ class AbstractModel(ABC):
 
     kind: ClassVar[str] = "another kind of model"
     """What messages call it, such as "an ONNX file"."""
+    importer: ClassVar[str | None] = None
+    """The stage that imports this kind, which messages then offer."""
+    selects_outputs: ClassVar[bool] = False
+    """Whether it takes a recipe's `model.outputs`, as the attribute `outputs`. `run` and its
+    importer must then give just those."""
 
     inputs: Sequence[TensorSpec] = ()
     """What `run` takes, in order."""
@@ -127,8 +132,10 @@ class AbstractModel(ABC):
     def require(cls, model: AbstractModel) -> Self:
         """`model`, for a stage that reads only this class. Another raises `InputError`."""
         if not isinstance(model, cls):
+            other = f"Import it with `uses: {model.importer}`." if model.importer else None
             raise InputError(
                 f"this stage reads only {cls.kind}, and the source gave {model.kind} "
-                f"({type(model).__name__}). Use a stage for that kind: `deploy plugins` lists them."
+                f"({type(model).__name__}). "
+                + (other or "Use a stage for that kind: `deploy plugins` lists them.")
             )
         return model

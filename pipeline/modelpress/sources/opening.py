@@ -57,7 +57,7 @@ def open_model(source: str, options: Options) -> AbstractModel:
         dims = {**model.dims, **{name: max(size, 2) for name, size in sizes.items()}}
         given |= {"example": example, "inputs": inputs, "dims": dims}
     if options.outputs is not None and _is_inherited(options, "outputs"):
-        if not isinstance(model, Model):
+        if not (isinstance(model, Model) or model.selects_outputs):
             raise InputError(f"model.outputs needs a PyTorch module, not {model.kind}. Remove it.")
         given["outputs"] = options.outputs
     given["task"] = chosen_task(model.task, options.task)
