@@ -8,6 +8,7 @@ from pydantic import (
     JsonValue,
     NonNegativeInt,
     PlainValidator,
+    PositiveInt,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -71,7 +72,11 @@ class PythonOptions(ConstructedOptions):
 
 class FileOptions(ModelOptions):
     path: RecipePath
-    """A file written by `torch.jit.save` or `torch.export.save`."""
+    """An ONNX file, or one written by `torch.jit.save` or `torch.export.save`."""
+    tokenizer: RecipePath | None = None
+    """For a text model: a `tokenizer.json`, or a folder with it and `tokenizer_config.json`."""
+    max_length: PositiveInt | None = None
+    """The most tokens of a text. Default: the inputs' fixed length, the tokenizer's, or 512."""
 
 
 @hookimpl
@@ -100,10 +105,10 @@ def modelpress_model_sources() -> list[ModelSource]:
         ),
         ModelSource(
             name="file",
-            summary="A TorchScript or .pt2 file.",
+            summary="An ONNX, TorchScript or .pt2 file.",
             load="modelpress_plugins.sources.models.file:load",
             options=FileOptions,
             opens_files=True,
-            packages=("torch",),
+            packages=("torch", "onnxruntime"),
         ),
     ]

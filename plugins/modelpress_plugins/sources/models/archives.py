@@ -1,4 +1,4 @@
-"""Telling PyTorch's kinds of file apart by content, as `.pt` and `.pth` may be any of them."""
+"""Telling kinds of model file apart by content, as `.pt` and `.pth` may be any of PyTorch's."""
 
 import zipfile
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Literal
 
 from modelpress.api import InputError, describe
 
-Kind = Literal["torchscript", "exported", "checkpoint", "safetensors"]
+Kind = Literal["torchscript", "exported", "checkpoint", "safetensors", "onnx"]
 
 _KIND_BY_MEMBER: dict[str, Kind] = {
     "constants.pkl": "torchscript",
@@ -15,6 +15,8 @@ _KIND_BY_MEMBER: dict[str, Kind] = {
     "data.pkl": "checkpoint",
 }
 _PICKLE = b"\x80"
+_ONNX = b"\x08"
+"""Protobuf's tag for the first field, which is the version of the format."""
 _GIT_LFS_POINTER = b"version https://git-lfs"
 
 
@@ -37,9 +39,11 @@ def kind_of(path: Path) -> Kind:
         raise InputError(f"{path} is a Git LFS pointer, not the model. Run: git lfs pull")
     elif not head:
         raise InputError(f"{path} is empty. Save or download it again.")
+    elif head.startswith(_ONNX) or path.suffix.lower() == ".onnx":
+        return "onnx"
     raise InputError(
-        f"{path} is not a PyTorch file, or is damaged. Give a TorchScript or .pt2 file as "
-        "model.path, or a checkpoint or safetensors file as model.weights."
+        f"{path} is not a PyTorch file or an ONNX file, or is damaged. Give an ONNX, TorchScript "
+        "or .pt2 file as model.path, or a checkpoint or safetensors file as model.weights."
     )
 
 

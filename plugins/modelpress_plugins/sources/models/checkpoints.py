@@ -53,7 +53,7 @@ def load_weights(module: torch.nn.Module, path: Path, key: str | None) -> None:
 
 def _read(path: Path) -> Mapping[str, Any]:
     kind = kind_of(path)
-    if kind in ("torchscript", "exported"):
+    if kind in ("torchscript", "exported", "onnx"):
         raise InputError(
             f"{path} is a whole model, not weights. Use it as model: {{uses: file, path: ...}}."
         )

@@ -1,19 +1,44 @@
-"""A whole model in one file: TorchScript or an exported program."""
+"""A whole model in one file: ONNX, TorchScript or an exported program."""
 
 import warnings
 from pathlib import Path
 
 import torch
 
-from modelpress.api import InputError, Model, describe
+from modelpress.api import AbstractModel, InputError, Model, describe
 from modelpress_plugins.sources.models import FileOptions
 from modelpress_plugins.sources.models.archives import kind_of
 from modelpress_plugins.sources.models.exported import load_exported
+from modelpress_plugins.sources.models.tokenizer_file import read_tokenizer
 from modelpress_plugins.sources.models.training_mode import check_script
 
 
-def load(options: FileOptions) -> Model:
+def load(options: FileOptions) -> AbstractModel:
+    model = _open(options)
+    if options.tokenizer is None:
+        if options.max_length is not None:
+            raise InputError("model.max_length limits a tokenizer. Give model.tokenizer too.")
+        return model
+    inputs = options.inputs or model.inputs
+    if len(inputs) == len(model.inputs):
+        changes = (spec.model_dump(exclude_unset=True) for spec in inputs)
+        inputs = [
+            own.model_copy(update=new) for own, new in zip(model.inputs, changes, strict=True)
+        ]
+    if inputs:
+        model.tokenize = read_tokenizer(options.tokenizer, inputs, options.max_length)
+    return model
+
+
+def _open(options: FileOptions) -> AbstractModel:
     kind = kind_of(options.path)
+    if kind == "onnx":
+        # Only those who have such a file wait for ONNX's libraries to load.
+        from modelpress_plugins.sources.models.onnx_file import OnnxFile, check_inputs
+
+        model = OnnxFile(options.path)
+        check_inputs(model, options.inputs or model.inputs)
+        return model
     if kind == "exported":
         return load_exported(options)
     if kind == "torchscript":
