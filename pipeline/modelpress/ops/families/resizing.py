@@ -117,7 +117,11 @@ def pad_kernel(
 ) -> torch.Tensor:
     if mode == "constant" or not pad:
         return functional.pad(input, ints(pad), value=value)
-    # The other modes want exactly a batch and a channel axis before the padded ones.
+    if len(pad) > 6:  # The other modes pad three axes at most.
+        back = [-1, -2, -3]
+        moved = pad_kernel(input, pad[:6], mode, value).movedim(back, [2, 1, 0])
+        return pad_kernel(moved, pad[6:], mode, value).movedim([2, 1, 0], back)
+    # They also want exactly a batch and a channel axis before the padded ones.
     split = input.ndim - len(pad) // 2
     if split == 2:
         return functional.pad(input, ints(pad), mode)
