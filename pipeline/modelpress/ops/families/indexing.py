@@ -124,7 +124,7 @@ def infer_topk(input: Value, k: Size, dim: int, largest: bool) -> list[TensorTyp
 
 
 def topk_reference(input: Array, k: int, dim: int, largest: bool) -> list[Array]:
-    """Of equal elements the earlier comes first. ATen promises no order for them."""
+    """Of equal elements the earlier comes first, as in ONNX. ATen promises no order for them."""
     if largest:
         backwards = np.argsort(np.flip(input, dim), dim, stable=True)
         order = input.shape[dim] - 1 - np.flip(backwards, dim)
@@ -135,7 +135,12 @@ def topk_reference(input: Array, k: int, dim: int, largest: bool) -> list[Array]
 
 
 def topk_kernel(input: torch.Tensor, k: int, dim: int, largest: bool) -> Any:
-    return input.topk(int(k), dim, largest)
+    """The same order as the reference's. Everything is sorted only if the best hold a tie."""
+    values, indices = input.topk(min(int(k) + 1, input.shape[dim]), dim, largest)
+    ranked = values.movedim(dim, 0)
+    if not input.is_meta and (ranked[1:] == ranked[:-1]).any():
+        values, indices = input.sort(dim=dim, descending=largest, stable=True)
+    return [part.narrow(dim, 0, int(k)).contiguous() for part in (values, indices)]
 
 
 rearrangement = partial(Trait, tags=["rearrangement"])

@@ -59,6 +59,16 @@ def _slice(pnnx: Emitter, node: Node) -> Operand:
     return pnnx.add(type, *inputs, dim=node["dim"], step=node["step"], **bounds)
 
 
+def _topk(pnnx: Emitter, node: Node) -> list[Operand]:
+    """An ONNX node promises that the earlier of equal elements comes first, and torch.topk not."""
+    k, dim = _number(pnnx, node["k"]), node["dim"]
+    if not (node.scope and node.scope[-1].cls == "onnx.TopK" and node.outputs[1].users):
+        return pnnx.add("torch.topk", **{**node.args, "k": k}, sorted=True, outputs=2)
+    order = {"stable": True, "dim": dim, "descending": node["largest"]}
+    parts = pnnx.add("aten::sort.stable", node["input"], **order, outputs=2)
+    return [pnnx.add("Tensor.slice", part, dim=dim, step=1, start=0, end=k) for part in parts]
+
+
 def _reshape(pnnx: Emitter, node: Node) -> Operand:
     old, new = node["input"].shape, node.output.shape
     lost = len(old) - len(new)
@@ -188,9 +198,7 @@ RULES: dict[str, Rule] = {
         "Tensor.select", input=node["input"], dim=node["dim"], index=_number(pnnx, node["index"])
     ),
     "index_select": _index_select,
-    "topk": lambda pnnx, node: pnnx.add(
-        "torch.topk", **{**node.args, "k": _number(pnnx, node["k"])}, sorted=True, outputs=2
-    ),
+    "topk": _topk,
     "full": _full,
     "arange": _arange,
 }
