@@ -35,8 +35,12 @@ def definition_of(
         for name, declared in schema.attributes.items()
         if declared.default_value.type
     }
-    function = ir.serde.deserialize_function(onnx.FunctionProto.FromString(body))
-    return function, defaults | dict(attributes)
+    proto = onnx.FunctionProto.FromString(body)
+    made = {name for inner in proto.node for name in inner.output}
+    for place, name in enumerate(proto.output):
+        if name not in made:  # An optional output that the node does not ask for.
+            proto.output[place] = proto.output[0]
+    return ir.serde.deserialize_function(proto), defaults | dict(attributes)
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

@@ -98,6 +98,10 @@ class Tensor:
     def to(self, dtype: torch.dtype) -> Tensor:
         return self if dtype == self.dtype else self.g.op("to", self, dtype)
 
+    def widened(self) -> Tensor:
+        """For a formula whose steps float16 cannot hold."""
+        return self.to(torch.float32) if self.dtype == torch.float16 else self
+
     def like(self, number: Number) -> Tensor:
         """A number as a tensor of this one's dtype."""
         return self.g.tensor(number, self.dtype)

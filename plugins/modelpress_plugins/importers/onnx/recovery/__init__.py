@@ -13,7 +13,6 @@ PASSES = (
     layers.put_constants_right,
     layers.inverse_root,
     layers.convolution_bias,
-    layers.embedding,
     norms.layer_norm,
     norms.group_norm,
     norms.norm_weight,

@@ -1,9 +1,7 @@
 """Layers that ONNX writes as more general ops."""
 
-from modelpress.api import Builder, Declined, Node, Op, Value, ops_tagged, rewrite, values_in
+from modelpress.api import Builder, Declined, Node, Op, Value, rewrite
 from modelpress_plugins.importers.onnx.recovery.matching import made_by, number_in
-
-_KEEP_THE_SIGN = ("add", "mul", "cumsum", "to", "index_select", "gather", "where", "minimum")
 
 
 @rewrite(pattern=Op(("add", "mul")))
@@ -31,34 +29,6 @@ def convolution_bias(builder: Builder, add: Node, conv: Node) -> Value | Decline
         return Declined("the layer has a bias, or another user")
     flat = builder.graph.constant(bias.data.ravel(), bias.name, bias.parameter)
     return Builder.at(conv).op("convolution", **{**conv.args, "bias": flat})
-
-
-@rewrite(pattern=Op("index_select"))
-def embedding(builder: Builder, node: Node) -> Value | Declined | None:
-    """Rows of a stored table. An embedding refuses negative indices, and so does its build."""
-    table = node["input"]
-    if table.data is None or table.rank != 2 or table.data.dtype.kind != "f" or node["dim"]:
-        return None
-    if not _counts_from_start(node["index"], set()):
-        return Declined("an index that the model computes may be negative")
-    return builder.op("embedding", weight=table, indices=node["index"])
-
-
-def _counts_from_start(index: Value, seen: set[Value]) -> bool:
-    """Whether it cannot be negative, unless the model's inputs are."""
-    node = index.producer
-    if index in seen or index.dtype == "bool" or (node and node.op in ("size", "argmax", "argmin")):
-        return True
-    seen.add(index)
-    if node is None:
-        is_input = any(index in user.block.graph.inputs for user in index.users if user.block)
-        return is_input if index.data is None else bool((index.data >= 0).all())
-    if node.op == "full":
-        return bool(node["value"] >= 0)
-    if node.op not in (*_KEEP_THE_SIGN, "arange", *ops_tagged("rearrangement")):
-        return False
-    names = ("start", "step") if node.op == "arange" else ("input", "other", "tensors", "src")
-    return all(_counts_from_start(x, seen) for x in values_in([node.args.get(n) for n in names]))
 
 
 @rewrite(pattern=Op("mean"))

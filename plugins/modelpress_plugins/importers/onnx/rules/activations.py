@@ -54,8 +54,13 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return x.argmax(axis, True).eq(places).to(x.dtype)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """In float16, torch would round the logarithm of a likely class to zero."""
+    return x.g.op("log_softmax.int", x.widened(), axis).to(x.dtype)
+
+
 @rule("Softmax", function=lambda x, axis: x.g.op("softmax.int", x, axis))
-@rule("LogSoftmax", function=lambda x, axis: x.g.op("log_softmax.int", x, axis))
+@rule("LogSoftmax", function=_log_softmax)
 @rule("Hardmax", function=_hardmax)
 def softmax(
     g: Emitter, x: Tensor, axis: int | None = None, *, function: Callable[..., Tensor], opset: int

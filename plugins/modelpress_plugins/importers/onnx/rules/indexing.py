@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from modelpress.api import Value, ops_tagged, values_in
 from modelpress_plugins.importers.onnx.emitter import Emitter, Number, Tensor, is_known, numbers_of
 from modelpress_plugins.importers.onnx.rules.shapes import by_axis
 from modelpress_plugins.importers.onnx.rules.table import rule
@@ -13,6 +14,7 @@ _ENDLESS = 2**31 - 1
 """From here on, a bound means the axis's end."""
 
 _REDUCTIONS = {"mul": "prod", "max": "amax", "min": "amin"}
+_KEEP_THE_SIGN = ("add", "mul", "cumsum", "to", "index_select", "gather", "where", "minimum")
 
 rule("NonZero")(lambda g, x: (x if x.rank else x.reshape([1])).nonzero().transpose(0, 1))
 
@@ -66,7 +68,28 @@ def gather(g: Emitter, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         indices = _from_start(indices, x.shape[axis])
         if x.data is not None:
             return x.index([None] * axis + [indices])
-    return g.canonical("index_select", input=x, dim=axis, index=indices.to(torch.int64))
+    indices = indices.to(torch.int64)
+    is_table = x.rank == 2 and x.is_float and not axis and x.value.data is not None
+    if is_table and _counts_from_start(indices.value, set()):
+        return x.embedding(indices)  # It refuses a negative index, and so does its build.
+    return g.canonical("index_select", input=x, dim=axis, index=indices)
+
+
+def _counts_from_start(index: Value, seen: set[Value]) -> bool:
+    """Whether it cannot be negative, unless the model's inputs are."""
+    node = index.producer
+    if index in seen or index.dtype == "bool" or (node and node.op in ("size", "argmax", "argmin")):
+        return True
+    seen.add(index)
+    if node is None:
+        is_input = any(index in user.block.graph.inputs for user in index.users if user.block)
+        return is_input if index.data is None else bool((index.data >= 0).all())
+    if node.op == "full":
+        return bool(node["value"] >= 0)
+    if node.op not in (*_KEEP_THE_SIGN, "arange", *ops_tagged("rearrangement")):
+        return False
+    names = ("start", "step") if node.op == "arange" else ("input", "other", "tensors", "src")
+    return all(_counts_from_start(x, seen) for x in values_in([node.args.get(n) for n in names]))
 
 
 @rule("GatherElements")
@@ -93,6 +116,12 @@ def gather_nd(g: Emitter, x: Tensor, indices: Tensor, batch_dims: int = 0) -> Te
 
 
 def _scatter(x: Tensor, axis: int, index: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    if reduction == "mean":
+        ones = (x.g.full(like.shape, 1, torch.int64) for like in (x, updates))
+        counts = _scatter(next(ones), axis, index, next(ones), "add")
+        wide = torch.float64 if x.is_float else torch.int64
+        total = _scatter(x.to(wide), axis, index, updates.to(wide), "add")
+        return (total / counts if x.is_float else total.floor_divide(counts)).to(x.dtype)
     if reduction in ("none", "add"):
         return x.g.op(
             "scatter_add" if reduction == "add" else "scatter.src", x, axis, index, updates

@@ -67,14 +67,16 @@ def rms_norm(g: Emitter, x: Tensor, scale: Tensor, axis: int = -1, epsilon: floa
 
 @rule("LpNormalization")
 def lp_normalization(g: Emitter, x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
-    norm = x.linalg_vector_norm(p, [axis], True)
-    return x / norm.eq(0).where(x.like(1), norm)
+    norm = x.widened().linalg_vector_norm(p, [axis], True)
+    return (x / norm.eq(0).where(norm.like(1), norm)).to(x.dtype)
 
 
 @rule("LRN")
 def local_response_norm(
     g: Emitter, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    squares = (x * x).reshape([x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])])
+    wide = x.widened()
+    squares = (wide * wide).reshape([x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])])
     squares = padded(squares, [(size - 1) // 2, 0], [size // 2, 0])
-    return x / (squares.avg_pool2d([size, 1], [1, 1]).reshape(x.shape) * alpha + bias).pow(beta)
+    means = squares.avg_pool2d([size, 1], [1, 1]).reshape(x.shape)
+    return (wide / (means * alpha + bias).pow(beta)).to(x.dtype)

@@ -22,7 +22,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a = a.t() if transA else a
+    a = a.transpose(-1, -2) if transA and a.rank > 1 else a
     c = c if c is None or beta == 1 else c * beta if beta else None
     if transB and alpha == 1 and a.is_float:
         return a.linear(b, c)

@@ -78,12 +78,13 @@ def reduction(
     *,
     formula: Callable[[Reduce, Tensor], Tensor],
 ) -> Tensor:
+    dtype, x = x.dtype, x.widened()
     axes = numbers_of(axes) or list(range(0 if noop_with_empty_axes else x.rank))
     if is_known(*axes):
         dims = sorted({axis % x.rank for axis in axes})
-        return formula(functools.partial(_over, g, dims, bool(keepdims)), x).to(x.dtype)
+        return formula(functools.partial(_over, g, dims, bool(keepdims)), x).to(dtype)
     is_chosen = by_axis(g, x.rank, axes, [1] * len(axes), 0)
-    result = formula(functools.partial(_over_chosen, g, is_chosen), x).to(x.dtype)
+    result = formula(functools.partial(_over_chosen, g, is_chosen), x).to(dtype)
     return result if keepdims else squeeze(g, result, axes)
 
 

@@ -77,10 +77,6 @@ class Axis:
 @rule("Upsample")
 def upsample(g: Emitter, x: Tensor, scales: Any, mode: str = "nearest") -> Tensor:
     scales = scales if isinstance(scales, Tensor) else g.tensor(scales, FLOAT)
-    if mode == "nearest" and (scales.data is None or scales.data.min() < 1):
-        raise Unsupported(
-            "its scales may shrink an axis, and before opset 11 no rounding was defined"
-        )
     settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     return resize(g, x, None, scales, mode=mode, opset=11, **settings)
 
@@ -99,6 +95,8 @@ def resize(
     **attributes: Any,
 ) -> Tensor:
     if opset < 11:
+        if attributes.get("mode") != "linear" and (roi.data is None or roi.data.min() < 1):
+            raise Unsupported("it may shrink an axis, for which opset 10 defines no rounding")
         return upsample(g, x, roi, **attributes)
     settings, dims = Settings(**attributes), [axis % x.rank for axis in axes or range(x.rank)]
     roi = roi if settings.coordinate_transformation_mode == "tf_crop_and_resize" else None
