@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from modelpress_plugins.targets.ncnn.layers import LARGEST_FLOAT
-from modelpress_plugins.targets.ncnn.network import Tensor, binary
+from modelpress_plugins.targets.ncnn.network import Tensor, binary, expand
 
 UNARY_OPS: dict[str, tuple[int, Any]] = {
     "abs": (0, np.abs),
@@ -86,8 +86,11 @@ def where(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
 
 def _capped(x: Tensor, cap: Tensor) -> Tensor:
     capped = binary("minimum", x, cap)
-    # Of a NaN and a number, vector code gives the second and scalar code the first.
-    return capped if x.data is not None else binary("minimum", cap, capped)
+    if x.data is not None:
+        return capped
+    # Of a NaN and a number, vector code gives the second and scalar code the first. An operand
+    # that is broadcast counts as the second wherever it stands.
+    return binary("minimum", expand(cap, capped.shape), capped)
 
 
 def log(x: Tensor) -> Tensor:

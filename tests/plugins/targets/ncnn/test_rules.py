@@ -129,6 +129,9 @@ EDGES = torch.tensor([[0.0, -1.0, 2.0, -3.0, 21.0, -21.0, 0.5, 100.0, -100.0, 7.
         pytest.param(lambda x: (x / 7).floor() + (x / 7).long() + (x / 7).ceil(), id="quotients"),
         pytest.param(lambda x: x // 7 + x % 7 + x.fmod(-7), id="exact multiples"),
         pytest.param(lambda x: torch.where(x > 0, x.sqrt(), -x), id="rejected NaN"),
+        pytest.param(
+            lambda x: torch.where(x.mT > 0, x.mT.sqrt().repeat(1, 3), 0), id="rejected rows of NaN"
+        ),
         pytest.param(lambda x: x.masked_fill(x < 0, -torch.inf).softmax(1), id="infinite mask"),
         pytest.param(
             lambda x: x.masked_fill(x < 0, -torch.inf) == -torch.inf, id="equal infinities"
