@@ -6,6 +6,7 @@ import numpy as np
 
 from modelpress.api import Node, Value
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
+from modelpress_plugins.targets.onnx.fallback import fallback
 from modelpress_plugins.targets.onnx.rules import arithmetic, products
 from modelpress_plugins.targets.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
 from modelpress_plugins.targets.onnx.rules.indexing import cut_to_index
@@ -83,6 +84,16 @@ def _softmax(onnx: Emitter, x: Tensor, axis: int, fusable: bool) -> Tensor:
     return onnx.Softmax(x, axis=axis) if fusable else onnx.Exp(onnx.LogSoftmax(x, axis=axis))
 
 
+def shift(onnx: Emitter, node: Node) -> list[Tensor]:
+    """Torch's exporter goes through unsigned integers, which OpenVINO clips on the way."""
+    if node.output.dtype != "uint8":
+        raise onnx.refuse(
+            "OpenVINO shifts signed integers wrongly",
+            "Multiply or divide by a power of two, or use the onnx target.",
+        )
+    return fallback(onnx, node)
+
+
 def hardsigmoid(onnx: Emitter, node: Node) -> Tensor:
     """This spelling joins a convolution, where HardSigmoid is a slow kernel of its own."""
     zero, three, six = (onnx.constant(number, node.output.dtype) for number in (0, 3, 6))
@@ -132,6 +143,7 @@ RULES: dict[str, Rule] = {
     "avg_pool": avg_pool,
     "softmax": softmax,
     "scaled_dot_product_attention": attention,
+    **{f"aten::bitwise_{way}_shift.Tensor": shift for way in ("left", "right")},
     "hardsigmoid": hardsigmoid,
     "gather": gather,
     **dict.fromkeys(("amax", "amin"), extreme),

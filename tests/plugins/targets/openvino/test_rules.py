@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import modelpress
+from modelpress.api import UnsupportedOp
 from modelpress.testing import build
 from tests.plugins.targets.onnx.checks import in_this_process  # noqa: F401
 from tests.plugins.targets.onnx.programs import PROGRAMS
@@ -65,6 +66,13 @@ def test_every_variant_of_an_op(family, dynamic, tmp_path):
     graph, inputs = graph_of(FAMILIES[family](), dynamic)
     built = build("openvino", graph.copy(), tmp_path)
     assert wrong_nodes(graph, inputs, modelpress.load(built.folder, 1)) == []
+
+
+def test_a_shift_of_signed_integers_is_refused(tmp_path):
+    operands = {"self": np.array([-8, 8]), "other": np.array([1, 2])}
+    graph, _ = graph_of([("aten::bitwise_right_shift.Tensor", operands)])
+    with pytest.raises(UnsupportedOp, match="shifts signed integers wrongly"):
+        build("openvino", graph, tmp_path)
 
 
 def test_integers_beyond_32_bits_are_refused(tmp_path):
