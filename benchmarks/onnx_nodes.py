@@ -31,7 +31,9 @@ FAULTS = ("wrong", "failed")
 """`failed` is a crash, or an error other than a refusal of the model or of its inputs."""
 AS_ITS_SOURCE = "as ONNX Runtime"
 """The result is not what the test expects, and it is what the source's truth gives."""
-OUTCOMES = ("right", AS_ITS_SOURCE, "refused", *FAULTS)
+TIPPED = "tipped a tie"
+"""The test rounds a number that lies on a half, and the build's integer is the other neighbour."""
+OUTCOMES = ("right", AS_ITS_SOURCE, TIPPED, "refused", *FAULTS)
 
 TOLERANCES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-5}
 """As a share of the largest expected value, beside each test's own. Those are relative to each
@@ -42,6 +44,7 @@ def routes():
     return [EXECUTOR, *(s.name for s in registry().declared(Stage) if s.gives == "build")]
 
 
+@functools.cache
 def node_tests():
     from onnx.backend.test.case.node import collect_testcases
 
@@ -99,11 +102,32 @@ class Runner:
             faults = list(filter(None, (difference(*pair, self.case) for pair in pairs)))
             if not faults:
                 return "right", ""
+            if route != EXECUTOR and self._tipped(pairs):
+                return TIPPED, faults[0]
             return AS_ITS_SOURCE if self._is_sources(calls, Path(folder)) else "wrong", faults[0]
 
     def _source(self, folder):
         onnx.save(self.case.model, folder / "source.onnx")
         return OnnxFile(folder / "source.onnx")
+
+    def _tipped(self, pairs):
+        ties = []
+
+        def count(value, array):
+            if any(user.op == "round" for user in value.users):
+                ties.append(np.isclose(array % 1, 0.5, rtol=0, atol=1e-5).sum())
+
+        for inputs, _ in self.data:
+            execute(self.graph, inputs, observe=count)
+        outputs = [pair for actual, wanted in pairs for pair in zip(actual, wanted, strict=True)]
+        differing = [(a, b) for a, b in outputs if difference([a], [b], self.case)]
+        if any(
+            b.dtype.kind not in "iu" or (a.dtype, a.shape) != (b.dtype, b.shape)
+            for a, b in differing
+        ):
+            return False
+        steps = np.concatenate([np.abs(a.astype(float) - b).ravel() for a, b in differing])
+        return steps.max() == 1 and steps.sum() <= sum(ties)
 
     def _is_sources(self, calls, folder):
         try:
@@ -126,7 +150,7 @@ class Runner:
 
 
 def run_all(cases, names):
-    """Yields each test's name, route, outcome and message. Targets get what the importer takes."""
+    """Yields each test's name, route, outcome and message."""
     worker = None
     for case in cases:
         for route in names:

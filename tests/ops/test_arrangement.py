@@ -163,6 +163,14 @@ def test_topk(data):
     draw.check("topk", torch.topk, input=input, k=k, dim=dim, largest=draw.flag())
 
 
+@pytest.mark.parametrize("backend", ["torch", "numpy"])
+def test_topk_gives_equal_elements_in_their_order(backend):
+    graph = Graph()
+    input = graph.constant(np.array([0, 1, 1, 1, 1, 1, 0]))
+    graph.outputs = Builder(graph).ops("topk", input=input, k=3, dim=0, largest=True)
+    assert execute(graph, [], backend=backend)[1].tolist() == [1, 2, 3]
+
+
 @pytest.mark.parametrize("op", ["sum", "mean", "prod", "amax", "amin"])
 @drawn(2)
 def test_reduction(op, data):

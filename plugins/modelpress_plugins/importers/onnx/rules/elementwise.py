@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -11,7 +12,7 @@ from modelpress_plugins.importers.onnx.rules.table import rule
 
 _LOWERCASE = (
     *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Exp"),
-    *("Expm1", "Floor", "IsNaN", "Log", "Log1p", "Neg", "Reciprocal", "Round", "Sign", "Sin"),
+    *("Floor", "IsNaN", "Log", "Neg", "Reciprocal", "Round", "Sign", "Sin"),
     *("Sinh", "Sqrt", "Tan", "Add", "Sub", "Mul", "Where"),
 )
 _SAME_IN_ATEN = {name: name.lower() for name in _LOWERCASE} | {
@@ -62,6 +63,17 @@ def power(g: Emitter, x: Tensor, y: Tensor) -> Tensor:
     """The result has the type of the base, whatever the exponent's is."""
     dtype = torch.float64 if y.is_float and not x.is_float else x.dtype
     return x.to(dtype).pow(y.to(dtype)).to(x.dtype)
+
+
+@rule("Expm1", formula=lambda x: x.exp() - 1, series=[1 / math.factorial(n) for n in range(1, 7)])
+@rule("Log1p", formula=lambda x: (x + 1).log(), series=[(-1) ** n / (n + 1) for n in range(6)])
+def exact_near_zero(
+    g: Emitter, x: Tensor, *, formula: Callable[[Tensor], Tensor], series: Sequence[float]
+) -> Tensor:
+    """Runtimes have only the formula, which loses a small x. The series starts at x to the 1."""
+    wide = x.widened()
+    total = functools.reduce(lambda rest, term: (rest + term) * wide, series[::-1], wide.like(0))
+    return wide.abs().lt(0.01).where(total, formula(wide)).to(x.dtype)
 
 
 @rule("BitShift")

@@ -68,6 +68,9 @@ def gather(g: Emitter, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         indices = _from_start(indices, x.shape[axis])
         if x.data is not None:
             return x.index([None] * axis + [indices])
+        is_whole = x.rank == 1 and math.prod(indices.shape) == x.shape[0]
+        if is_whole and indices.tolist() == list(range(x.shape[0])):  # As `as_strided` is exported.
+            return x.reshape(indices.shape)
     indices = indices.to(torch.int64)
     is_table = x.rank == 2 and x.is_float and not axis and x.value.data is not None
     if is_table and _counts_from_start(indices.value, set()):
