@@ -6,7 +6,6 @@ import numpy as np
 
 from modelpress.api import Node, Value
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
-from modelpress_plugins.targets.onnx.fallback import fallback
 from modelpress_plugins.targets.onnx.rules import arithmetic, products
 from modelpress_plugins.targets.onnx.rules.dtypes import is_float, narrowed, wide_dtype, widened
 from modelpress_plugins.targets.onnx.rules.indexing import cut_to_index
@@ -84,14 +83,12 @@ def _softmax(onnx: Emitter, x: Tensor, axis: int, fusable: bool) -> Tensor:
     return onnx.Softmax(x, axis=axis) if fusable else onnx.Exp(onnx.LogSoftmax(x, axis=axis))
 
 
-def shift(onnx: Emitter, node: Node) -> list[Tensor]:
+def shift(onnx: Emitter, node: Node) -> Tensor:
     """Torch's exporter goes through unsigned integers, which OpenVINO clips on the way."""
-    if node.output.dtype != "uint8":
-        raise onnx.refuse(
-            "OpenVINO shifts signed integers wrongly",
-            "Multiply or divide by a power of two, or use the onnx target.",
-        )
-    return fallback(onnx, node)
+    raise onnx.refuse(
+        "OpenVINO shifts negative or overflowing integers wrongly",
+        "Multiply or divide by a power of two, or use the onnx target.",
+    )
 
 
 def hardsigmoid(onnx: Emitter, node: Node) -> Tensor:

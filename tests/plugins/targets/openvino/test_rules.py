@@ -71,7 +71,7 @@ def test_every_variant_of_an_op(family, dynamic, tmp_path):
 def test_a_shift_of_signed_integers_is_refused(tmp_path):
     operands = {"self": np.array([-8, 8]), "other": np.array([1, 2])}
     graph, _ = graph_of([("aten::bitwise_right_shift.Tensor", operands)])
-    with pytest.raises(UnsupportedOp, match="shifts signed integers wrongly"):
+    with pytest.raises(UnsupportedOp, match="shifts negative"):
         build("openvino", graph, tmp_path)
 
 
