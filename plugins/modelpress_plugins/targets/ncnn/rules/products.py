@@ -49,6 +49,7 @@ def _attention(
     scores = matmul(query * scale, key, transposed=True)
     if attn_mask is None:
         return matmul(softmax(scores, 3), value)
+    attn_mask = attn_mask if attn_mask.rank else attn_mask.reshape(1)
     result = matmul(softmax(scores + clip(attn_mask), 3), value)
     is_open = 1 - reduce("amin", is_infinite(attn_mask), [attn_mask.rank - 1])
     return result if is_open.data is not None and is_open.data.all() else result * is_open
