@@ -3,13 +3,15 @@
 from modelpress_plugins.importers.onnx.recovery import (
     activations,
     attention,
+    empty_tensors,
     layers,
     norms,
     rearrangements,
 )
 
 PASSES = (
-    # First, as the patterns below and those of `simplify` look for a constant on the right.
+    empty_tensors.fold_empty_tensors,
+    # Early, as the patterns below and those of `simplify` look for a constant on the right.
     layers.put_constants_right,
     layers.inverse_root,
     layers.convolution_bias,
