@@ -116,6 +116,3 @@ def running_total(
         return totals.flip([dim]) if reverse else totals
 
     return g.choose(axis.item(), x.rank, along)
-
-
-rule("LogCumSumExp")(lambda g, x, axis=-1: x.logcumsumexp(axis))
