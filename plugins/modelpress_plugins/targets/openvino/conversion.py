@@ -23,6 +23,7 @@ def convert(
     try:
         model = core.read_model(source)
         replace_number_tests(model)
+        _keep_ties_in_order(model)
         _widen_at_load(model, float_layers)
         _name_by_layer(model)
         openvino.save_model(model, folder / FILE, compress_to_fp16=False)
@@ -31,6 +32,13 @@ def convert(
         complaint = str(error)
     capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return {"complaint": complaint, "capabilities": list(capabilities)}
+
+
+def _keep_ties_in_order(model: openvino.Model) -> None:
+    """ONNX's TopK gives the earlier of equal elements first, which OpenVINO's reader forgets."""
+    for op in model.get_ops():
+        if op.get_type_name() == "TopK":
+            op.set_attribute("stable", True)
 
 
 def _widen_at_load(model: openvino.Model, names: Collection[str]) -> None:

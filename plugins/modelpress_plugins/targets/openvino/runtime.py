@@ -97,6 +97,11 @@ def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., li
                     f"the input '{name}' of {folder} holds integers beyond 32 bits, which OpenVINO "
                     "would cut off. Use the onnx target."
                 )
-        return session(*inputs)
+        return [_with_infinities(x) if x.dtype == np.float64 else x for x in session(*inputs)]
 
     return run
+
+
+def _with_infinities(array: Array) -> Array:
+    """On the way from float32, in which OpenVINO computes, they become its largest number."""
+    return np.where(np.abs(array) == np.finfo("float32").max, np.copysign(np.inf, array), array)
