@@ -59,7 +59,10 @@ def ops_from_pytorch(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize(("dynamo", "opset"), [(False, 11), (False, 14), (False, 20), (True, 18)])
+@pytest.mark.parametrize(
+    ("dynamo", "opset"),
+    [(False, 11), (False, 14), (False, 20), pytest.param(True, 18, marks=pytest.mark.slow)],
+)
 def test_both_exporters_give_the_ops_of_the_pytorch_route(name, dynamo, opset, tmp_path):
     factory, spec = MODELS[name]
     torch.manual_seed(0)
