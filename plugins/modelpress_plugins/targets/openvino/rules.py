@@ -105,6 +105,15 @@ def gather(onnx: Emitter, node: Node) -> Tensor:
     return narrowed(onnx, onnx.GatherElements(padded, node["index"], axis=dim), x)
 
 
+def total(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO sums integers in float32 too, but can get a count along a middle axis wrong."""
+    x = node["input"]
+    if is_float(x) or not (x.rank and node["dims"]):
+        return reduction(onnx, node)
+    sums = onnx.reduce("ReduceSum", onnx.cast(x, "float32"), node["dims"], node["keepdim"])
+    return onnx.cast(sums, node.output.dtype)
+
+
 def extreme(onnx: Emitter, node: Node) -> Tensor:
     """OpenVINO starts from the last finite number, which wins over a row of infinities."""
     x, result = node["input"], reduction(onnx, node)
@@ -138,6 +147,7 @@ RULES: dict[str, Rule] = {
     "convolution": convolution,
     "linear": linear,
     "avg_pool": avg_pool,
+    "sum": total,
     "softmax": softmax,
     "scaled_dot_product_attention": attention,
     **{f"aten::bitwise_{way}_shift.Tensor": shift for way in ("left", "right")},
