@@ -62,7 +62,7 @@ def open_model(source: str, options: Options, data: FirstBatch | None = None) ->
         example, inputs, sizes = read_example(options.example, given.get("inputs", model.inputs))
         given |= {"example": example, "inputs": inputs, "dims": _captured(model, sizes)}
     if options.outputs is not None and _is_inherited(options, "outputs"):
-        if not isinstance(model, Model):
+        if not (isinstance(model, Model) or model.selects_outputs):
             raise InputError(f"model.outputs needs a PyTorch module, not {model.kind}. Remove it.")
         given["outputs"] = options.outputs
     given["task"] = chosen_task(model.task, options.task)

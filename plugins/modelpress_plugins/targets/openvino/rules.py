@@ -83,6 +83,14 @@ def _softmax(onnx: Emitter, x: Tensor, axis: int, fusable: bool) -> Tensor:
     return onnx.Softmax(x, axis=axis) if fusable else onnx.Exp(onnx.LogSoftmax(x, axis=axis))
 
 
+def shift(onnx: Emitter, node: Node) -> Tensor:
+    """Torch's exporter goes through unsigned integers, which OpenVINO clips on the way."""
+    raise onnx.refuse(
+        "OpenVINO shifts negative or overflowing integers wrongly",
+        "Multiply or divide by a power of two, or use the onnx target.",
+    )
+
+
 def hardsigmoid(onnx: Emitter, node: Node) -> Tensor:
     """This spelling joins a convolution, where HardSigmoid is a slow kernel of its own."""
     zero, three, six = (onnx.constant(number, node.output.dtype) for number in (0, 3, 6))
@@ -95,6 +103,15 @@ def gather(onnx: Emitter, node: Node) -> Tensor:
     pads = [int(index == x.rank + dim) for index in range(2 * x.rank)]
     padded = onnx.Pad(onnx.cast(cut_to_index(onnx, node), wide_dtype(x)), pads)
     return narrowed(onnx, onnx.GatherElements(padded, node["index"], axis=dim), x)
+
+
+def total(onnx: Emitter, node: Node) -> Tensor:
+    """OpenVINO sums integers in float32 too, but can get a count along a middle axis wrong."""
+    x = node["input"]
+    if is_float(x) or not (x.rank and node["dims"]):
+        return reduction(onnx, node)
+    sums = onnx.reduce("ReduceSum", onnx.cast(x, "float32"), node["dims"], node["keepdim"])
+    return onnx.cast(sums, node.output.dtype)
 
 
 def extreme(onnx: Emitter, node: Node) -> Tensor:
@@ -143,8 +160,10 @@ RULES: dict[str, Rule] = {
     "convolution": convolution,
     "linear": linear,
     "avg_pool": avg_pool,
+    "sum": total,
     "softmax": softmax,
     "scaled_dot_product_attention": attention,
+    **{f"aten::bitwise_{way}_shift.Tensor": shift for way in ("left", "right")},
     "hardsigmoid": hardsigmoid,
     "gather": gather,
     "torchvision::roi_align": roi_align,
