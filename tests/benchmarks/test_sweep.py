@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks import sweep
-from benchmarks.architectures import enliven
+from benchmarks.sweep import __main__ as sweep
+from benchmarks.sweep.architectures import enliven
 
 SHAPE = [1, 3, 8, 8]
 

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 import modelpress
-from benchmarks.architectures import ARCHITECTURES, WEIGHTED, create, picture
+from benchmarks.sweep.architectures import ARCHITECTURES, WEIGHTED, create, picture
 from modelpress.api import Array, Graph, StageError, UnsupportedOp, Worker, describe, execute
 from modelpress.testing import build, import_graph, model_of
 
@@ -102,7 +102,7 @@ def sweep(jobs: Sequence[tuple[str, str]], results: Results, path: Path, importe
     """Judge each (architecture, target), saving after each. A crash costs only that build."""
     pending = list(jobs)
     while pending:
-        with Worker("the sweep", "benchmarks.sweep:Judge", importer) as worker:
+        with Worker("the sweep", "benchmarks.sweep.__main__:Judge", importer) as worker:
             healthy = True
             while pending and healthy:
                 name, target = pending.pop(0)
