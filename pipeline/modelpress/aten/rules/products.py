@@ -6,6 +6,7 @@ from typing import Any
 from modelpress.aten.emitting.emitter import Emitter
 from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.reduction import reduce
+from modelpress.aten.rules.shape import cat
 from modelpress.aten.rules.table import rule
 from modelpress.ir.graph import Value
 
@@ -31,6 +32,26 @@ def addmm(g: Emitter, input: Value, left: Value, right: Value, /, beta: Any, alp
     product = matmul(g, left, right)
     product = product if alpha == 1 else g.mul(product, alpha)
     return product if beta == 0 else g.add(product, input if beta == 1 else g.mul(input, beta))
+
+
+@rule("_grouped_mm")
+def grouped_mm(g: Emitter, input: Value, mat2: Value, offs: Value | None) -> Value:
+    """A mixture of experts: the rows from `offs[i - 1]` to `offs[i]` are multiplied by `mat2[i]`.
+
+    Torch leaves the rows after the last offset unset. Here they are zero.
+    """
+    if offs is None:
+        return matmul(g, input, mat2)
+    rows, columns = g.size(input, 0), g.size(mat2, -1)
+    if (input.rank, mat2.rank) != (2, 3) or not isinstance(groups := mat2.shape[0], int):
+        raise NoRule("its groups are not a fixed number of runs of rows")
+    bounds = [0, *(g.item(g.select(offs, 0, group)) for group in range(groups))]
+    products = [
+        matmul(g, g.slice(input, 0, bounds[group], bounds[group + 1]), g.select(mat2, 0, group))
+        for group in range(groups)
+    ]
+    rest = g.full([rows - bounds[-1], columns], 0, input.dtype)
+    return g.reshape(cat(g, [*products, rest], 0), [rows, columns])
 
 
 rule("outer", "ger")(lambda g, input, vec2: g.mul(g.unsqueeze(input, 1), vec2))

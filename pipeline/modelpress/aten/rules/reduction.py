@@ -6,11 +6,16 @@
 import math
 from typing import Any
 
-from modelpress.aten.emitting.emitter import Emitter, axis, is_float
+import numpy as np
+
+from modelpress.aten.emitting.emitter import Emitter, axis, has_scalar, is_float
 from modelpress.aten.emitting.scalars import compute
+from modelpress.aten.errors import NoRule
 from modelpress.aten.rules.arithmetic import logical_not
 from modelpress.aten.rules.table import rule
 from modelpress.ir.graph import Value
+
+_MOST_COMPARISONS = 2**24
 
 
 def _axes(dim: Any, rank: int) -> list[int]:
@@ -70,6 +75,20 @@ def all_of(g: Emitter, input: Value, dim: Any = None, keepdim: bool = False) -> 
 def cumsum(g: Emitter, input: Value, dim: int, dtype: str | None) -> Value:
     value = _accumulator(g, input, dtype)
     return g.op("cumsum", input=value, dim=axis(dim, input.rank)) if input.rank else value
+
+
+@rule("histc")
+def histc(g: Emitter, input: Value, bins: Any, min: Any, max: Any) -> Value:
+    """Count by comparing with the edges. A runtime's division could tip a value that is on one."""
+    if has_scalar([bins, min, max]) or min == max:
+        raise NoRule("its edges are known only at run time")
+    if math.prod(size for size in input.shape if isinstance(size, int)) * bins > _MOST_COMPARISONS:
+        raise NoRule("it has too many elements to compare each with every edge")
+    edges = (min + np.arange(bins) * (max - min) / bins).astype(input.dtype)
+    column = g.reshape(input, [-1, 1])
+    reached = [g.binary("ge", column, g.graph.constant(edges)), g.binary("gt", column, max)]
+    counts = accumulate(g, g.op("cat", tensors=reached, dim=1), "sum", dim=0)
+    return g.cast(g.sub(g.slice(counts, 0, 0, bins), g.slice(counts, 0, 1, None)), input.dtype)
 
 
 @rule("topk")
