@@ -31,6 +31,12 @@ CANONICAL = {
         (x > 0).tril(-1),
         (x[0, 0] * 1).fill_diagonal_(0),
     ),
+    "differences": lambda x: (
+        x.diff(),
+        x.diff(2, 2, append=x[:, :, :1]),
+        x.long().diff(prepend=x[..., :2] - 1),
+        (x > 0).diff(dim=1),
+    ),
     "windows": lambda x: (x.unfold(2, 3, 2), x.as_strided((2, 3), (4, 1), 1)),
     "picking": lambda x: (
         x.take_along_dim(x.argmax(1, keepdim=True), 1),

@@ -7,7 +7,7 @@ from typing import Any
 from modelpress.aten.emitting.emitter import Emitter, Operand, axis
 from modelpress.aten.emitting.scalars import Scalar, compute
 from modelpress.aten.errors import NoRule
-from modelpress.aten.rules.shape import broadcast_sizes, broadcast_tensors, flatten, movedim
+from modelpress.aten.rules.shape import broadcast_sizes, broadcast_tensors, cat, flatten, movedim
 from modelpress.aten.rules.table import rule
 from modelpress.ir.graph import Value
 
@@ -60,6 +60,17 @@ def select(g: Emitter, input: Value, dim: int, index: Any) -> Value:
     size = input.shape[axis(dim, input.rank)]
     wraps = isinstance(size, int) and isinstance(index, int) and index < 0
     return g.select(input, dim, index + size if wraps else index)
+
+
+@rule("diff")
+def diff(
+    g: Emitter, input: Value, n: int, dim: int, prepend: Value | None, append: Value | None
+) -> Value:
+    value = cat(g, [x for x in (prepend, input, append) if x is not None], dim) if n else input
+    for _ in range(n):
+        later, earlier = g.slice(value, dim, 1, None), g.slice(value, dim, 0, -1)
+        value = g.binary("ne" if value.dtype == "bool" else "sub", later, earlier)
+    return value
 
 
 @rule("index_select")
