@@ -82,7 +82,10 @@ class Subject:
 
 
 def _weights_in_use(model: Model, inputs: list[Array]) -> list[torch.Tensor]:
-    """The matrices and kernels of the layers that run. Some heads serve only in training."""
+    """The matrices and kernels of the layers that get a signal.
+
+    Some heads serve only in training, and DETR's first decoder layer gets zeros.
+    """
     layers = [
         layer
         for layer in model.module.modules()
@@ -90,7 +93,12 @@ def _weights_in_use(model: Model, inputs: list[Array]) -> list[torch.Tensor]:
         and weight.squeeze().ndim > 1
     ]
     called = set()
-    hooks = [layer.register_forward_hook(lambda layer, *_: called.add(layer)) for layer in layers]
+
+    def record(layer: torch.nn.Module, given: Any) -> None:
+        if given and torch.is_tensor(given[0]) and given[0].any():
+            called.add(layer)
+
+    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
     model.run(inputs)
     for hook in hooks:
         hook.remove()

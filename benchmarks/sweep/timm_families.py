@@ -16,9 +16,9 @@ def sized(name: str, side: int = 64, **options: Any) -> ImageModel:
     return member(name, side, img_size=side, **options)
 
 
-def whole(name: str) -> ImageModel:
-    """A member that concatenates the results of its repeated blocks, and so needs them all."""
-    return replace(member(name), keeps_repeats=True)
+def whole(name: str, side: int = 64, **options: Any) -> ImageModel:
+    """A member that keeps its repeated blocks, as one that concatenates their results must."""
+    return replace(member(name, side, **options), keeps_repeats=True)
 
 
 NARROW = {"embed_dim": 64, "depth": 2, "num_heads": 2}
@@ -35,7 +35,7 @@ MEMBERS = {
     "convnext": member("convnext_zepto_rms"),
     "cpubone": member("cpubone_nano"),
     "crossvit": member("crossvit_9_240", embed_dim=[32, 64], depth=[[1, 1, 0]] * 2),
-    "csatv2": member("csatv2", 256),
+    "csatv2": member("csatv2_21m", 256),
     "cspnet": member("cs3darknet_focus_s"),
     "cspnext": member("cspnext_tiny"),
     "davit": member("davit_tiny", embed_dims=WIDTHS, num_heads=(1, 2, 3, 4)),
@@ -56,7 +56,7 @@ MEMBERS = {
     "fasternet": member("fasternet_t0"),
     "fastvit": member("fastvit_sa12", embed_dims=(32, 64, 128, 256)),
     "focalnet": member("focalnet_tiny_srf"),
-    "gcvit": member("gcvit_xxtiny", 224, embed_dim=16),
+    "gcvit": whole("gcvit_xxtiny", 224, embed_dim=16),
     "gemma4_vit": member("gemma4_vit_167m", 96, **NARROW),
     "ghostnet": member("ghostnet_050"),
     "hardcorenas": member("hardcorenas_a"),
@@ -110,7 +110,7 @@ MEMBERS = {
     "swin_transformer_v2_cr": sized("swinv2_cr_tiny_224", embed_dim=24),
     "tiny_vit": member("tiny_vit_5m_224"),
     "tinynext": member("tinynext_t"),
-    "tnt": sized("tnt_s_patch16_224", embed_dim=48, depth=2),
+    "tnt": sized("tnt_s_patch16_224", embed_dim=48, depth=2, qkv_bias=True),
     "tresnet": member("tresnet_m", width_factor=0.25),
     "twins": member("twins_svt_small", embed_dims=[16, 32, 64, 128]),
     "vgg": member("vgg11_bn", mlp_ratio=0.03125),

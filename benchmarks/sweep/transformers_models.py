@@ -1,4 +1,4 @@
-"""Forty architectures of transformers, two blocks deep. docs/sweep.md says how they were chosen."""
+"""Forty architectures of transformers, made small. docs/sweep.md says how they were chosen."""
 
 from typing import Any
 
@@ -123,7 +123,7 @@ MODELS = {
         feed_forward_proj="gated-gelu",
     ),
     "bart": translator("BartForConditionalGeneration"),
-    "marian": translator("MarianMTModel", decoder_vocab_size=VOCABULARY),
+    "marian": translator("MarianMTModel", decoder_vocab_size=VOCABULARY, scale_embedding=True),
     "m2m_100": translator("M2M100ForConditionalGeneration"),
     # Vision
     "vit": vision("ViTForImageClassification", PATCHES),
@@ -149,7 +149,9 @@ MODELS = {
             "reshape_hidden_states": False,
         },
     ),
-    "detr": detector("DetrForObjectDetection", [4], backbone="resnet"),
+    "detr": detector(
+        "DetrForObjectDetection", [4], backbone="resnet", init_std=1.0, encoder_layers=1
+    ),
     "rt_detr": detector(
         "RTDetrForObjectDetection",
         [2, 3, 4],

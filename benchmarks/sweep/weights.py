@@ -34,7 +34,9 @@ def enliven(module: nn.Module, *batch: torch.Tensor) -> None:
 
 
 def _scale_to_unit_output(layer: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
-    layer.weight /= output.std().clamp(0.25, 4)
+    # A convolution that standardizes its weights takes its scale from a gain.
+    scale = getattr(layer, "gain", layer.weight)
+    scale /= output.std().clamp(0.25, 4)
     return layer.forward(*inputs)
 
 
