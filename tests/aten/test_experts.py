@@ -1,15 +1,16 @@
 """A mixture of experts as transformers writes it: sort the tokens, count them, and group them."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import modelpress
-from modelpress.api import execute
-from modelpress.testing import build
+from modelpress.api import Context, execute
+from modelpress.testing import build, run_stage, split_of
 from tests.aten.importing import DYNAMIC, IMAGES, case_of, checked, ops_of
-from tests.zoo import assert_matches
+from tests.zoo import assert_matches, max_error
 
 EXPERTS, CHOSEN, WIDTH = 6, 2, 8
 
@@ -44,6 +45,25 @@ def test_each_expert_is_a_linear_layer(case):
 @pytest.mark.parametrize("target", ["onnx", "openvino", "mkldnn", "pnnx"])
 def test_builds_match_pytorch(case, target, tmp_path):
     assert_matches(modelpress.load(build(target, case.graph(), tmp_path).folder, 1), case)
+
+
+class RareExpert(Experts):
+    def __init__(self):
+        super().__init__()
+        self.router.weight.data[0] = 0
+        self.router.weight.data[0, 0] = 30  # It gets the tokens whose first feature is large.
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino", "mkldnn"])
+def test_an_expert_that_calibration_never_reaches_survives_int8(target, tmp_path):
+    case = case_of(RareExpert, [5, WIDTH])
+    samples = np.random.default_rng(0).normal(size=(105, WIDTH)).astype("float32")
+    samples[:, 0] = [-1, 0.3] * 50 + [0.7] * 5
+    context = Context(None, splits={"calibration": split_of(samples[:100], fixed_batch=5)})
+    graph = run_stage("quantize", case.graph(), context)
+    assert any("no calibration sample reaches" in warning for warning in context.warnings)
+    (actual,) = modelpress.load(build(target, graph, tmp_path).folder, 1)(samples[100:])
+    assert max_error(actual, case.model().run([samples[100:]])[0]) < 0.05
 
 
 @pytest.mark.parametrize("shape", [IMAGES, DYNAMIC], ids=["fixed", "dynamic"])

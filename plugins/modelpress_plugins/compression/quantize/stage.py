@@ -146,7 +146,7 @@ class _Refinement:
         smooths = can_judge and options.smoothing and self.scheme.activations
         channels = ChannelRanges(find_groups(self.exact, self.weights) if smooths else [])
         if self.scheme.activations:
-            _observe(self.best, for_ranges, self.context, "calibrating", widen_range, channels.add)
+            self.calibrate(for_ranges, channels)
         self.best = self.rounded_to_nearest(self.exact.copy())
         if channels.by_name:
             self.try_smoothing(channels.by_name)
@@ -155,6 +155,27 @@ class _Refinement:
             self.try_compensation(covariances)
             self.try_ranges(histograms)
         return self.best
+
+    def calibrate(self, split: Split, channels: ChannelRanges) -> None:
+        """Take the ranges. A layer that gets no rows, as a rare expert may, has none to use."""
+        has_rows: dict[Value, bool] = {}
+
+        def note(value: Value, array: Array) -> None:
+            has_rows[value] = has_rows.get(value, False) or array.size > 0
+
+        _observe(self.best, split, self.context, "calibrating", widen_range, channels.add, note)
+        unreached = [
+            node
+            for weight in weights_named(self.best, self.weights)
+            for node in filter(has_kernel, weight.users)
+            if not has_rows.get(node["input"], True)
+        ]
+        if unreached and self.scheme.static:
+            self.weights = self.weights - {node["weight"].name for node in unreached}
+            self.context.warn(
+                f"no calibration sample reaches {len(unreached)} layer(s), as in "
+                f"'{unreached[0].layer}', so they stay in float. Calibrate on more varied samples."
+            )
 
     def try_smoothing(self, channels: Mapping[str, Array]) -> None:
         usual = ALPHAS if any(node.op == "layer_norm" for node in self.exact.nodes) else ALPHAS[:1]
