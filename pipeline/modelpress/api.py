@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from modelpress.builds.build import Build
+from modelpress.builds.packages.package import Package, write_package
 from modelpress.builds.timing import interleave
 from modelpress.builds.worker import Worker, run_isolated
 from modelpress.builds.worker_pool import start_workers
@@ -12,6 +13,7 @@ from modelpress.errors import InputError, StageError, describe
 from modelpress.host.commands import Command, echo
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
 from modelpress.host.hooks import hookimpl
+from modelpress.host.int8_options import Int8Options
 from modelpress.host.metric_catalog import installed_metrics
 from modelpress.host.metrics import Metric
 from modelpress.host.registry import lowering_rules, suggest
@@ -32,18 +34,19 @@ from modelpress.options import Options, RecipePath, one_or_many
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
 from modelpress.passes.float_layers import (
-    Int8Options,
     applies_gains,
     avoid_slow_int8,
     compute_in_float,
     gate_of,
     is_depthwise,
 )
+from modelpress.passes.given_scales import WeightGrid, keep_scales
 from modelpress.passes.integer_weights import (
     check_integer_weights,
     int8_kernel_objection,
     scheme_refusal,
 )
+from modelpress.passes.masked_ops import densify_masked_ops
 from modelpress.passes.patterns import Declined, Op, rewrite
 from modelpress.passes.placement import IntegerKernels, leaving_values, place_quantizers
 from modelpress.passes.quantizers import (
@@ -139,6 +142,7 @@ __all__ = [
     "Options",
     "Outcome",
     "OutputSets",
+    "Package",
     "Photo",
     "Preprocess",
     "QuantizedWeight",
@@ -162,6 +166,7 @@ __all__ = [
     "Trait",
     "UnsupportedOp",
     "Value",
+    "WeightGrid",
     "Window",
     "WindowTokenizer",
     "Worker",
@@ -177,6 +182,7 @@ __all__ = [
     "compute_in_float",
     "compute_single_positions",
     "cpu_name",
+    "densify_masked_ops",
     "dequantize_weights",
     "describe",
     "echo",
@@ -193,6 +199,7 @@ __all__ = [
     "interleave",
     "is_depthwise",
     "is_quantized",
+    "keep_scales",
     "kl_divergence",
     "leaving_values",
     "load_graph",
@@ -229,6 +236,7 @@ __all__ = [
     "usable_cores",
     "values_in",
     "write_build",
+    "write_package",
     "write_reports",
 ]
 

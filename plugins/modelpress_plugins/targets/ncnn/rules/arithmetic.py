@@ -31,7 +31,7 @@ def _binary(compute: Rule, on_sizes: Callable[[Size, Size], Size] | None = None)
             _refuse_wrapping(net, _NARROW)
         a, b = input.as_size, other.as_size
         size = on_sizes(a, b) if on_sizes and a is not None and b is not None else None
-        if isinstance(size, int):
+        if size is not None and isinstance(size := sizes.settled(size), int):
             return net.constant(size)
         return dataclasses.replace(compute(input, other), size=size)
 
@@ -50,10 +50,10 @@ def _power(a: Tensor, b: Tensor) -> Tensor:
 
 
 _QUOTIENTS: dict[str, Rule] = {
-    "floor": each.floor_divide,
-    "ceil": lambda a, b: 0 - each.floor_divide(0 - a, b),
-    "trunc": each.trunc_divide,
-    "round": each.round_divide,
+    "floor": _binary(each.floor_divide, sizes.floor_quotient),
+    "ceil": _binary(each.ceil_divide, sizes.ceil_quotient),
+    "trunc": _binary(each.trunc_divide, sizes.trunc_quotient),
+    "round": _binary(each.round_divide),
 }
 
 
@@ -61,8 +61,8 @@ def _rounded(net: Network, op: str, input: Tensor) -> Tensor:
     """Round to an integer. A quotient's last bit is unsure, so one is worked out again."""
     producer = net.node["input"].producer
     if producer is not None and producer.op == "div":
-        return _QUOTIENTS[op](*map(net.tensor, producer.inputs))
-    return each.unary(op, input)
+        return _QUOTIENTS[op](net, *map(net.tensor, producer.inputs))
+    return each.unary(op, input) if input.size is None else input
 
 
 def _to(net: Network, input: Tensor, dtype: str) -> Tensor:
@@ -90,7 +90,20 @@ def _log1p(x: Tensor) -> Tensor:
     return each.log(rounded) + (x - (rounded - 1)) / each.clip(rounded, 1e-30)
 
 
-_exp = functools.partial(each.unary, "exp")
+def _asinh(x: Tensor) -> Tensor:
+    """log(a + sqrt(a² + 1)) for a = |x|, in a form that neither overflows nor loses a small a."""
+    size = each.unary("abs", x)
+    inverse = 1 / each.clip(size, 1e-4)
+    rest = size / (inverse + each.unary("sqrt", each.unary("square", inverse) + 1))
+    return _log1p(size + rest * (size * inverse)) * each.sign(x)
+
+
+def _logaddexp(net: Network, self: Tensor, other: Tensor) -> Tensor:
+    gap = each.unary("abs", each.difference(self, other))
+    return binary("maximum", self, other) + _log1p(_exp(0 - gap))
+
+
+_exp, _sqrt = (functools.partial(each.unary, op) for op in ("exp", "sqrt"))
 _COMPOSED: dict[str, Rule] = {
     **{op: functools.partial(each.unary, op) for op in ("tan", "asin", "acos", "atan")},
     "log1p": _log1p,
@@ -100,6 +113,9 @@ _COMPOSED: dict[str, Rule] = {
     "expm1": lambda x: _exp(x) - 1,
     "sinh": lambda x: (_exp(x) - _exp(0 - x)) * 0.5,
     "cosh": lambda x: (_exp(x) + _exp(0 - x)) * 0.5,
+    "asinh": _asinh,
+    "acosh": lambda x: _log1p(x - 1 + _sqrt(x - 1) * _sqrt(x + 1)),
+    "atanh": lambda x: (_log1p(x) - _log1p(0 - x)) * 0.5,
 }
 
 
@@ -112,6 +128,7 @@ RULES: dict[str, Any] = {
     **{op: lambda net, input, op=op: _rounded(net, op, input) for op in _QUOTIENTS},
     **{f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self) for op in _COMPOSED},
     "aten::atan2": lambda net, self, other: binary("atan2", self, other),
+    "aten::logaddexp": _logaddexp,
     "neg": _neg,
     "log": lambda net, input: each.log(input),
     "sign": lambda net, input: each.sign(input),
@@ -123,8 +140,8 @@ RULES: dict[str, Any] = {
     "div": _binary(operator.truediv),
     "maximum": _binary(functools.partial(binary, "maximum"), sizes.larger),
     "minimum": _binary(functools.partial(binary, "minimum"), sizes.smaller),
-    "floor_divide": _binary(each.floor_divide, sizes.floor_quotient),
-    "remainder": _binary(lambda a, b: a - each.floor_divide(a, b) * b),
+    "floor_divide": _QUOTIENTS["floor"],
+    "remainder": _binary(lambda a, b: a - each.floor_divide(a, b) * b, sizes.remainder),
     "fmod": _binary(lambda a, b: a - each.trunc_divide(a, b) * b),
     "pow": _binary(_power),
     "gt": _binary(each.greater),
