@@ -31,6 +31,8 @@ from modelpress.ops.origins import origins
 from modelpress.ops.registry import ops_tagged, trait
 from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.options import Options, RecipePath, one_or_many
+from modelpress.passes.cache.decoder import CachedAttention
+from modelpress.passes.cache.parts import CachedParts, cached_parts
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
 from modelpress.passes.float_layers import (
@@ -71,6 +73,7 @@ from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.runner.stages.standalone import write_build
 from modelpress.serving.build_info import BuildInfo, OldestRuntime
+from modelpress.serving.decoding import Decoding, Runner, Step, joined
 from modelpress.serving.image_reading import IMAGE_FORMATS, open_image, read_image
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess, TensorSpec
@@ -84,6 +87,7 @@ from modelpress.sources.class_scores import (
     score_kind,
 )
 from modelpress.sources.code import Code
+from modelpress.sources.generation import SourceRunner
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.output_sets import OutputSets
@@ -111,6 +115,8 @@ __all__ = [
     "BuildFindings",
     "BuildInfo",
     "Builder",
+    "CachedAttention",
+    "CachedParts",
     "Capture",
     "ClassDrops",
     "Code",
@@ -118,6 +124,7 @@ __all__ = [
     "Context",
     "DataSource",
     "Declined",
+    "Decoding",
     "Dim",
     "Executor",
     "Findings",
@@ -149,13 +156,16 @@ __all__ = [
     "QuantizedWeight",
     "RecipePath",
     "Rows",
+    "Runner",
     "Runtime",
     "Samples",
     "Scheme",
+    "SourceRunner",
     "Split",
     "Spread",
     "Stage",
     "StageError",
+    "Step",
     "Subplans",
     "Tally",
     "Task",
@@ -176,6 +186,7 @@ __all__ = [
     "applies_gains",
     "are_probabilities",
     "avoid_slow_int8",
+    "cached_parts",
     "check_integer_weights",
     "check_stage_entry",
     "class_name",
@@ -201,6 +212,7 @@ __all__ = [
     "interleave",
     "is_depthwise",
     "is_quantized",
+    "joined",
     "keep_scales",
     "kl_divergence",
     "leaving_values",

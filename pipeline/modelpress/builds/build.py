@@ -1,12 +1,13 @@
 """A finished build, as the stages that measure it see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from modelpress.builds.loading import load
-from modelpress.builds.timing import time_calls
+from modelpress.builds.timing import repeated, time_calls
 from modelpress.builds.worker import Worker
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import implementation, registry
@@ -71,6 +72,20 @@ class ServedBuild:
 
     def time(self, inputs: Sequence[Array], seconds: float) -> list[float]:
         return time_calls(lambda: self._build(*inputs), seconds)
+
+    def time_task(self, raw: Any, seconds: float) -> list[Mapping[str, float]]:
+        return repeated(lambda: self._task.timings(self._build, raw), seconds)
+
+    def shown_result(self, raw: Any) -> tuple[Any, Any]:
+        return self._task.shown_result(self._build, raw)
+
+    def steps(self, inputs: Sequence[Array], pieces: Sequence[Sequence[int]]) -> list[Array]:
+        """The logits after each piece of a sequence."""
+        return list(map(self._build.decoder(inputs), pieces))
+
+    @cached_property
+    def _task(self) -> Any:
+        return self._build.task()
 
     def probe(self, inputs: Sequence[Array]) -> dict[str, Array]:
         """Intermediate values by name; none if the runtime does not expose them."""

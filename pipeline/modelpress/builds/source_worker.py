@@ -1,13 +1,16 @@
 """The source model in a worker, to be timed beside the builds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
-from modelpress.builds.timing import time_calls
+from modelpress.builds.timing import repeated, time_calls
 from modelpress.ir.types import Array
+from modelpress.sources.generation import SourceRunner
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.opening import open_model
+from modelpress.sources.task_handler import task_of
 
 
 class ServedSource:
@@ -27,3 +30,7 @@ class ServedSource:
     @torch.no_grad()
     def time(self, inputs: Sequence[Array], seconds: float) -> list[float]:
         return time_calls(self._model.timed_call(inputs), seconds)
+
+    def time_task(self, raw: Any, seconds: float) -> list[Mapping[str, float]]:
+        task, runner = task_of(self._model), SourceRunner(self._model)
+        return repeated(lambda: task.timings(runner, raw), seconds)

@@ -1,10 +1,12 @@
 """Timing several runtimes fairly in one run."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from modelpress.builds.worker import Worker
+
+T = TypeVar("T")
 
 TURN_SECONDS = 0.25
 """Long enough for caches and clocks to settle, short enough for drift to hit every worker alike."""
@@ -22,10 +24,19 @@ def time_calls(call: Callable[[], Any], seconds: float) -> list[float]:
     return times
 
 
+def repeated(measure: Callable[[], T], seconds: float) -> list[T]:
+    """The results of a measurement that times itself: one, and more for about `seconds`."""
+    deadline = time.perf_counter() + seconds
+    results = [measure()]
+    while time.perf_counter() < deadline:
+        results.append(measure())
+    return results
+
+
 def interleave(
-    workers: Mapping[str, Worker], inputs: Sequence[Any], rounds: Iterable[Any]
-) -> dict[str, list[list[float]]]:
-    """Each worker's times in each round, from its method `time(inputs, seconds)`.
+    workers: Mapping[str, Worker], inputs: Any, rounds: Iterable[Any], method: str = "time"
+) -> dict[str, list[list[Any]]]:
+    """Each worker's times in each round, from its `method(inputs, seconds)`.
 
     Workers take turns, after a turn each to warm up, and all the others are paused meanwhile.
     """
@@ -33,7 +44,7 @@ def interleave(
     def turn(worker: Worker) -> list[float]:
         worker.resume()
         try:
-            return worker.call("time", inputs, TURN_SECONDS)
+            return worker.call(method, inputs, TURN_SECONDS)
         finally:
             worker.pause()
 

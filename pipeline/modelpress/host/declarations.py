@@ -107,7 +107,8 @@ class Runtime(Declaration):
 
     load: str
     """`load(folder, info, threads)` returns a callable from NumPy arrays to a list of them. If the
-    runtime has several ways to run a build, the callable's attribute `route` says which and why."""
+    runtime has several ways to run a build, the callable's attribute `route` says which and why.
+    If the build has a cache, its attribute `decoder(*encoder_inputs)` returns a new `Step`."""
     probe: str | None = None
     """`probe(folder, info, inputs)` returns the intermediate values that the runtime computed, by
     the names, shapes and dtypes they have in `Written.graph`; fused-away values may be missing."""

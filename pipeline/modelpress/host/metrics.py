@@ -52,6 +52,9 @@ class Metric(Declaration):
     """Metrics that say much the same. Beside one of them its column is left out if the table is too
     wide, or if only the other has labels to go by."""
 
+    timed_by_task: bool = False
+    """Whether `benchmark` gets it from `TaskHandler.timings`."""
+
     def __post_init__(self) -> None:
         fault = None
         if self.better not in ("higher", "lower", None) or (self.needs_labels and not self.better):

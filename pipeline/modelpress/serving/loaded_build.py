@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,14 @@ from modelpress.cpu import int8_saturates
 from modelpress.errors import InputError, describe
 from modelpress.serving.build_info import BuildInfo
 from modelpress.serving.checksums import verify_checksums
+from modelpress.serving.decoding import (
+    Decoding,
+    Step,
+    check_tokens,
+    checked,
+    logits_of,
+    recomputing,
+)
 from modelpress.serving.forking import protect_from_fork
 from modelpress.serving.prediction import Handler, predict
 from modelpress.serving.specs import Array
@@ -89,14 +98,64 @@ class LoadedBuild:
     def predict(self, inputs: Any, *, batch_size: int | None = None, **options: Any) -> Any:
         """The task's result for one input or, for a list of inputs, a list in the same order.
 
-        An input is an image (a path, bytes or a PIL image), a text, or a tuple of two texts.
-        `options` replace those of the recipe's `model.task` for this call.
+        An input is an image (a path, bytes or a PIL image), a text, a tuple of two texts, a
+        list of chat messages or a sound. `options` replace those of the recipe's `model.task`
+        for this call.
         """
         task = self.task(**options)
-        is_pair = isinstance(inputs, tuple) and task.tokenize is not None
-        is_one = is_pair or not isinstance(inputs, list | tuple | Iterator)
-        results = predict(task, self, [inputs] if is_one else list(inputs), batch_size)
+        is_one = task.is_one(inputs)
+        items = [inputs] if is_one else list(inputs)
+        if task.generates:
+            results = [task.generate(self, task.read(item)) for item in items]
+        else:
+            results = predict(task, self, items, batch_size)
         return results[0] if is_one else results
+
+    def stream(self, input: Any, **options: Any) -> Iterator[Any]:
+        """What `predict` gives for one input, in pieces as they are generated."""
+        task = self.task(**options)
+        return task.stream(self, task.read(input))
+
+    def logits(self, tokens: Sequence[int], *given: Any) -> Array:
+        """For each token, the next one's logits: [tokens, vocabulary].
+
+        `given` are the inputs of the model's encoder, if it has one, as a batch of one.
+        """
+        decoding, specs = self._decoding, self.info.inputs
+        check_tokens(tokens, 0, decoding.context, self._vocabulary)
+        if len(given) != len(wanted := [spec.name for spec in decoding.given(specs, specs)]):
+            raise InputError(f"after the tokens, {self.folder} takes the inputs {wanted}.")
+        return logits_of(self, specs, decoding, list(map(np.asarray, given)), tokens)
+
+    def decoder(self, inputs: Sequence[Any] = ()) -> Step:
+        """Start a sequence: the result takes its next tokens, and gives the logits after them.
+
+        An encoder-decoder needs `inputs`, a batch of one, whose own tokens are ignored.
+        """
+        decoding, specs = self._decoding, self.info.inputs
+        start = getattr(self._run, "decoder", None)
+        given = decoding.given(specs, specs)
+        if given and (len(inputs) != len(specs) or any(len(x) != 1 for x in inputs)):
+            raise InputError(f"{self.folder} decodes from its {len(specs)} inputs, a row of each.")
+        if given and start:
+            inputs = self._checked(inputs)
+        arrays = decoding.given(specs, inputs) if given else []
+        step = start(*arrays) if start else recomputing(self, specs, decoding, arrays)
+        return checked(step, decoding.context, self._vocabulary)
+
+    @cached_property
+    def _decoding(self) -> Decoding:
+        decoding = self.task().decoding if self.info.task else None
+        if decoding is None:
+            raise InputError(
+                f"{self.folder} does not generate tokens. Build it from a model that has a task "
+                "such as text-generation."
+            )
+        return decoding
+
+    @property
+    def _vocabulary(self) -> int:
+        return int(self.info.outputs[0].shape[-1] or 0)
 
     def task(self, /, **options: Any) -> Handler:
         """The handler that `predict` uses. Raises `InputError` if the build cannot predict."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from modelpress.errors import InputError, StageError
+from modelpress.serving.decoding import Decoding, Runner
 from modelpress.serving.specs import Array, TensorSpec
 from modelpress.serving.tokenizer import Tokenizer
 
@@ -21,7 +22,19 @@ class Handler(Protocol):
     @property
     def tokenize(self) -> Any: ...
 
+    @property
+    def decoding(self) -> Decoding | None: ...
+
+    @property
+    def generates(self) -> bool: ...
+
+    def is_one(self, inputs: Any) -> bool: ...
+
     def read(self, item: Any) -> Any: ...
+
+    def generate(self, runner: Runner, raw: Any) -> Any: ...
+
+    def stream(self, runner: Runner, raw: Any) -> Iterator[Any]: ...
 
     def prepare(self, raw: Sequence[Any]) -> list[Array]: ...
 

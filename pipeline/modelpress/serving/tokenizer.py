@@ -63,6 +63,14 @@ class Tokenizer:
         decoder = self._backend()[0].decoder
         return " ".join(pieces) if decoder is None else str(decoder.decode(list(pieces)))
 
+    def whole(self, text: str, *, add_special_tokens: bool = True) -> Any:
+        """The `tokenizers.Encoding` of a text, however long it is."""
+        return self._encoded(text, {"max_length": 2**31}, add_special_tokens=add_special_tokens)
+
+    def text(self, ids: Sequence[int]) -> str:
+        """What some tokens spell, without the special ones."""
+        return str(self._backend()[0].decode(list(ids)))
+
     def __call__(self, texts: Sequence[Any]) -> list[Array]:
         """An array for each input, with a row for each text."""
         return self.arrays([self.encode(text) for text in texts])
@@ -72,10 +80,13 @@ class Tokenizer:
 
         `truncation` may change `max_length`, `stride`, `strategy` and `direction`.
         """
+        return self._encoded(text, truncation, is_pretokenized=in_words)
+
+    def _encoded(self, text: Any, truncation: dict[str, Any], **options: Any) -> Any:
         backend, _ = self._backend(**truncation)
         parts = text if isinstance(text, tuple) else (text,)
         try:
-            return backend.encode(*parts, is_pretokenized=in_words)
+            return backend.encode(*parts, **options)
         except Exception as error:  # The library raises bare exceptions.
             raise InputError(f"cannot tokenize {text!r:.60}: {error}") from error
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from modelpress.errors import InputError
 from modelpress.ir.types import Array
+from modelpress.serving.decoding import Step
 from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.code import Code
 from modelpress.sources.example import variant
@@ -77,6 +78,11 @@ class AbstractModel(ABC):
         default hashes the outputs for one input, and so says that it may.
         """
         return arrays_digest(self.run(self.random_inputs())), True
+
+    def decoder(self, given: Sequence[Array]) -> Step | None:
+        """For a model that generates: start a sequence in its own cache. `given` are its encoder's
+        inputs. With None, each step calls `run` on the whole sequence."""
+        return None
 
     def set_threads(self, count: int) -> None:
         """Compute on this many threads from now on. Called only in a worker that times it."""

@@ -11,6 +11,8 @@ from modelpress.ir.types import Array
 from modelpress.ops.origins import origins
 from modelpress.ops.registry import ops_tagged
 
+_CACHED_ELEMENTS = 50_000
+"""So many scores at a time stay in the CPU's cache."""
 SMALLEST_PROBABILITY = 1e-12
 """Stands in for a probability that a build rounded to zero, whose divergence would be infinite."""
 
@@ -78,10 +80,17 @@ def are_probabilities(scores: Array) -> bool:
 
 def kl_divergence(source: Array, build: Array) -> Array:
     """KL(source ‖ build) in nats for each row of scores, be they logits or probabilities."""
-    scores = np.stack([source, build]).astype(np.float64)
     # A second softmax would flatten probabilities, and hide nearly all of the difference.
-    if are_probabilities(source):
-        scores = np.log(np.maximum(scores, SMALLEST_PROBABILITY))
-    scores -= scores.max(2, keepdims=True)
-    expected, actual = scores - np.log(np.exp(scores).sum(2, keepdims=True))
-    return (np.exp(expected) * (expected - actual)).sum(1)
+    takes_logs = are_probabilities(source)
+    rows = max(1, _CACHED_ELEMENTS // source.shape[1])
+    divergences = np.empty(len(source))
+    for start in range(0, len(source), rows):
+        scores = np.stack([side[start : start + rows] for side in (source, build)], dtype=float)
+        if takes_logs:
+            scores = np.log(np.maximum(scores, SMALLEST_PROBABILITY))
+        scores -= scores.max(2, keepdims=True)
+        weights = np.exp(scores)
+        sums = weights.sum(2)
+        gaps = np.vecdot(weights[0], scores[0] - scores[1]) / sums[0]
+        divergences[start : start + rows] = gaps + np.log(sums[1] / sums[0])
+    return divergences

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +15,7 @@ from modelpress.host.registry import implementation, registry
 from modelpress.host.tasks import Task
 from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
+from modelpress.serving.decoding import Decoding, Runner
 from modelpress.serving.specs import Preprocess
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.model import Model
@@ -46,6 +47,14 @@ class TaskHandler:
     """How to compare the outputs, if their rows have no fixed order or count."""
     takes_tensors: bool = False
     """Whether a data set's tensors are ready inputs, although the task has its own `prepare`."""
+    batch_size: int | None = None
+    """How many samples the stages take at a time, if the model's batch is dynamic. A task with
+    `decoding` takes one. Default: as each stage likes."""
+    decoding: Decoding | None = None
+    """For a model that writes one token at a time. Targets then give its builds a cache."""
+    result_metrics: Collection[str] = ()
+    """Those of `metrics` that `evaluate` measures on what `generate` gives, and not on `rows`. Each
+    gets `Rows` of one sample, with the two results in arrays of objects."""
 
     def __init__(self, task: Task, options: Any, model: AbstractModel) -> None:
         self.task = task
@@ -136,6 +145,47 @@ class TaskHandler:
         An image in `raw` may be a `Photo`, so read only its `size`.
         """
         return outputs[0][: len(raw)].tolist()
+
+    @property
+    def generates(self) -> bool:
+        """Whether it overrides `generate`."""
+        return type(self).generate is not TaskHandler.generate
+
+    def generate(self, runner: Runner, raw: Any) -> Any:
+        """One raw sample's result. Override it if that takes several calls of the model, and
+        `predict` then uses it in place of `prepare` and `decode`."""
+        return self.decode(runner(*self.prepare([raw])), [raw])[0]
+
+    def stream(self, runner: Runner, raw: Any) -> Iterator[Any]:
+        """The result in pieces, as they come."""
+        raise InputError(f"the task '{self.task.name}' gives whole results. Use `predict`.")
+
+    def is_one(self, inputs: Any) -> bool:
+        """Whether what `predict` was given is one input, and not a list of them."""
+        is_pair = isinstance(inputs, tuple) and self.tokenize is not None
+        return is_pair or not isinstance(inputs, list | tuple | Iterator)
+
+    def answer_tokens(self, runner: Runner, inputs: Sequence[Array]) -> list[int]:
+        """For an encoder-decoder: its first tokens, and those that greedy decoding adds."""
+        raise NotImplementedError
+
+    def forced_tokens(self, source: Runner, batch: Batch) -> list[int]:
+        """The decoder's tokens in a sample that stages compare on. Default: the source's answer."""
+        return self.answer_tokens(source, batch.inputs)
+
+    def shown_result(self, runner: Runner, raw: Any) -> tuple[Any, Any]:
+        """For `evaluate`, in a task that generates: a sample as the report shows it, and its
+        result."""
+        return raw, self.generate(runner, raw)
+
+    def timings(self, runner: Runner, raw: Any) -> Mapping[str, float]:
+        """For `benchmark`: one measurement of the metrics that declare `timed_by_task`."""
+        return {}
+
+    def made_up_items(self) -> Sequence[Any]:
+        """Inputs of `predict` that reach all its code, for trying a packaged build. Default: a text
+        or an image, whichever the model takes."""
+        return ()
 
     def rows(self, batch: Batch, outputs: Sequence[Array], source: Sequence[Array]) -> Rows | None:
         """A build's and the source's outputs as the metrics take them, or None if there are none.

@@ -58,6 +58,7 @@ def samples_of(model, path, uses="text", **options):
 def context_of(model, samples, folder=None):
     """Every split has all the samples."""
     batch = model.inputs[0].shape[0]
+    batch = 1 if task_of(model).decoding else batch
     split = Split(samples, range(len(samples)), batch if isinstance(batch, int) else None)
     return Context(folder, model, dict.fromkeys(("calibration", "train", "evaluation"), split))
 

@@ -130,10 +130,11 @@ def _use(loaded: Any, tracer: _Tracer) -> None:
             usage.warnings.append(failure)
         return
     task = loaded.task()
-    is_known = task.tokenize is not None or arrays[0].ndim == 4
-    item = _made_up_item(task, tracer) if is_known else np.atleast_1d(arrays[0])[0]
-    if failure := attempt(lambda: loaded.predict([item])):
-        attempt(lambda: task.decode(outputs, [item]))
+    items = list(task.made_up_items())
+    is_known = bool(items) or task.tokenize is not None or arrays[0].ndim == 4
+    items = items or [_made_up_item(task, tracer) if is_known else np.atleast_1d(arrays[0])[0]]
+    if failure := attempt(lambda: loaded.predict(items)):
+        attempt(lambda: task.decode(outputs, items))
         if is_known and (info.task or info.preprocess):
             usage.warnings.append(f"`predict` fails on a made-up input: {failure}")
     if info.task or (not failure and (info.preprocess or task.tokenize)):

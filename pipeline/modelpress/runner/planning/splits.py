@@ -14,8 +14,10 @@ from modelpress.host.registry import implementation
 from modelpress.ir.types import Array
 from modelpress.runner.planning.plan import DRAWN_SPLITS, Configured, Draw, Plan
 from modelpress.sources.abstract_model import AbstractModel
+from modelpress.sources.generation import with_answers
 from modelpress.sources.opening import open_model
 from modelpress.sources.samples import Samples, Split
+from modelpress.sources.task_handler import task_of
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +104,10 @@ def _first_batch(source: Configured[DataSource], model: AbstractModel) -> list[A
 
 def _fixed_batch(model: AbstractModel) -> int | None:
     batch = next(iter(model.inputs[0].shape), 1)
-    return None if isinstance(batch, str) else batch or 1
+    if not isinstance(batch, str):
+        return batch or 1
+    task = task_of(model)
+    return 1 if task.decoding else task.batch_size
 
 
 def _warn_of_duplicates(
@@ -130,7 +135,7 @@ def _open(
         raise InputError(f"the data source '{source.declaration.name}' has no samples. Add some.")
     for note in samples.notes:
         warn(note)
-    return samples
+    return with_answers(samples, model)
 
 
 def _without(taken: set[str], samples: Samples) -> list[int]:

@@ -5,7 +5,15 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from modelpress.api import Metric, Options, Stage, hookimpl, one_or_many, usable_cores
+from modelpress.api import (
+    Metric,
+    Options,
+    Stage,
+    hookimpl,
+    installed_metrics,
+    one_or_many,
+    usable_cores,
+)
 
 METRICS = (
     Metric(
@@ -66,7 +74,8 @@ class BenchmarkOptions(Options):
 
 
 def metric_names(options: BenchmarkOptions) -> list[str]:
-    return [metric.name + suffix for suffix in {"", *options.settings()} for metric in METRICS]
+    metrics = [*METRICS, *(m for m in installed_metrics().values() if m.timed_by_task)]
+    return [metric.name + suffix for suffix in {"", *options.settings()} for metric in metrics]
 
 
 @hookimpl

@@ -46,6 +46,9 @@ def run(builds: Sequence[Build], options: BenchmarkOptions, context: Context) ->
                 rounds = context.track(range(options.rounds), f"timing{suffix}", options.rounds)
                 times = interleave(running, inputs[size], rounds)
                 _record(findings, times, {suffix, ""} if suffix == first else {suffix})
+                if context.task.generates and size == settings[first][1]:
+                    figures = _task_timings(running, options.rounds, context)
+                    _add(findings, figures, {suffix, ""} if suffix == first else {suffix})
                 for id in running.keys() - {SOURCE}:
                     findings.builds[id].route = running[id].call("route")
             if options.layers and threads == settings[first][0]:
@@ -53,7 +56,8 @@ def run(builds: Sequence[Build], options: BenchmarkOptions, context: Context) ->
                 _profile(sound, inputs[settings[first][1]], findings, context)
         for id, error in errors.items():
             findings.builds[id].error = error
-    warn_of_slow_builds(builds, findings, context)
+    if context.task.decoding is None:  # Else one call is a small part of what a build does.
+        warn_of_slow_builds(builds, findings, context)
     return findings
 
 
@@ -93,6 +97,25 @@ def _record(findings: Findings, times: Mapping[str, list[list[float]]], suffixes
         figures = {"latency_ms": median, "latency_p95_ms": float(np.percentile(milliseconds, 95))}
         if id != SOURCE:
             figures["speedup"] = eager / median
+        _add(findings, {id: figures}, suffixes)
+
+
+def _task_timings(
+    workers: Mapping[str, Worker], rounds: int, context: Context
+) -> dict[str, dict[str, float]]:
+    """The medians of what the task measures itself, on the first sample or a made-up one."""
+    task, split = context.task, context.splits.get("evaluation")
+    raw = (split and next(split.batches(1)).raw) or list(map(task.read, task.made_up_items()))
+    turns = context.track(range(rounds), "timing the task", rounds)
+    medians = {}
+    for id, results in interleave(workers, raw[0] if raw else None, turns, "time_task").items():
+        runs = [run for turn in results for run in turn]
+        medians[id] = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+    return medians
+
+
+def _add(findings: Findings, by_id: Mapping[str, Mapping[str, float]], suffixes: set[str]) -> None:
+    for id, figures in by_id.items():
         metrics = findings.source if id == SOURCE else findings.builds[id].metrics
         metrics |= {name + suffix: v for suffix in sorted(suffixes) for name, v in figures.items()}
 

@@ -29,10 +29,12 @@ from modelpress.api import (
 )
 from modelpress_plugins.measuring.evaluate import EvaluateOptions
 from modelpress_plugins.measuring.evaluate.class_drops import ClassComparison
+from modelpress_plugins.measuring.evaluate.generated import GeneratedResults
 from modelpress_plugins.measuring.evaluate.worst_samples import Answered, WorstSamples
 
 BATCHES_PER_TURN = 8
-"""A worker runs this many while the others are paused, so that its weights stay in the caches."""
+"""A worker runs this many while the others are paused, so that its weights stay in the caches.
+Logits for a whole vocabulary are too large to hold for so many."""
 
 
 def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> Findings:
@@ -51,7 +53,8 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
         )
     asked = context.task.other_metrics(name for name in options.metrics if name not in own)
     batches = context.track(split.batches(), "evaluating", split.batch_count())
-    answered = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in _turns(batches))
+    turns_of_batches = _turns(batches, 1 if context.task.decoding else BATCHES_PER_TURN)
+    answered = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in turns_of_batches)
     turn, expected = next(answered)
     output = _position(builds[0], options.output)
     task = context.task.for_evaluation(
@@ -62,8 +65,10 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
     )
     metrics = [metric for metric in (*task.metrics.values(), *asked) if metric.name not in own]
     turns = itertools.chain(iter([(turn, expected)]), answered)
-    source = _Record(task, metrics, keep=bool(own))
-    records = {build.id: _Record(task, metrics, keep=bool(own)) for build in builds}
+    on_rows = [metric for metric in metrics if metric.name not in task.result_metrics]
+    source = _Record(task, on_rows, keep=bool(own))
+    records = {build.id: _Record(task, on_rows, keep=bool(own)) for build in builds}
+    generated = GeneratedResults(task, model, split, options.examples)
     classes = ClassComparison(task, source.tally)
     decodes = not output  # A task's results come from the first output.
     worst = {id: WorstSamples(task, options.examples, decodes, context.warn) for id in records}
@@ -79,16 +84,21 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
                         turn, indices, _run_alone(workers[id], turn), expected, strict=True
                     ):
                         rows = records[id].add(batch, outputs, wanted)
-                        if not records[id].fault:
+                        if task.generates:
+                            generated.note(id, places, rows, records[id].tally)
+                        elif not records[id].fault:
                             both = Answered(batch, places, outputs, wanted, rows)
                             worst[id].add(both, records[id].tally)
                 except StageError as error:
                     errors[id] = str(error)
+        if task.generates:
+            sound = {id: w for id, w in workers.items() if not (id in errors or records[id].fault)}
+            errors |= generated.run(sound, context)
     lacking = [name for name, metric in own.items() if not metric.measurable]
     lacking += [metric.name for metric in asked if metric.needs_labels and not split.labelled]
     for name in lacking:
         context.warn(f"the metric '{name}' needs labels, and the samples have none.")
-    of_source = source.tally.values()
+    of_source = source.tally.values() | generated.source.values()
     for metric in asked:
         if metric.name not in (*of_source, *lacking) and not source.fault:
             context.warn(f"the metric '{metric.name}' ({metric.measure}) gave no figure.")
@@ -103,14 +113,19 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
             misses = [record.fault] if record.fault else []
             findings.builds[id] = BuildFindings(error=errors.get(id), misses=misses)
         else:
+            tallies = record.tally, generated.builds[id]
+            values = tallies[0].values() | tallies[1].values()
+            uncertainties = tallies[0].standard_errors() | tallies[1].standard_errors()
             findings.builds[id] = BuildFindings(
-                metrics=_only(record.tally.values(), names) | record.own(own, source),
-                standard_errors=_only(record.tally.standard_errors(), names),
+                metrics=_only(values, names) | record.own(own, source),
+                standard_errors=_only(uncertainties, names),
                 class_drops=classes.drops(record.tally, names) if worst[id].departs else None,
             )
             # The fallback task would also decode an embedding, as if it were class scores.
             is_understood = bool(listed) or not task.task.fallback
             for example in worst[id].examples(task.fidelity.name in names, is_understood):
+                findings.examples.add(id, *example)
+            for example in generated.examples(id):
                 findings.examples.add(id, *example)
     return findings
 
@@ -144,8 +159,8 @@ class _Record:
         return {name: metric(arguments) for name, metric in metrics.items() if metric.measurable}
 
 
-def _turns(batches: Iterator[Batch]) -> Iterator[list[Batch]]:
-    while turn := list(itertools.islice(batches, BATCHES_PER_TURN)):
+def _turns(batches: Iterator[Batch], size: int) -> Iterator[list[Batch]]:
+    while turn := list(itertools.islice(batches, size)):
         yield turn
 
 

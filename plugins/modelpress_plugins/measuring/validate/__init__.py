@@ -47,6 +47,16 @@ METRICS = (
         gives_way_to=("spread_error",),
     ),
     Metric(
+        name="step_error",
+        summary="As `max_error`, for the logits of a prompt and of the steps after it.",
+        better="lower",
+        kind="validation",
+        perfect=0,
+        needs="validate, and a model that generates",
+        title="Step error",
+        in_table=False,
+    ),
+    Metric(
         name="fp16_error",
         summary="The most that a phone's fp16, simulated, moves an output, over its largest value.",
         better="lower",

@@ -15,6 +15,9 @@ BATCH = 4
 FURTHER_BYTES = 128_000_000
 """Further samples are drawn only while the source's outputs take less memory than this."""
 
+MOST_TOKENS = 64
+"""Of a generating model's sample, as each has logits for the whole vocabulary."""
+
 PROBES = ((0.0, 1.0), (1.0, 0.5), (-1.0, 2.0))
 """The means and spreads of random inputs: far apart, to take branches that the trace did not."""
 
@@ -46,7 +49,7 @@ def make_trials(context: Context, count: int) -> list[ReferenceRun]:
     model, split = context.model, context.splits.get("evaluation")
     assert model is not None
     typical = _from_samples(split, count) if split else _random(model, count)
-    trials = [_typical(name, batch, model) for name, batch in typical]
+    trials = [_typical(name, batch, context) for name, batch in typical]
     for name, inputs in _unusual(model):
         try:
             trial = ReferenceRun(name, inputs, model.run(inputs), False)
@@ -63,8 +66,7 @@ def further_trials(
     context: Context, first: Sequence[ReferenceRun], count: int
 ) -> list[ReferenceRun]:
     """Three times as many samples as the `count` in the `first` trials, and none of those."""
-    model, split = context.model, context.splits["evaluation"]
-    assert model is not None
+    split = context.splits["evaluation"]
     used = set(_evenly(split, count))
     rest = dataclasses.replace(split, indices=[i for i in split.indices if i not in used])
     room = FURTHER_BYTES - sum(output.nbytes for trial in first for output in trial.source)
@@ -72,13 +74,20 @@ def further_trials(
     for name, batch in _from_samples(rest, 3 * count, start=len(first) + 1):
         if room <= 0:
             break
-        trials.append(_typical(name, batch, model))
+        trials.append(_typical(name, batch, context))
         room -= sum(output.nbytes for output in trials[-1].source)
     return [trial for trial in trials if trial.is_finite]
 
 
-def _typical(name: str, batch: Batch, model: AbstractModel) -> ReferenceRun:
-    return ReferenceRun(name, batch.inputs, model.run(batch.inputs), True, batch.filler, batch.raw)
+def _typical(name: str, batch: Batch, context: Context) -> ReferenceRun:
+    model, decoding, inputs = context.model, context.task.decoding, batch.inputs
+    assert model is not None
+    if decoding and isinstance(model.inputs[decoding.position(model.inputs)].shape[1], str):
+        inputs = [
+            array[:, :MOST_TOKENS] if spec.name in (decoding.tokens, decoding.mask) else array
+            for spec, array in zip(model.inputs, inputs, strict=True)
+        ]
+    return ReferenceRun(name, inputs, model.run(inputs), True, batch.filler, batch.raw)
 
 
 def _evenly(split: Split, count: int) -> list[int]:

@@ -35,6 +35,7 @@ from modelpress_plugins.measuring.validate.layers import locate, rank
 from modelpress_plugins.measuring.validate.modules import locate_in_source
 from modelpress_plugins.measuring.validate.own_rounding import rounding_slack
 from modelpress_plugins.measuring.validate.reference_runs import Answer, ReferenceRun, make_trials
+from modelpress_plugins.measuring.validate.steps import StepCheck
 
 Results = dict[ReferenceRun, Outputs]
 
@@ -48,6 +49,7 @@ SETS_ALLOWANCE, SETS_SLACK = 2.0, 0.1
 def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> Findings:
     trials = make_trials(context, options.samples)
     fidelity = Fidelity(trials, options, context)
+    steps = StepCheck(context, options.tolerance) if context.task.decoding else None
     # The builds of one graph follow each other, so that only one graph is in memory.
     folders = [build.graph_folder for build in builds]
     ordered = sorted(builds, key=lambda build: folders.index(build.graph_folder))
@@ -60,6 +62,8 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
                 answer = _answering_once(worker)
                 found = findings.builds[build.id] = reference.judge(build, worker, answer)
                 fidelity.judge(build, answer, reference.graph, found)
+                if steps and not found.misses:
+                    steps.judge(build, worker, found)
                 if not found.misses:
                     actual = {trial: answer(trial) for trial in trials if trial.typical}
                     names, limit = reference.graph.output_names, options.max_fp16_error

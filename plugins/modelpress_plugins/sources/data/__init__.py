@@ -74,7 +74,8 @@ class YoloOptions(ClassOptions):
 
 class TextOptions(ClassOptions):
     path: RecipePath
-    """A CSV file with a header, or JSON Lines (`.jsonl`, `.ndjson`, `.json`)."""
+    """A CSV file with a header, or JSON Lines (`.jsonl`, `.ndjson`, `.json`). For `text-generation`
+    also running text: a `.txt` or `.md` file, or a folder of them."""
     text_column: str | None = None
     """Default: the column called text or sentence, or the only one besides the label."""
     pair_column: str | None = None
@@ -85,6 +86,8 @@ class TextOptions(ClassOptions):
     """For a file that is not UTF-8: `cp1252`, `utf-16` and so on."""
     quoted: bool | None = None
     """Whether quotation marks enclose cells, or are just text. Default: as the file shows."""
+    limit: PositiveInt | None = None
+    """For `text-generation`: take only the first so many samples."""
 
 
 class ArraysOptions(Options):
@@ -134,7 +137,7 @@ def modelpress_data_sources() -> list[DataSource]:
         ),
         DataSource(
             name="text",
-            summary="Sentences and labels in CSV or JSON Lines.",
+            summary="Sentences and labels in CSV or JSON Lines, or running text.",
             load="modelpress_plugins.sources.data.text_formats:load",
             options=TextOptions,
         ),

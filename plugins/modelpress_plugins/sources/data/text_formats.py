@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from modelpress.api import AbstractModel, InputError, Samples, task_of
-from modelpress_plugins.sources.data import TextOptions, conll, squad, text
+from modelpress_plugins.sources.data import TextOptions, conll, running_text, squad, text
 from modelpress_plugins.sources.data.conll_files import TOKEN_KEYS, is_tag
 from modelpress_plugins.sources.data.span_files import is_json, json_records
 from modelpress_plugins.sources.data.span_options import ConllOptions, SquadOptions
@@ -15,10 +15,14 @@ from modelpress_plugins.sources.data.tables import column_key, read_text
 
 _CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
 _SNIFFED_LINES = 100
+_GENERATION = "text-generation"
 
 
 def load(options: TextOptions, model: AbstractModel) -> Samples:
-    return _BY_TASK.get(task_of(model).task.name, text.load)(options, model)
+    task = task_of(model).task.name
+    if options.limit and task != _GENERATION:
+        raise InputError(f"data.limit is for {_GENERATION}. Remove it, and shorten the file.")
+    return _BY_TASK.get(task, text.load)(options, model)
 
 
 def _for_tagging(options: TextOptions, model: AbstractModel) -> Samples:
@@ -89,4 +93,5 @@ def _has_tags(content: str, options: TextOptions) -> bool:
 _BY_TASK: dict[str, Callable[[TextOptions, AbstractModel], Samples]] = {
     "token-classification": _for_tagging,
     "question-answering": _for_answering,
+    _GENERATION: running_text.load,
 }

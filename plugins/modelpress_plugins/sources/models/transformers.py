@@ -14,6 +14,7 @@ from modelpress_plugins.sources.models import (
     cross_encoders,
     detectors,
     embeddings,
+    generators,
 )
 from modelpress_plugins.sources.models.hub import fetching
 from modelpress_plugins.sources.models.image_processor import (
@@ -42,6 +43,8 @@ def load(options: TransformersOptions) -> Model:
             return _detector(module, options)
         kinds = {"pixel_values": _image_model, "input_ids": _text_model}
         model = kinds.get(module.main_input_name, _other_model)(module, options)
+    if isinstance(model, generators.GeneratingModel):
+        return model
     model.labels, model.task = _labels(module.config), _task(module)
     fill_in_segmenter(model, options)
     with _quietly():
@@ -156,11 +159,19 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
         for name in _TEXT_INPUTS
         if name in offered and name in _parameters(module)
     ]
-    inputs = _bind_inputs(module, options, usual)
+    generates = generators.writes_text(module, options)
+    is_paired = generates and module.config.is_encoder_decoder
+    if generates:
+        usual = [spec for spec in usual if spec.name != "token_type_ids"]
+    inputs = _bind_inputs(
+        module, options, generators.with_decoder_tokens(usual) if is_paired else usual
+    )
     config = module.config.get_text_config()
     longest = _longest_text(module, tokenizer)
     dims = {"batch": 2, "length": min(32, longest)}
     dims |= sizes_of_dynamic_dims(options, [list(dims.values())] * len(inputs))
+    if is_paired:
+        dims["source_length"] = min(24, longest)
     limits = {
         "input_ids": config.vocab_size,
         "decoder_input_ids": config.vocab_size,
@@ -172,8 +183,9 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
             tokenizer.pad_token = tokenizer.eos_token
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = tokenizer.pad_token_id
-        tokenize = tokenizer_of(tokenizer, inputs, longest)
-    return Model(module, inputs, dims, tokenize=tokenize, integer_limits=limits)
+        tokenize = tokenizer_of(tokenizer, inputs[:-1] if is_paired else inputs, longest)
+    model = Model(module, inputs, dims, tokenize=tokenize, integer_limits=limits)
+    return generators.generating(model, tokenizer, longest) if generates else model
 
 
 def _other_model(module: Any, options: TransformersOptions) -> Model:

@@ -6,7 +6,8 @@ is called `<layer>/<ONNX op>#<number>`, which no graph value can be.
 
 import re
 
-FILE = "model.onnx"
+FILE, WEIGHTS = "model.onnx", "model.onnx.data"
+ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
 
 _MADE_NAME = re.compile(r"(.*?)/\w+#\d+")
 

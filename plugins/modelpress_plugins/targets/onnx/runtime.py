@@ -1,12 +1,14 @@
 """Running a build in ONNX Runtime."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnxruntime
 
-from modelpress.api import Array, BuildInfo
-from modelpress_plugins.targets.onnx.names import FILE
+from modelpress.api import Array, BuildInfo, Step
+from modelpress_plugins.targets.onnx.generation.sequence import CachedSequence
+from modelpress_plugins.targets.onnx.names import DECODER, ENCODER, FILE
 
 
 def session_options(threads: int | None) -> onnxruntime.SessionOptions:
@@ -51,8 +53,36 @@ def try_running(model: bytes, feeds: Sequence[dict[str, Array]]) -> list[list[Ar
 
 
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:
+    if "parts" in info.details:
+        return _Generator(folder, info, threads)
     session = open_session(folder / FILE, session_options(threads))
     return lambda *inputs: session.run(None, feed(info, inputs))
+
+
+class _Generator:
+    """The whole graph is opened when it is first called: generating needs only the parts."""
+
+    def __init__(self, folder: Path, info: BuildInfo, threads: int | None) -> None:
+        def opened(name: str) -> onnxruntime.InferenceSession:
+            options = session_options(threads)
+            # Each session has threads of its own, which would spin while another one works.
+            if name != DECODER:
+                options.add_session_config_entry("session.force_spinning_stop", "1")
+            return open_session(folder / name, options)
+
+        self._info, self._whole = info, functools.cache(functools.partial(opened, FILE))
+        self._parts = {name: opened(name) for name in info.details["parts"]}
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        return self._whole().run(None, feed(self._info, inputs))
+
+    def decoder(self, *given: Array) -> Step:
+        encoded = {}
+        if encoder := self._parts.get(ENCODER):
+            inputs = {spec.name: x for spec, x in zip(encoder.get_inputs(), given, strict=True)}
+            names = [spec.name for spec in encoder.get_outputs()]
+            encoded = dict(zip(names, encoder.run(None, inputs), strict=True))
+        return CachedSequence(self._parts[DECODER], encoded)
 
 
 def feed(info: BuildInfo, inputs: Sequence[Array]) -> dict[str, Array]:

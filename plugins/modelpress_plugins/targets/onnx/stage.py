@@ -1,6 +1,9 @@
 """The `onnx` stage."""
 
+from collections.abc import Mapping
 from functools import partial
+
+import onnx_ir as ir
 
 from modelpress.api import (
     Context,
@@ -19,13 +22,17 @@ from modelpress.api import (
 )
 from modelpress_plugins.targets.onnx import OnnxOptions
 from modelpress_plugins.targets.onnx.biases import quantize_biases
+from modelpress_plugins.targets.onnx.emitter import Rule
 from modelpress_plugins.targets.onnx.float_layers import inexact_in_int8, slower_in_int8
 from modelpress_plugins.targets.onnx.gains import fold_gains
+from modelpress_plugins.targets.onnx.generation import low_bits, parts
+from modelpress_plugins.targets.onnx.generation.genai import write_genai_files
 from modelpress_plugins.targets.onnx.integer_weights import prepare_weights
-from modelpress_plugins.targets.onnx.names import FILE
+from modelpress_plugins.targets.onnx.names import FILE, WEIGHTS
 from modelpress_plugins.targets.onnx.placement import ONNX_RUNTIME
 from modelpress_plugins.targets.onnx.rules.products import BESIDE_QUANTIZERS
 from modelpress_plugins.targets.onnx.rules.quantized_linear import dynamic_linear, int4_linear
+from modelpress_plugins.targets.onnx.shared_weights import SharedWeights
 from modelpress_plugins.targets.onnx.versions import oldest_runtime
 from modelpress_plugins.targets.onnx.writing import blame, write_onnx
 
@@ -33,24 +40,46 @@ from modelpress_plugins.targets.onnx.writing import blame, write_onnx
 def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
     precision, rules = prepare_weights(graph, "onnx"), {}
     changed = run_passes(graph, [compute_single_positions])
+    in_blocks = context.task.decoding is not None and low_bits.has_low_bits(graph)
     if graph.scheme and graph.scheme.static:
         choose_float_layers(graph, options, context)
         place = partial(place_quantizers, kernels=ONNX_RUNTIME)
         run_passes(graph, [place, quantize_biases, fold_gains])
         rules = BESIDE_QUANTIZERS
+    elif in_blocks:
+        rules = low_bits.RULES
     elif graph.scheme:
         rules = {"linear": dynamic_linear if graph.scheme.dynamic else int4_linear}
-    path = context.folder / FILE
-    model, origins = write_onnx(graph, path, "onnx", options.opset, rules, context.metadata)
-    complaint = run_isolated(
-        "ONNX Runtime", "modelpress_plugins.targets.onnx.runtime:try_opening", path
-    )
-    if complaint is not None:
-        raise blame("onnx", origins, "ONNX Runtime", complaint)
-    changed |= run_passes(graph, [dequantize_weights, simulate_kernel_rounding])
-    return Written(
-        "onnx", precision, graph if changed else None, oldest_runtime=oldest_runtime(model)
-    )
+    models = _write(graph, rules, options, context)
+    rounding = low_bits.simulate_rounding if in_blocks else simulate_kernel_rounding
+    changed |= run_passes(graph, [dequantize_weights, rounding])
+    details = {"parts": list(models)[1:]} if len(models) > 1 else {}
+    oldest = oldest_runtime(*models.values())
+    return Written("onnx", precision, graph if changed else None, details, oldest_runtime=oldest)
+
+
+def _write(
+    graph: Graph, rules: Mapping[str, Rule], options: OnnxOptions, context: Context
+) -> dict[str, ir.Model]:
+    """The whole graph and, for a model that generates, its parts, with one file of weights."""
+    graphs, shared, models = {FILE: graph}, None, {}
+    if cached := parts.parts_of(graph, options.cache, context):
+        assert context.task.decoding is not None
+        parts.fuse(cached, context.task.decoding.context)
+        write_genai_files(context.folder, cached, context.task)
+        graphs |= parts.graphs_of(cached)
+        rules, shared = {**rules, **parts.RULES}, SharedWeights(context.folder / WEIGHTS)
+    for name, each in graphs.items():
+        path, metadata = context.folder / name, context.metadata if name == FILE else None
+        models[name], origins = write_onnx(
+            each, path, "onnx", options.opset, rules, metadata, shared
+        )
+        complaint = run_isolated(
+            "ONNX Runtime", "modelpress_plugins.targets.onnx.runtime:try_opening", path
+        )
+        if complaint is not None:
+            raise blame("onnx", origins, "ONNX Runtime", complaint)
+    return models
 
 
 def choose_float_layers(graph: Graph, options: OnnxOptions, context: Context) -> None:

@@ -13,8 +13,9 @@ BY_OPSET = {19: "1.16", 20: "1.17", 21: "1.18", 22: "1.21", 23: "1.24", 24: "1.2
 """1.15 opens opset 19, and 1.23 opset 23, but they lack kernels that our files use."""
 
 
-def oldest_runtime(model: ir.Model) -> OldestRuntime:
-    version, because = max(_needs(model), key=lambda need: Version(need[0]))
+def oldest_runtime(*models: ir.Model) -> OldestRuntime:
+    needs = (need for model in models for need in _needs(model))
+    version, because = max(needs, key=lambda need: Version(need[0]))
     return OldestRuntime(package="onnxruntime", version=version, because=because)
 
 
@@ -23,7 +24,7 @@ def _needs(model: ir.Model) -> Iterator[tuple[str, str]]:
     yield BY_OPSET.get(opset, OLDEST_CHECKED), f"opset {opset}"
     for node in model.graph.all_nodes():
         operands = [value for value in node.inputs if value is not None]
-        if node.domain:  # From a plugin's rule. Only the release that opened it is known to.
+        if node.domain:  # A fused op, or a plugin's. Only the release that opened it is known to.
             yield metadata.version("onnxruntime"), f"{node.domain}.{node.op_type}"
         if any(value.dtype in (ir.DataType.INT4, ir.DataType.UINT4) for value in operands):
             yield "1.19", "4-bit integers"

@@ -12,6 +12,7 @@ from modelpress.api import Graph, Node, StageError, UnsupportedOp, lowering_rule
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule
 from modelpress_plugins.targets.onnx.fallback import fallback
 from modelpress_plugins.targets.onnx.rules import RULES
+from modelpress_plugins.targets.onnx.shared_weights import SharedWeights
 
 EMBEDDED_LIMIT = 2**31 - 2**26
 """Bytes of weights that fit in the file: protobuf stops at 2 GiB, and the nodes need room too."""
@@ -25,6 +26,7 @@ def write_onnx(
     opset: int,
     overrides: Mapping[str, Rule] | None = None,
     metadata: Mapping[str, str] | None = None,
+    shared: SharedWeights | None = None,
 ) -> tuple[ir.Model, dict[str, Node]]:
     """Write the file. Return it, and the graph's node for the name of each of its nodes."""
     rules = {**RULES, **(overrides or {}), **lowering_rules("onnx"), **lowering_rules(target)}
@@ -36,7 +38,9 @@ def write_onnx(
         value.const_value for block in model.graphs() for value in block.initializers.values()
     ]
     large = sum(weight.nbytes for weight in weights if weight is not None) > EMBEDDED_LIMIT
-    ir.save(model, path, external_data=f"{path.name}.data" if large else None)
+    if shared:
+        shared.take_from(model)
+    ir.save(model, path, external_data=f"{path.name}.data" if large and not shared else None)
     try:
         onnx.checker.check_model(path, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

@@ -8,14 +8,17 @@ import openvino
 
 from modelpress_plugins.targets.onnx.names import layer_of, made_name
 from modelpress_plugins.targets.openvino.comparisons import replace_number_tests
-from modelpress_plugins.targets.openvino.runtime import FILE, Session, settings
+from modelpress_plugins.targets.openvino.names import DECODER
+from modelpress_plugins.targets.openvino.runtime import Session, settings
+from modelpress_plugins.targets.openvino.state import read_with_state
 from modelpress_plugins.targets.openvino.versions import oldest_runtime
 
 
 def convert(
     source: Path,
-    folder: Path,
+    path: Path,
     floats: str,
+    properties: Mapping[str, str],
     float_layers: Collection[str],
     metadata: Mapping[str, str],
 ) -> dict[str, Any]:
@@ -27,17 +30,18 @@ def convert(
     core = openvino.Core()
     complaint = oldest = None
     try:
-        model = core.read_model(source)
+        model = read_with_state(source) if path.name == DECODER else core.read_model(source)
         replace_number_tests(model)
         _keep_ties_in_order(model)
         _widen_at_load(model, float_layers)
         _name_by_layer(model)
-        for section, entries in {"runtime_options": settings(floats), "model": metadata}.items():
+        sections = {"runtime_options": {**settings(floats), **properties}, "model": metadata}
+        for section, entries in sections.items():
             for name, text in entries.items():
                 model.set_rt_info(text, [section, name])
         oldest = oldest_runtime(model)
-        openvino.save_model(model, folder / FILE, compress_to_fp16=False)
-        Session(folder / FILE, floats, threads=1)
+        openvino.save_model(model, path, compress_to_fp16=False)
+        Session(path, floats, threads=1, **properties)
     except Exception as error:  # noqa: BLE001 - its errors share no base class
         complaint = str(error)
     capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")

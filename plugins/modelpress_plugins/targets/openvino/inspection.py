@@ -8,7 +8,8 @@ import openvino
 
 from modelpress.api import Array, BuildInfo
 from modelpress_plugins.targets.onnx.names import is_graph_value, layer_of
-from modelpress_plugins.targets.openvino.runtime import FILE, Session
+from modelpress_plugins.targets.openvino.names import FILE
+from modelpress_plugins.targets.openvino.runtime import session_of
 
 _PROFILED_CALLS = 11
 
@@ -26,7 +27,7 @@ def probe(folder: Path, info: BuildInfo, inputs: Sequence[Array]) -> dict[str, A
         if is_graph_value(name) and not _is_only_quantized(output)
     }
     model.add_results([openvino.opset13.result(port) for port in ports.values()])
-    arrays = Session(model, info.details["inference_precision"], None)(*inputs)
+    arrays = session_of(model, info, None)(*inputs)
     return dict(zip(ports, arrays[len(info.outputs) :], strict=True))
 
 
@@ -44,7 +45,7 @@ def profile(
     folder: Path, info: BuildInfo, inputs: Sequence[Array], threads: int | None
 ) -> dict[str, float]:
     """Mean milliseconds by layer. What the runtime adds itself is listed by op, in brackets."""
-    session = Session(folder / FILE, info.details["inference_precision"], threads, PERF_COUNT=True)
+    session = session_of(folder / FILE, info, threads, PERF_COUNT=True)
     for _ in range(_PROFILED_CALLS):
         session(*inputs)
     times: dict[str, float] = defaultdict(float)

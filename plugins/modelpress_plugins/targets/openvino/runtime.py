@@ -1,5 +1,6 @@
 """Running a build in OpenVINO."""
 
+import functools
 import os
 import threading
 import weakref
@@ -10,9 +11,8 @@ from typing import Any
 import numpy as np
 import openvino
 
-from modelpress.api import Array, BuildInfo, InputError
-
-FILE = "model.xml"
+from modelpress.api import Array, BuildInfo, InputError, Step
+from modelpress_plugins.targets.openvino.names import DECODER, ENCODER, FILE, WEIGHTS
 
 _INT32 = np.iinfo("int32")
 
@@ -57,13 +57,19 @@ class Session:
             if self._stale:
                 self._compile()
             try:
-                return self._infer(inputs)
+                return self._infer(self._request, inputs)
             except RuntimeError:
                 self._compile()  # A failure leaves shapes half updated, which fails later calls.
                 raise
 
-    def _infer(self, inputs: Sequence[Array]) -> list[Array]:
-        request = self._request
+    def with_own_state(self) -> Callable[[Sequence[Array]], list[Array]]:
+        """Runs the model in a new request, whose state lasts from call to call."""
+        with self._lock:
+            if self._stale:
+                self._compile()
+            return functools.partial(self._infer, self.compiled.create_infer_request())
+
+    def _infer(self, request: openvino.InferRequest, inputs: Sequence[Array]) -> list[Array]:
         arrays = [np.require(array, requirements=["C", "W"]) for array in inputs]
         for index, array in enumerate(arrays):
             shared = array.ndim > 0 and array.size > 0
@@ -88,8 +94,49 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def session_of(
+    model: Path | openvino.Model, info: BuildInfo, threads: int | None, **properties: Any
+) -> Session:
+    """With the settings that the build was made for."""
+    floats = info.details["inference_precision"]
+    return Session(model, floats, threads, **info.details.get("settings", {}), **properties)
+
+
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:
-    session = Session(folder / FILE, info.details["inference_precision"], threads)
+    return (_Generator if "parts" in info.details else _load_whole)(folder, info, threads)
+
+
+class _Generator:
+    """The whole graph is compiled when it is first called: generating needs only the parts."""
+
+    def __init__(self, folder: Path, info: BuildInfo, threads: int | None) -> None:
+        self._whole = functools.cache(functools.partial(_load_whole, folder, info, threads))
+        self._parts = {
+            name: session_of(
+                openvino.Core().read_model(folder / name, folder / WEIGHTS), info, threads
+            )
+            for name in info.details["parts"]
+        }
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        return self._whole()(*inputs)
+
+    def decoder(self, *given: Array) -> Step:
+        encoded = self._parts[ENCODER](*given) if given else []
+        decoder, length = self._parts[DECODER], 0
+        run, dtype = decoder.with_own_state(), decoder.compiled.input(0).element_type.to_dtype()
+
+        def step(tokens: Sequence[int]) -> Array:
+            nonlocal length
+            length += len(tokens)
+            mask, beams = np.ones((1, length), np.int64), np.zeros(1, np.int32)
+            return run([np.array([tokens], dtype), mask, *encoded, beams])[0][0, 0]
+
+        return step
+
+
+def _load_whole(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]]:
+    session = session_of(folder / FILE, info, threads)
     wide = [(index, spec.name) for index, spec in enumerate(info.inputs) if spec.dtype == "int64"]
 
     def run(*inputs: Array) -> list[Array]:

@@ -1,0 +1,1 @@
+"""The files of a model that generates, and running them with a cache."""
