@@ -13,6 +13,7 @@ MODELS = {**CASES, "gpt2": GPT2}
 BUILDS = {
     "ncnn": ("ncnn", {"precision": "fp16"}, True, 0.02),
     "ncnn without data": ("ncnn", {}, False, 1e-4),
+    "litert": ("litert", {}, False, 1e-3),
 }
 """The target, its options, whether it has samples, and the largest `max_error`."""
 
@@ -28,7 +29,7 @@ def jobs(request, tmp_path_factory):
         try:
             built = build_with_data(target, case.graph(), samples, folder, **options)
         except UnsupportedOp:
-            assert case.kind != "fp16" and case is not GPT2
+            assert target != "ncnn" or (case.kind != "fp16" and case is not GPT2)
         else:
             jobs[kind, name] = job_of(case, built)
     return jobs

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 EXEMPT = (
     "pipeline/modelpress/torch_internals.py",
     "plugins/modelpress_plugins/targets/mkldnn/runtime/onednn.py",
+    "plugins/modelpress_plugins/targets/litert/delegation.py",  # LiteRT's, not torch's.
     "plugins/modelpress_plugins/mlflow/",  # It never touches torch.
 )
 OF_PYTHON = {"_replace", "_asdict", "_fields", "_make", "_getframe", "_exit"}

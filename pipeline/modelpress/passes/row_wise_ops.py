@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-import torch
-
 from modelpress.ir.graph import Node, Value
-from modelpress.ops.fallback import find_overload
 from modelpress.ops.registry import ops_tagged
 
 _ALONG_AXES = (
@@ -69,6 +66,10 @@ def operands_to_guard(node: Node) -> list[Value]:
 
 
 def _is_elementwise(node: Node) -> bool:
+    import torch  # `modelpress.api` imports this module, and must not load it.
+
+    from modelpress.ops.fallback import find_overload
+
     if node.op.startswith("aten::") and torch.Tag.pointwise in find_overload(node.op).tags:
         return True
     return node.op in ops_tagged("elementwise")

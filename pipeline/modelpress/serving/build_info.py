@@ -77,7 +77,9 @@ class BuildInfo(BaseModel):
 
     def write(self, folder: Path) -> None:
         """Write `build.json` into the folder."""
-        (folder / FILE).write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        # The verdict comes after the build's size is measured, and must not change it.
+        padding = " " * (len("unchecked") - len(self.verdict or "unchecked"))
+        (folder / FILE).write_text(f"{self.model_dump_json(indent=1)}{padding}\n", encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> "BuildInfo":

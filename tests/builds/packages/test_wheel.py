@@ -84,12 +84,12 @@ def test_it_holds_unedited_serving_code_and_nothing_that_makes_builds(wheel):
 
 def test_the_version_follows_the_contents_and_no_other_wheel_is_replaced(images, wheel, tmp_path):
     assert write_wheel(images, "photos", wheel.parent)[0] == wheel
-    oldest = OldestRuntime(package="onnxruntime", version="1.18", because="opset 21")
+    oldest = OldestRuntime(package="onnxruntime", version="1.19", because="4-bit integers")
     changed = edited(images, tmp_path / "changed", oldest_runtime=oldest)
     other, _ = write_wheel(changed, "photos", tmp_path)
     assert other.name != wheel.name
     next_major = int(version("onnxruntime").partition(".")[0]) + 1
-    assert requirements_of(other)["onnxruntime"] == SpecifierSet(f">=1.18,<{next_major}")
+    assert requirements_of(other)["onnxruntime"] == SpecifierSet(f">=1.19,<{next_major}")
     before = wheel.read_bytes()
     with pytest.raises(InputError, match="exists and has other contents"):
         write_wheel(changed, "photos", wheel.parent, wheel.name.split("-")[1])

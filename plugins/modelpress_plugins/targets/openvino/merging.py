@@ -25,4 +25,5 @@ def _moved(path: Path, shared: SharedWeights) -> str:
         offset, size = map(int, match.groups())
         return f'offset="{shared.add(own[offset : offset + size])}" size="{size}"'
 
-    return _PLACE.sub(place, path.read_text(encoding="utf-8"))
+    # Indentation is a third of the file.
+    return _PLACE.sub(place, re.sub(r"\n\t+<", "\n<", path.read_text(encoding="utf-8")))

@@ -58,6 +58,18 @@ def topk(onnx: Emitter, node: Node) -> list[Tensor]:
     return [narrowed(onnx, values, x), indices]
 
 
+def sort(onnx: Emitter, node: Node) -> list[Tensor]:
+    """Equal elements keep their order, which torch promises only with `stable`."""
+    x = node["self"]
+    if not x.rank:
+        return [x, onnx.constant(0, "int64")]
+    dim, largest = node["dim"] % x.rank, int(node["descending"])
+    values, indices = onnx.TopK(
+        widened(onnx, x), [onnx.size(x, dim)], axis=dim, largest=largest, outputs=2
+    )
+    return [narrowed(onnx, values, x), indices]
+
+
 RULES: dict[str, Rule] = {
     "slice": lambda onnx, node: _slice(onnx, node, node["input"], node["dim"]),
     "slice_scatter": slice_scatter,
@@ -67,4 +79,5 @@ RULES: dict[str, Rule] = {
     "embedding": embedding,
     "nonzero": nonzero,
     "topk": topk,
+    **dict.fromkeys(("aten::sort", "aten::sort.stable"), sort),
 }
