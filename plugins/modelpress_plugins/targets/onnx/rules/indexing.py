@@ -80,4 +80,5 @@ RULES: dict[str, Rule] = {
     "nonzero": nonzero,
     "topk": topk,
     **dict.fromkeys(("aten::sort", "aten::sort.stable"), sort),
+    **dict.fromkeys(("aten::argsort", "aten::argsort.stable"), lambda o, node: sort(o, node)[1]),
 }
