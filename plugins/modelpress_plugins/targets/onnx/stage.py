@@ -27,6 +27,7 @@ from modelpress_plugins.targets.onnx.float_layers import inexact_in_int8, slower
 from modelpress_plugins.targets.onnx.gains import fold_gains
 from modelpress_plugins.targets.onnx.generation import low_bits, parts
 from modelpress_plugins.targets.onnx.generation.genai import write_genai_files
+from modelpress_plugins.targets.onnx.generation.projections import join_projections
 from modelpress_plugins.targets.onnx.integer_weights import prepare_weights
 from modelpress_plugins.targets.onnx.names import FILE, WEIGHTS
 from modelpress_plugins.targets.onnx.placement import ONNX_RUNTIME
@@ -50,7 +51,9 @@ def run(graph: Graph, options: OnnxOptions, context: Context) -> Written:
         rules = low_bits.RULES
     elif graph.scheme:
         rules = {"linear": dynamic_linear if graph.scheme.dynamic else int4_linear}
-    models = _write(graph, rules, options, context)
+    written = graph.copy() if in_blocks else graph  # The simulation keeps the layers apart.
+    run_passes(written, [join_projections] * in_blocks)
+    models = _write(written, rules, options, context)
     rounding = low_bits.simulate_rounding if in_blocks else simulate_kernel_rounding
     changed |= run_passes(graph, [dequantize_weights, rounding])
     details = {"parts": list(models)[1:]} if len(models) > 1 else {}

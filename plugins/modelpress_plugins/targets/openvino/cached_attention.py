@@ -2,6 +2,8 @@
 
 from modelpress.api import Builder, CachedParts, Node, remove_dead_code
 from modelpress_plugins.targets.onnx.emitter import Emitter, Rule, Tensor
+from modelpress_plugins.targets.onnx.rules import RULES as ONNX
+from modelpress_plugins.targets.onnx.rules.dtypes import is_float
 from modelpress_plugins.targets.openvino.names import CACHED_ATTENTION
 
 OP, DOMAIN = CACHED_ATTENTION
@@ -32,4 +34,16 @@ def _marked(onnx: Emitter, node: Node) -> Tensor:
     return getattr(onnx, OP)(*node["operands"], **attributes)
 
 
-RULES: dict[str, Rule] = {OP: _marked}
+def _negated(onnx: Emitter, node: Node) -> Tensor:
+    x = node["input"]
+    return onnx.Mul(x, onnx.constant(-1, x.dtype)) if is_float(x) else ONNX["neg"](onnx, node)
+
+
+def _joined(onnx: Emitter, node: Node) -> Tensor:
+    if node["dim"] == 3 and node.output.rank == 4:
+        return onnx.Concat(*node["tensors"], axis=-1)
+    return ONNX["cat"](onnx, node)
+
+
+RULES: dict[str, Rule] = {OP: _marked, "neg": _negated, "cat": _joined}
+"""The last two are the spellings in which OpenVINO recognizes a rotary embedding."""

@@ -43,12 +43,13 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
         context.facts["faster_in_float"] = faster
     changed |= run_passes(graph, [quantize_activations, dequantize_weights])
     floats = {"fp32": "f32", "bf16": "bf16"}[options.precision]
-    graphs, rules, properties = {FILE: graph}, RULES | cached_attention.RULES, {}
+    graphs, rules, properties = {FILE: graph}, dict(RULES), {}
     if in_blocks := context.task.decoding is not None and has_low_bits(graph):
         rules |= low_bits.RULES
         properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = str(low_bits.ROUNDED_GROUP)
     if cached := parts_of(graph, options.cache, context):
         cached_attention.mark_cached_attention(cached)
+        rules |= cached_attention.RULES
         graphs |= {DECODER: cached.decoder} | ({ENCODER: cached.encoder} if cached.encoder else {})
         # Left to itself, OpenVINO rounds the cache to 8 bits.
         properties["KV_CACHE_PRECISION"] = floats if precision == "fp32" else "f16"

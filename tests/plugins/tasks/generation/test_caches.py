@@ -92,7 +92,8 @@ def test_openvino_fuses_attention_with_its_cache(llama):
     ops = compiled.get_runtime_model().get_ordered_ops()
     kinds = [op.get_rt_info()["layerType"].astype(str) for op in ops]
     assert kinds.count("ScaledDotProductAttention") == 2
-    assert "MemoryOutput" not in kinds  # It would copy the cache.
+    assert kinds.count("RoPE") == 4
+    assert not {"MatMul", "Softmax"} & set(kinds)
 
 
 def test_cross_attention_keys_are_the_encoders(subject_of):
@@ -151,7 +152,7 @@ def test_quantized_builds_pass_validation_step_by_step(llama, context, options, 
         assert build.info.details["parts"] and found.metrics["step_error"] > 0
     if options.get("scheme") == "weights":
         ops = ops_in(builds[0].folder / "decoder.onnx")
-        assert ops.count("MatMulNBits") == 15 and "GatherBlockQuantized" in ops
+        assert ops.count("MatMulNBits") == 11 and "GatherBlockQuantized" in ops and "Split" not in ops
 
 
 def test_validation_finds_a_decoder_that_is_wrong(llama, context):

@@ -49,7 +49,7 @@ def fuse_cached_attention(parts: CachedParts, context: int) -> None:
         }
         if layer.window and layer.window < context:
             attributes["local_window_size"] = layer.window
-        operands = [*heads, *layer.past, last, total, *tables, None, bias]
+        operands = [*_packed(heads), *layer.past, last, total, *tables, None, bias]
         caches = [replace(x.type, shape=(*x.shape[:2], "total", size)) for x in layer.past]
         args = {"operands": operands, **attributes}
         result, *present = builder.node(
@@ -84,6 +84,13 @@ def _is_plain_self_attention(node: Node) -> bool:
     shape = node["query"].shape
     is_known = shape[0] == 1 and isinstance(shape[1], int) and isinstance(shape[3], int)
     return is_known and node["key"].shape == node["value"].shape == shape
+
+
+def _packed(heads: list[Value]) -> list[Value | None]:
+    """The kernel also takes queries, keys and values side by side."""
+    split = heads[0].producer
+    is_whole = split is not None and split.op == "split" and split.outputs == heads
+    return [split["input"], None, None] if split and is_whole and split["dim"] == 2 else [*heads]
 
 
 def _head_size(layer: CachedAttention) -> int:

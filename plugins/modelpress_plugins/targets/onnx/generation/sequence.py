@@ -7,8 +7,8 @@ import onnxruntime
 
 from modelpress.api import Array
 
-FIRST_CAPACITY = 256
-"""In tokens. It doubles when it is reached, as a whole context may take gigabytes."""
+SPARE_TOKENS = 256
+"""A new buffer has room for twice the tokens so far, and these. A context may take gigabytes."""
 _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
 
 
@@ -31,7 +31,7 @@ class CachedSequence:
     def __call__(self, tokens: Sequence[int]) -> Array:
         total, ids = self._length + len(tokens), np.array([tokens], self._dtype)
         if total > self._mask.size:
-            self._grow(max(FIRST_CAPACITY, 2 ** (total - 1).bit_length()))
+            self._grow(2 * total + SPARE_TOKENS)
         self._binding.bind_cpu_input("input_ids", ids)
         self._binding.bind_cpu_input("attention_mask", self._mask[:, :total])
         self._session.run_with_iobinding(self._binding)
