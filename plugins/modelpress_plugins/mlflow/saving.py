@@ -53,11 +53,11 @@ def _signature(info: BuildInfo, options: dict[str, Any] | None) -> ModelSignatur
 
 
 def _parameter(name: str, schema: dict[str, Any], default: Any) -> ParamSpec | None:
-    """None for an option whose type MLflow's parameters cannot have."""
+    """None for an option whose type MLflow's parameters cannot have, or that no client may set."""
     forms = [form for form in schema.get("anyOf", [schema]) if form.get("type") != "null"]
     is_list = forms[0].get("type") == "array" and default is not None
     kind = (forms[0].get("items", {}) if is_list else forms[0]).get("type")
-    if len(forms) > 1 or kind not in _PARAMETER_TYPES:
+    if schema.get("readOnly") or len(forms) > 1 or kind not in _PARAMETER_TYPES:
         return None
     return ParamSpec(name, _PARAMETER_TYPES[kind], default, (-1,) if is_list else None)
 

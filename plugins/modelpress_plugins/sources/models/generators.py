@@ -100,7 +100,7 @@ def generating(model: Model, tokenizer: Any, context: int) -> GeneratingModel:
     if tokenizer is not None:
         named = tokenizer.special_tokens_map.items()
         task["special_tokens"] = {name: text for name, text in named if isinstance(text, str)}
-    model.task, model.outputs = task, ("logits",)
+    model.task = task
     return GeneratingModel.of(model)
 
 

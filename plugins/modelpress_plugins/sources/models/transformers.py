@@ -185,6 +185,8 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
             config.pad_token_id = tokenizer.pad_token_id
         tokenize = tokenizer_of(tokenizer, inputs[:-1] if is_paired else inputs, longest)
     model = Model(module, inputs, dims, tokenize=tokenize, integer_limits=limits)
+    if is_paired or (generates and options.task):
+        model.outputs = ("logits",)
     return generators.generating(model, tokenizer, longest) if generates else model
 
 

@@ -28,8 +28,9 @@ class GenerationOptions(Options):
     """The most tokens in a prompt and its result together."""
     start_tokens: tuple[NonNegativeInt, ...] = ()
     """The ids with which an encoder-decoder starts to write."""
-    chat_template: str | None = None
-    """The Jinja template that makes a prompt of a list of messages."""
+    chat_template: str | None = Field(default=None, json_schema_extra={"readOnly": True})
+    """The Jinja template that makes a prompt of a list of messages. It is code, so the clients of
+    a served model cannot replace it."""
     special_tokens: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
     """Those that the template may name, such as `bos_token`."""
     sample_tokens: Annotated[int, Field(ge=2)] = 512

@@ -7,7 +7,7 @@ from tests.plugins.tasks.generation.tiny import Subject
 
 @pytest.fixture(scope="session")
 def subject_of(tmp_path_factory):
-    return functools.cache(lambda family: Subject(tmp_path_factory.mktemp(family), family))
+    return functools.cache(lambda family: Subject.of(tmp_path_factory.mktemp(family), family))
 
 
 @pytest.fixture

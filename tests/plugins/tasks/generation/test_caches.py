@@ -179,7 +179,7 @@ def test_without_a_cache_each_step_runs_the_whole_text(subject_of, family, targe
 
 
 def test_inputs_of_fixed_size_are_padded(tmp_path):
-    subject = Subject(tmp_path, "gpt2", task="text-generation", inputs=[[2, 16], [2, 16]])
+    subject = Subject.of(tmp_path, "gpt2", task="text-generation", inputs=[[2, 16], [2, 16]])
     build = subject.loaded("onnx")
     assert "fixed length" in subject.context.warnings[0]
     room = 16 - len(tokenizer()("the cat")["input_ids"])

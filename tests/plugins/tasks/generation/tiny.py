@@ -61,7 +61,7 @@ def tokenizer():
     )
 
 
-def save(folder, family):
+def save(folder, family, **changes):
     torch.manual_seed(0)
     settings = {
         "vocab_size": VOCABULARY,
@@ -76,7 +76,7 @@ def save(folder, family):
         "bos_token_id": 1,
         "eos_token_id": 2,
     }
-    config = transformers.AutoConfig.for_model(family, **settings | FAMILIES[family])
+    config = transformers.AutoConfig.for_model(family, **settings | FAMILIES[family] | changes)
     paired = config.is_encoder_decoder
     cls = transformers.AutoModelForSeq2SeqLM if paired else transformers.AutoModelForCausalLM
     module = cls.from_config(config).eval()
@@ -86,13 +86,18 @@ def save(folder, family):
 
 
 class Subject:
-    def __init__(self, folder, family, **options):
-        self.folder, self.module = folder / "model", save(folder / "model", family)
-        self.model = opened(self.folder, **options)
+    def __init__(self, scratch, module, folder, **options):
+        """`folder` is where the module is saved, or its name."""
+        self.scratch, self.module, self.folder = scratch, module, folder
+        self.model = opened(folder, **options)
         self.graph = import_graph(self.model)
 
+    @classmethod
+    def of(cls, scratch, family, **options):
+        return cls(scratch, save(scratch / "model", family), scratch / "model", **options)
+
     def build(self, target, name=None, graph=None, **options):
-        result, graph = self.folder.parent / (name or target), graph or self.graph
+        result, graph = self.scratch / (name or target), graph or self.graph
         self.context = Context(result / "build", self.model)
         self.context.folder.mkdir(parents=True)
         complete_build(result, run_stage(target, graph, self.context, **options), graph, self.model)
