@@ -90,6 +90,11 @@ def generating(model: Model, tokenizer: Any, context: int) -> GeneratingModel:
         "uses": TASK,
         "context": context,
         "stop_tokens": [token for token in dict.fromkeys(stops) if token < config.vocab_size],
+        "banned_tokens": [
+            *(settings.suppress_tokens or ()),
+            *(word[0] for word in settings.bad_words_ids or () if len(word) == 1),
+        ],
+        "repetition_penalty": settings.repetition_penalty or 1,
     }
     if module.config.is_encoder_decoder:
         first = [settings.decoder_start_token_id, settings.bos_token_id, config.pad_token_id]

@@ -23,7 +23,11 @@ class GenerationOptions(Options):
     stop: Annotated[tuple[Stop, ...], one_or_many(Stop)] = ()
     """Texts at which the result ends. They are not part of it."""
     stop_tokens: tuple[NonNegativeInt, ...] = ()
-    """The ids of tokens that end it. `transformers` fills in this and the next four."""
+    """The ids of tokens that end it. `transformers` fills in this and the next six."""
+    banned_tokens: tuple[NonNegativeInt, ...] = ()
+    """The ids of tokens that are never written."""
+    repetition_penalty: float = Field(default=1, gt=0, allow_inf_nan=False)
+    """Above 1, tokens that have occurred become less likely."""
     context: Annotated[int, Field(ge=4)] = 1024
     """The most tokens in a prompt and its result together."""
     start_tokens: tuple[NonNegativeInt, ...] = ()

@@ -12,14 +12,19 @@ def new_tokens(
     step: Step, prompt: Sequence[int], context: int, options: GenerationOptions
 ) -> Iterator[int]:
     """Up to and with a stop token."""
-    rng, pending = np.random.default_rng(options.seed), prompt
+    rng, pending, seen = np.random.default_rng(options.seed), prompt, set(prompt)
     for _ in range(min(options.max_new_tokens, context - len(prompt))):
         logits = step(pending)
+        logits[[token for token in options.banned_tokens if token < len(logits)]] = -np.inf
+        if (penalty := options.repetition_penalty) != 1:
+            scores = logits[list(seen)]
+            logits[list(seen)] = np.where(scores < 0, scores * penalty, scores / penalty)
         token = drawn(logits, options, rng) if options.temperature else int(logits.argmax())
         yield token
         if token in options.stop_tokens:
             return
         pending = [token]
+        seen.add(token)
 
 
 def drawn(logits: Array, options: GenerationOptions, rng: np.random.Generator) -> int:

@@ -152,7 +152,9 @@ def test_quantized_builds_pass_validation_step_by_step(llama, context, options, 
         assert build.info.details["parts"] and found.metrics["step_error"] > 0
     if options.get("scheme") == "weights":
         ops = ops_in(builds[0].folder / "decoder.onnx")
-        assert ops.count("MatMulNBits") == 11 and "GatherBlockQuantized" in ops and "Split" not in ops
+        assert (
+            ops.count("MatMulNBits") == 11 and "GatherBlockQuantized" in ops and "Split" not in ops
+        )
 
 
 def test_validation_finds_a_decoder_that_is_wrong(llama, context):
@@ -168,7 +170,11 @@ def test_validation_finds_a_decoder_that_is_wrong(llama, context):
 
 @pytest.mark.parametrize(
     ("family", "target", "options"),
-    [("bloom", "onnx", {}), ("gpt2", "mkldnn", {}), ("gpt2", "onnx", {"cache": False})],
+    [
+        ("bloom", "onnx", {}),
+        ("gpt2", "onnx", {"cache": False}),
+        *(("llama", target, {}) for target in ("mkldnn", "ncnn", "pnnx", "litert")),
+    ],
 )
 def test_without_a_cache_each_step_runs_the_whole_text(subject_of, family, target, options):
     subject = subject_of(family)
@@ -176,6 +182,13 @@ def test_without_a_cache_each_step_runs_the_whole_text(subject_of, family, targe
     assert "parts" not in build.info.details
     assert any("no cache" in text for text in subject.context.warnings) == (family == "bloom")
     assert build.predict(text(5), max_new_tokens=6) == subject.generated(text(5), 6)
+
+
+@pytest.mark.slow
+def test_an_exported_graph_gets_a_cache_too(llama):
+    build = llama.build("onnx", "exported", import_graph(llama.model, "torch-export"))
+    assert ops_in(build.folder / "decoder.onnx").count("GroupQueryAttention") == 2
+    assert modelpress.load(build.folder).predict("a", max_new_tokens=9) == llama.generated("a", 9)
 
 
 def test_inputs_of_fixed_size_are_padded(tmp_path):

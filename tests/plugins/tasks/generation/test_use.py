@@ -9,12 +9,12 @@ import torch
 import transformers
 
 import modelpress
-from modelpress.api import InputError, task_of
+from modelpress.api import InputError, SourceRunner, task_of
 from modelpress_plugins.tasks.generation import GenerationOptions
 from modelpress_plugins.tasks.generation.pieces import spelled, until
 from modelpress_plugins.tasks.generation.sampling import drawn
 from tests import shipping
-from tests.plugins.tasks.generation.tiny import CONTEXT, VOCABULARY, save, text, tokenizer
+from tests.plugins.tasks.generation.tiny import CONTEXT, VOCABULARY, Subject, save, text, tokenizer
 from tests.plugins.tasks.tiny_text import opened, samples_of, save_bert
 
 CHAT = [{"role": "system", "content": "a cat"}, {"role": "user", "content": "déjà <b>"}]
@@ -191,3 +191,14 @@ def test_other_builds_do_not_stream(tmp_path):
         build.stream(shipping.photo(0))
     with pytest.raises(InputError, match="does not generate"):
         build.logits([1])
+
+
+def test_the_repositorys_penalty_and_banned_tokens_apply(llama, tmp_path):
+    module = save(tmp_path / "model", "llama")
+    ids = torch.tensor([tokenizer()("the cat")["input_ids"]])
+    module.generation_config.bad_words_ids = [[int(module(ids).logits[0, -1].argmax())]]
+    module.generation_config.repetition_penalty = 3.0
+    module.save_pretrained(tmp_path / "model")
+    subject = Subject(tmp_path, module, tmp_path / "model")
+    written = task_of(subject.model).generate(SourceRunner(subject.model), "the cat")
+    assert written == subject.generated("the cat", 256) != llama.generated("the cat", 256)
