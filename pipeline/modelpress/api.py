@@ -70,6 +70,7 @@ from modelpress.results.registration import register_build
 from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.runner.stages.standalone import write_build
+from modelpress.serving.audio_reading import Clip, check_audio, read_audio
 from modelpress.serving.build_info import BuildInfo, OldestRuntime
 from modelpress.serving.image_reading import IMAGE_FORMATS, open_image, read_image
 from modelpress.serving.image_transform import ImageTransform
@@ -113,6 +114,7 @@ __all__ = [
     "Builder",
     "Capture",
     "ClassDrops",
+    "Clip",
     "Code",
     "Command",
     "Context",
@@ -176,6 +178,7 @@ __all__ = [
     "applies_gains",
     "are_probabilities",
     "avoid_slow_int8",
+    "check_audio",
     "check_integer_weights",
     "check_stage_entry",
     "class_name",
@@ -215,6 +218,7 @@ __all__ = [
     "place_integer_only_quantizers",
     "place_quantizers",
     "quantize_per_row",
+    "read_audio",
     "read_image",
     "real_positions",
     "recipe_settings",

@@ -1,10 +1,11 @@
-"""Where samples come from: images, a table of text, arrays or a Python function."""
+"""Where samples come from: images, a table of text, audio, arrays or a Python function."""
 
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, StrictInt, model_validator
 
 from modelpress.api import Code, DataSource, Options, RecipePath, hookimpl
+from modelpress_plugins.sources.data.audio_options import AUDIO_SOURCE
 from modelpress_plugins.sources.data.span_options import SPAN_SOURCES
 
 
@@ -139,6 +140,7 @@ def modelpress_data_sources() -> list[DataSource]:
             options=TextOptions,
         ),
         *SPAN_SOURCES,
+        AUDIO_SOURCE,
         DataSource(
             name="arrays",
             summary="Ready model inputs in an .npz file.",

@@ -1,7 +1,7 @@
 """Finding image files, and checking that they can be read."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from modelpress.api import IMAGE_FORMATS, InputError, open_image, read_image
@@ -23,7 +23,7 @@ def visible_files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) 
             entries = sorted((entry.name, entry.is_dir()) for entry in scan)
     except OSError as error:
         raise InputError(
-            f"cannot list {folder}: {error.strerror}. data.path must be a folder of images."
+            f"cannot list {folder}: {error.strerror}. data.path must be a folder."
         ) from error
     for name, is_folder in entries:
         if name.startswith(".") or name in _SYSTEM_FOLDERS:
@@ -46,3 +46,9 @@ def check(path: Path, thoroughly: bool) -> None:
         elif thoroughly or not complete:
             image.draft(None, (1, 1))  # A JPEG is read to its end, at an eighth of its size.
             image.load()
+
+
+def counted(names: Sequence[str], noun: str) -> str:
+    """As in "2 corrupt images (a.png, b.png)", and empty if there are none."""
+    shown = ", ".join([*names[:10], "..."] if len(names) > 10 else names)
+    return f"{len(names)} {noun}{'s' * (len(names) > 1)} ({shown})" if names else ""

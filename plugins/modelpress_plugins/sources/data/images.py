@@ -11,6 +11,7 @@ import numpy as np
 from modelpress.api import AbstractModel, Array, Batch, InputError, Samples, read_image, task_of
 from modelpress_plugins.sources.data import ImagesOptions, image_files
 from modelpress_plugins.sources.data.classes import class_indices
+from modelpress_plugins.sources.data.image_files import counted
 from modelpress_plugins.sources.data.inputs import check_batch_axis
 from modelpress_plugins.sources.data.photos import PhotoCrops
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing, image_preprocessing
@@ -63,7 +64,7 @@ def load(options: ImagesOptions, model: AbstractModel) -> Samples:
         named = ((folder, f"the folder {root / folder}") for folder in folders)
         labels = class_indices(named, model, options.classes, notes)
     if labels is not None and (loose := [name for name in files if "/" not in name]):
-        notes.append(f"left out {_counted(loose, 'image')} in {root} but in no class folder.")
+        notes.append(f"left out {counted(loose, 'image')} in {root} but in no class folder.")
         files = in_folders
 
     paths = [root / name for name in files]
@@ -91,12 +92,12 @@ def _pictures(root: Path, notes: list[str]) -> list[str]:
     files = list(image_files.visible_files(root))
     pictures = [name for name in files if name.lower().endswith(image_files.READABLE)]
     if not pictures:
-        others = f"only {_counted(files, 'other file')}" if files else "it is empty"
+        others = f"only {counted(files, 'other file')}" if files else "it is empty"
         raise InputError(
             f"there are no images in {root}: {others}. Set data.path to a folder of "
             f"{', '.join(image_files.READABLE)} files, or leave it out to use sample photos."
         )
-    if others := _counted([n for n in files if n.lower().endswith(image_files.UNREADABLE)], "file"):
+    if others := counted([n for n in files if n.lower().endswith(image_files.UNREADABLE)], "file"):
         notes.append(f"left out {others} in a format that is not read. Convert to JPEG or PNG.")
     return pictures
 
@@ -113,13 +114,7 @@ def _readable(root: Path, files: list[str], skip_corrupt: bool, notes: list[str]
         else:
             good.append(name)
     if not good:
-        raise InputError(f"{root} has only {_counted(corrupt, 'corrupt image')}. Replace them.")
+        raise InputError(f"{root} has only {counted(corrupt, 'corrupt image')}. Replace them.")
     if corrupt:
-        notes.append(f"skipped {_counted(corrupt, 'corrupt image')} in {root}.")
+        notes.append(f"skipped {counted(corrupt, 'corrupt image')} in {root}.")
     return good
-
-
-def _counted(names: Sequence[str], noun: str) -> str:
-    """As in "2 corrupt images (a.png, b.png)", and empty if there are none."""
-    shown = ", ".join([*names[:10], "..."] if len(names) > 10 else names)
-    return f"{len(names)} {noun}{'s' * (len(names) > 1)} ({shown})" if names else ""
