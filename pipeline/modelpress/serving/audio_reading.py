@@ -5,9 +5,10 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ _LOUDEST = 16
 _MOST_CHANNELS = 64
 
 
-class Clip(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Clip:
     """Audio, ready for a task."""
 
     name: str
@@ -58,7 +60,7 @@ def read_audio(source: Any, rate: int) -> Clip:
             return _clip(name, itertools.takewhile(len, reads), file.samplerate, rate)
     name, given = "that was passed", rate
     if isinstance(source, Clip):
-        name, source, given = source
+        name, source, given = source.name, source.samples, source.rate
     elif isinstance(source, Mapping) and "sampling_rate" in source:
         source, given = source.get("array", source.get("raw")), source["sampling_rate"]
     elif isinstance(source, tuple) and len(source) == 2:

@@ -15,6 +15,7 @@ import numpy as np
 from modelpress.results.examples.pictures import compare_masks, thumbnail
 from modelpress.results.examples.records import Example, Item, Result, Sample
 from modelpress.results.examples.texts import Span, marked, shortened
+from modelpress.serving.audio_reading import Clip
 from modelpress.sources.samples import Photo
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -41,7 +42,9 @@ def example_of(
     """
     sample = Sample(index=index, label="" if label is None else class_name(label, names))
     if isinstance(raw, Photo):
-        sample.photo, path = thumbnail(raw.preview), PurePath(raw.name)
+        sample.photo = thumbnail(raw.preview)
+    if isinstance(raw, Photo | Clip):
+        path = PurePath(raw.name)
         sample.name = shortened(PurePath(*path.parts[-2:]) if path.is_absolute() else raw.name, 200)
     sample.texts = [shortened(text) for text in _texts(raw)]
     return sample, Example() if results is None else _compare(*results, raw, names)

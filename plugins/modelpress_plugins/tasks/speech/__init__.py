@@ -101,5 +101,6 @@ def modelpress_metrics() -> list[Metric]:
             needs="benchmark, and audio clips",
             title="Real-time factor",
             short_title="RTF",
+            timed_by_task=True,
         ),
     ]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from modelpress.api import Array, Batch, Clip, InputError, Runner
-from modelpress_plugins.tasks.speech.handler import SpeechHandler, checked
+from modelpress.api import Array, Batch, Clip, InputError, Runner, StageError
+from modelpress_plugins.tasks.speech.handler import SpeechHandler
 
 _SHORTEST_SECONDS = 0.1
 """Less may not fill one frame."""
@@ -71,7 +71,10 @@ class Ctc(SpeechHandler):
         margin = self._in_whole_frames(length / 6)
         for start in range(0, total, length - 2 * margin):
             (waveform,) = self.inputs_for(clip.samples[start:])
-            best = checked(runner(waveform)[0][0], clip).argmax(1)
+            scores = runner(waveform)[0][0]
+            if np.isnan(scores).any():
+                raise StageError(f"the build gives NaN for the audio {clip.name}.")
+            best = scores.argmax(1)
             hop, is_last = self._hop(waveform, len(best)), start + length >= total
             low, high = margin if start else 0, total - start if is_last else length - margin
             yield from best[round(low / hop) : max(round(high / hop), 1)].tolist()

@@ -102,9 +102,3 @@ class SpeechHandler(TaskHandler, ABC):
         if not len(steps):
             return None
         return Rows(outputs[0][samples, steps], source[0][samples, steps], None, samples)
-
-
-def checked(scores: Array, clip: Clip) -> Array:
-    if np.isnan(scores.max()):
-        raise StageError(f"the build gives NaN for the audio {clip.name}.")
-    return scores

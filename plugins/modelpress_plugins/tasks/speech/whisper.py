@@ -1,6 +1,6 @@
 """Whisper's prompt, its rules for choosing tokens, and its way through a long clip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,19 +12,18 @@ from modelpress.api import (
     Decoding,
     InputError,
     Runner,
+    Step,
     Task,
     Tokenizer,
     suggest,
 )
 from modelpress_plugins.tasks.speech import SpeechOptions
-from modelpress_plugins.tasks.speech.handler import SpeechHandler, checked
+from modelpress_plugins.tasks.speech.handler import SpeechHandler
 from modelpress_plugins.tasks.speech.log_mel import log_mel
 from modelpress_plugins.tasks.speech.timestamps import apply_timestamp_rules, whole_segments
 
 _HOP = 160
 _ENGLISH = ("en", "english")
-
-Step = Callable[[Sequence[int]], Array]
 
 
 class Whisper(SpeechHandler):
@@ -35,7 +34,6 @@ class Whisper(SpeechHandler):
         self._suppressed = np.array(self._model.suppress, int)
         self.decoding = Decoding(
             tokens=str(self.inputs[-1].name),
-            mask=None,
             context=self._model.context,
             stop=(self._model.end,),
         )
@@ -69,7 +67,9 @@ class Whisper(SpeechHandler):
         return [padded[None], np.array([[self._model.start]], self.inputs[1].dtype)]
 
     def answer_tokens(self, runner: Runner, inputs: Sequence[Array]) -> list[int]:
-        prompt, written = self._decode(runner.decoder(inputs), self._language(), timed=False)
+        """Up to half the context: speech needs no more, and a loop would drown the rest."""
+        step, most = runner.decoder(inputs), self._model.context // 2
+        prompt, written = self._decode(step, self._language(), False, most)
         return [*prompt, *written]
 
     def transcribe(self, runner: Runner, clip: Clip) -> str:
@@ -78,18 +78,18 @@ class Whisper(SpeechHandler):
         position, tokens, timed = 0, [], features.shape[1] > self._window
         while position < features.shape[1]:
             step = runner.decoder(self._inputs(features[:, position:]))
-            prompt, written = self._decode(
-                lambda new, step=step: checked(step(new), clip), language, timed
-            )
+            prompt, written = self._decode(step, language, timed, self._model.context)
             language = prompt[1] if self._model.languages else None
             kept, frames = whole_segments(written, self._model)
             tokens += [token for token in kept if token < self._model.end]
             position += frames or self._window
         assert isinstance(self.tokenize, Tokenizer)
-        return self.tokenize.decode(tokens)
+        return self.tokenize.text(tokens)
 
-    def _decode(self, step: Step, language: int | None, timed: bool) -> tuple[list[int], list[int]]:
-        """The prompt for one window, and what greedy decoding writes after it."""
+    def _decode(
+        self, step: Step, language: int | None, timed: bool, most: int
+    ) -> tuple[list[int], list[int]]:
+        """The prompt for one window, and what greedy decoding writes: `most` tokens in all."""
         model, prompt, fed = self._model, [self._model.start], 0
         if model.languages:
             if language is None:
@@ -98,7 +98,7 @@ class Whisper(SpeechHandler):
             prompt += [language, model.tasks[self.options.task]]
         prompt += [] if timed else [model.no_timestamps]
         new, written = prompt[fed:], list[int]()
-        while len(prompt) + len(written) < model.context:
+        while len(prompt) + len(written) < most:
             scores = np.array(step(new))
             scores[self._suppressed] = -np.inf
             if not written:
