@@ -47,7 +47,7 @@ def test_a_branch_that_was_not_tried_cannot_give_random_numbers():
 
 
 def test_a_checkpoint_without_a_pooler_serves_for_its_other_output(load, tmp_path):
-    tiny_text.save_bert(tmp_path / "bert", "ForMaskedLM")
+    tiny_text.save_bert(tmp_path / "bert", "BertForMaskedLM")
     options = {"name": "bert", "architecture": "BertModel"}
     with pytest.raises(InputError, match=r"pooler\.dense\.bias.*would be random"):
         load("transformers", **options)
