@@ -4,6 +4,9 @@
     python -m venv peer && peer/bin/pip install faster-whisper
     FASTER_WHISPER_PYTHON=peer/bin/python python -m benchmarks.speech
 
+The peer fetches its own copy of the model, unless `--peer-model` is a folder that CTranslate2's
+`ct2-transformers-converter` wrote, with `--copy_files tokenizer.json preprocessor_config.json`.
+
 The routes take turns on each clip that did not calibrate, from its samples to its text, while the
 others are paused. With `--keep`, the builds and transformers' texts are made only once.
 """
