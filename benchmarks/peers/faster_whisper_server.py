@@ -15,7 +15,9 @@ import numpy as np
 
 def main(name, threads, clips, language):
     folder = name if Path(name).is_dir() else faster_whisper.download_model(name)
-    model = faster_whisper.WhisperModel(folder, "cpu", compute_type="int8", cpu_threads=int(threads))
+    model = faster_whisper.WhisperModel(
+        folder, "cpu", compute_type="int8", cpu_threads=int(threads)
+    )
     clips = dict(np.load(clips))
     print(json.dumps(faster_whisper.__version__), flush=True)
     for line in sys.stdin:

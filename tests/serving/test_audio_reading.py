@@ -108,6 +108,15 @@ def test_bad_audio_is_refused_with_its_cause(source, message):
         read_audio(source, RATE)
 
 
+@pytest.mark.parametrize("format", ["MP3", "OGG"])
+def test_joined_files_are_not_cut_short_in_silence(format):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 5 * RATE)
+    file = saved(noise, format=format)
+    assert read_audio(file + b"TAG" + bytes(125), RATE).seconds == 5
+    with pytest.raises(InputError, match=r"goes on after the 5\.0 s"):
+        read_audio(file + saved(noise[::-1], format=format), RATE)
+
+
 def test_a_clip_past_the_limit_is_refused_by_its_header(tmp_path):
     header, size = bytearray(saved(np.zeros(0))), 2 * RATE * 3600 * 5
     header[4:8], header[40:44] = struct.pack("<I", size + 36), struct.pack("<I", size)

@@ -3,12 +3,13 @@
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -24,6 +25,12 @@ _UNKNOWN_LENGTH = 1 << 62
 _LOUDEST = 16
 """Floats may overshoot 1 a little. Far beyond that, they are integers that were not scaled."""
 _MOST_CHANNELS = 64
+_MORE_AUDIO = {
+    "MP3": re.compile(rb"(TAG.{125})?(ID3|\xff[\xe0-\xff]).{4096}", re.DOTALL),
+    "OGG": re.compile(rb".*OggS", re.DOTALL),
+}
+"""libsndfile stops early, without an error, in files that were joined, and in an MP3 of variable
+bit rate that has no length in its header. The unread bytes then start like this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +62,13 @@ def read_audio(source: Any, rate: int) -> Clip:
     its rate, or a mapping with `sampling_rate` and `array` or `raw`.
     """
     if isinstance(source, str | os.PathLike | bytes):
-        with _opened(source) as (file, name):
+        with _opened(source) as (file, raw, name):
             reads = (file.read(_BLOCK, "float32", always_2d=True) for _ in itertools.count())
-            return _clip(name, itertools.takewhile(len, reads), file.samplerate, rate)
+            clip = _clip(name, itertools.takewhile(len, reads), file.samplerate, rate)
+            if (more := _MORE_AUDIO.get(file.format)) and more.match(raw.read(_BLOCK)):
+                cause = f"it goes on after the {clip.seconds:.1f} s that its header tells of"
+                raise UnreadableAudio(name, cause, "Save it again, as with ffmpeg")
+            return clip
     name, given = "that was passed", rate
     if isinstance(source, Clip):
         name, source, given = source.name, source.samples, source.rate
@@ -75,7 +86,8 @@ def check_audio(path: Path) -> None:
 
 
 @contextmanager
-def _opened(source: str | os.PathLike[str] | bytes) -> Iterator[tuple[Any, str]]:
+def _opened(source: str | os.PathLike[str] | bytes) -> Iterator[tuple[Any, BinaryIO, str]]:
+    """The `SoundFile`, the bytes under it, and its name for errors."""
     import soundfile  # Only speech models pay for it.
 
     class Stream(soundfile.SoundFile):
@@ -93,7 +105,7 @@ def _opened(source: str | os.PathLike[str] | bytes) -> Iterator[tuple[Any, str]]
         ):
             if file.frames < _UNKNOWN_LENGTH:
                 _check_length(name, file.frames / file.samplerate)
-            yield file, name
+            yield file, raw, name
     except OSError as error:
         raise UnreadableAudio(name, str(error.strerror)) from error
     except soundfile.LibsndfileError as error:

@@ -36,7 +36,9 @@ def read_transcripts(
         notes.append(f"{tables[0]} has no texts, which wer needs; see data.text_column.")
     elif options.labelled and without:
         raise InputError(f"{without[0]} has no text. Give one, or remove the row.")
-    return {clip: rows[clip][0] if options.labelled and not without else None for clip in sorted(rows)}
+    return {
+        clip: rows[clip][0] if options.labelled and not without else None for clip in sorted(rows)
+    }
 
 
 def _rows(path: Path, options: AudioOptions, notes: list[str]) -> Iterator[tuple[str, str, str]]:

@@ -38,7 +38,9 @@ def reach_an_output(names: Sequence[str], model: Model, options: ModelOptions) -
 
 
 def _outputs(model: Model, options: ModelOptions) -> dict[str, Array]:
-    named = {dim: _USUAL_SIZE for spec in model.inputs for dim in spec.shape if isinstance(dim, str)}
+    named = {
+        dim: _USUAL_SIZE for spec in model.inputs for dim in spec.shape if isinstance(dim, str)
+    }
     sized = copy.copy(model)
     sized.dims = {**named, **model.dims, **options.dims}
     with torch.no_grad(), torch.random.fork_rng(devices=[]):

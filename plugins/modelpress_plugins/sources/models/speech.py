@@ -21,7 +21,9 @@ def is_recognizer(module: Any, options: TransformersOptions) -> bool:
     """A recipe that gives inputs and names no task gets the plain module, with all its outputs."""
     name = type(module).__name__
     is_ctc = name in modeling_auto.MODEL_FOR_CTC_MAPPING_NAMES.values()
-    is_asked = options.task.uses == TASK if options.task else not (options.inputs or options.example)
+    is_asked = (
+        options.task.uses == TASK if options.task else not (options.inputs or options.example)
+    )
     return is_asked and (name == _WHISPER or (is_ctc and module.main_input_name == "input_values"))
 
 

@@ -5,9 +5,8 @@ import pytest
 import torch
 import transformers
 
-from modelpress.api import Batch, InputError, SourceRunner, task_of
+from modelpress.api import Batch, InputError, Model, SourceRunner, TensorSpec, task_of
 from modelpress.sources.opening import complete
-from modelpress.testing import model_of
 from tests.plugins.tasks.speech import tiny
 
 TASK = "automatic-speech-recognition"
@@ -32,12 +31,12 @@ class Levels(torch.nn.Module):
     """Each frame of 100 samples spells the token that its level stands for."""
 
     def forward(self, waveform):
-        levels = waveform.unfold(1, 100, 100).mean(2, keepdim=True)
+        levels = waveform.flatten(1).unfold(1, 100, 100).mean(2, keepdim=True)
         return -(10 * levels - torch.arange(4)).abs()
 
 
 def own_model(shape, labels=("-", "\u2581", "a", "b"), **options):
-    model = model_of(Levels(), [shape])
+    model = Model(Levels(), [TensorSpec(shape=shape)])
     model.labels, model.task = labels, {"uses": TASK, "chunk_length_s": 1.5, **options}
     return complete(model, {"samples": 400} if "samples" in shape else {})
 

@@ -25,7 +25,11 @@ def read(path, **options):
     samples = tiny.samples(recognizer(), path=path, **options)
     batches = [samples.batch([index]) for index in range(len(samples))]
     texts = [batch.labels[0] for batch in batches] if samples.labelled else None
-    return [batch.raw[0].name.rpartition("/")[2] for batch in batches], texts, "".join(samples.notes)
+    return (
+        [batch.raw[0].name.rpartition("/")[2] for batch in batches],
+        texts,
+        "".join(samples.notes),
+    )
 
 
 def test_a_sample_has_its_clip_its_inputs_and_its_text(folder):
@@ -41,7 +45,9 @@ def test_a_sample_has_its_clip_its_inputs_and_its_text(folder):
         ("Metadata.tsv", "id\tpath\tsentence\n7\t1.wav\tnaïve\n8\t 2.wav \t3\n"),
         (
             "metadata.jsonl",
-            "\n".join(json.dumps({"file_name": f"{n}.wav", "text": t}) for n, t in [(1, "naïve"), (2, 3)]),
+            "\n".join(
+                json.dumps({"file_name": f"{n}.wav", "text": t}) for n, t in [(1, "naïve"), (2, 3)]
+            ),
         ),
     ],
 )

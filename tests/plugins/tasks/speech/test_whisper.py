@@ -36,7 +36,9 @@ def test_the_features_are_those_of_transformers(bands, samples):
 
 def test_the_timestamp_rules_are_those_of_transformers():
     settings = WhisperSettings(start=6, end=5, no_timestamps=7, latest_first_timestamp=2)
-    config = SimpleNamespace(no_timestamps_token_id=7, eos_token_id=5, max_initial_timestamp_index=2)
+    config = SimpleNamespace(
+        no_timestamps_token_id=7, eos_token_id=5, max_initial_timestamp_index=2
+    )
     theirs, rng = transformers.WhisperTimeStampLogitsProcessor(config, 1), np.random.default_rng(0)
     for _ in range(40):
         written = []
