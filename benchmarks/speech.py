@@ -36,7 +36,7 @@ RECORD, CLIPS = "record.json", "clips.npz"
 
 
 def prepare(options, folder):
-    """Run the recipe's stages up to its builds, and keep the clips with the texts to compare with."""
+    """Run the recipe's stages up to its builds, and keep the clips with their texts."""
     overrides = {"model.name": options.model, "data.path": options.data}
     stages = make_plan(RECIPE, overrides).document.data["stages"]
     overrides["stages"] = [s for s in stages if s["uses"] not in ("evaluate", "benchmark")]

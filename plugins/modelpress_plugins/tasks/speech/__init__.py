@@ -34,7 +34,7 @@ class WhisperSettings(Options):
 
 class SpeechOptions(Options):
     language: str | None = None
-    """For Whisper: the spoken language, such as `fr` or `french`. Default: detected in each clip."""
+    """For Whisper: the spoken language, as `fr` or `french`. Default: detected in each clip."""
     task: Literal["transcribe", "translate"] = "transcribe"
     """For Whisper: whether to write the spoken language, or English."""
     chunk_length_s: Annotated[float, Field(ge=1, le=600)] = 30

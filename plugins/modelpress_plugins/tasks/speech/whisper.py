@@ -111,7 +111,7 @@ class Whisper(SpeechHandler):
         return prompt, written
 
     def _language(self) -> int | None:
-        """The token of the language that the options name, once they are known to suit the model."""
+        """The token of the options' language. Choices that the model lacks are refused."""
         known, name = self._model.languages, (self.options.language or "").strip("<|>").lower()
         if not known and (name not in ("", *_ENGLISH) or self.options.task != "transcribe"):
             raise InputError(
