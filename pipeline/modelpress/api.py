@@ -31,6 +31,8 @@ from modelpress.ops.origins import origins
 from modelpress.ops.registry import ops_tagged, trait
 from modelpress.ops.trait import Trait, UnsupportedOp
 from modelpress.options import Options, RecipePath, one_or_many
+from modelpress.passes.cache.decoder import CachedAttention
+from modelpress.passes.cache.parts import CachedParts, cached_parts
 from modelpress.passes.dead_code import remove_dead_code
 from modelpress.passes.driver import run_passes
 from modelpress.passes.float_layers import (
@@ -72,6 +74,7 @@ from modelpress.runner.stages.context import BuildFindings, Context, Findings, O
 from modelpress.runner.stages.standalone import write_build
 from modelpress.serving.audio_reading import Clip, check_audio, read_audio
 from modelpress.serving.build_info import BuildInfo, OldestRuntime
+from modelpress.serving.decoding import Decoding, Runner, Step, joined
 from modelpress.serving.image_reading import IMAGE_FORMATS, open_image, read_image
 from modelpress.serving.image_transform import ImageTransform
 from modelpress.serving.specs import Preprocess, TensorSpec
@@ -85,6 +88,7 @@ from modelpress.sources.class_scores import (
     score_kind,
 )
 from modelpress.sources.code import Code
+from modelpress.sources.generation import SourceRunner
 from modelpress.sources.model import Model
 from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.output_sets import OutputSets
@@ -112,6 +116,8 @@ __all__ = [
     "BuildFindings",
     "BuildInfo",
     "Builder",
+    "CachedAttention",
+    "CachedParts",
     "Capture",
     "ClassDrops",
     "Clip",
@@ -120,6 +126,7 @@ __all__ = [
     "Context",
     "DataSource",
     "Declined",
+    "Decoding",
     "Dim",
     "Executor",
     "Findings",
@@ -151,13 +158,16 @@ __all__ = [
     "QuantizedWeight",
     "RecipePath",
     "Rows",
+    "Runner",
     "Runtime",
     "Samples",
     "Scheme",
+    "SourceRunner",
     "Split",
     "Spread",
     "Stage",
     "StageError",
+    "Step",
     "Subplans",
     "Tally",
     "Task",
@@ -178,6 +188,7 @@ __all__ = [
     "applies_gains",
     "are_probabilities",
     "avoid_slow_int8",
+    "cached_parts",
     "check_audio",
     "check_integer_weights",
     "check_stage_entry",
@@ -204,6 +215,7 @@ __all__ = [
     "interleave",
     "is_depthwise",
     "is_quantized",
+    "joined",
     "keep_scales",
     "kl_divergence",
     "leaving_values",
