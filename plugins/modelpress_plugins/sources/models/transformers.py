@@ -15,6 +15,7 @@ from modelpress_plugins.sources.models import (
     detectors,
     embeddings,
     generators,
+    speech,
 )
 from modelpress_plugins.sources.models.hub import fetching
 from modelpress_plugins.sources.models.image_processor import (
@@ -23,6 +24,7 @@ from modelpress_plugins.sources.models.image_processor import (
     size_of,
     whole_frame_of,
 )
+from modelpress_plugins.sources.models.missing_weights import reach_an_output
 from modelpress_plugins.sources.models.processor_check import Derived
 from modelpress_plugins.sources.models.segmenters import fill_in_segmenter
 from modelpress_plugins.sources.models.shapes import image_size, sizes_of_dynamic_dims
@@ -38,7 +40,21 @@ _TASKS = {
 
 def load(options: TransformersOptions) -> Model:
     with _quietly():
-        module = _pretrained(options)
+        module, missing = _pretrained(options)
+    model = _model_of(module, options)
+    if missing and reach_an_output(missing, model, options):
+        raise InputError(
+            f"'{options.name}' has no weights for {len(missing)} tensor(s) of "
+            f"{type(module).__name__}, such as {', '.join(missing[:3])}, so its outputs would be "
+            "random. Set model.architecture to the class that it was trained as."
+        )
+    return model
+
+
+def _model_of(module: Any, options: TransformersOptions) -> Model:
+    with _quietly():
+        if speech.is_recognizer(module, options):
+            return _recognizer(module, options)
         if detectors.is_detector(module, options):
             return _detector(module, options)
         kinds = {"pixel_values": _image_model, "input_ids": _text_model}
@@ -61,7 +77,8 @@ def _from_pretrained(cls: Any, options: TransformersOptions, **arguments: Any) -
         )
 
 
-def _pretrained(options: TransformersOptions) -> Any:
+def _pretrained(options: TransformersOptions) -> tuple[Any, list[str]]:
+    """The module, and the names of the weights that its files lack."""
     try:
         config = _from_pretrained(transformers.AutoConfig, options)
     except InputError as error:
@@ -85,17 +102,11 @@ def _pretrained(options: TransformersOptions) -> Any:
     )
     missing = sorted(report["missing_keys"])
     module = embeddings.encoder_of(module, missing, options)
-    if missing:
-        raise InputError(
-            f"'{options.name}' has no weights for {len(missing)} tensor(s) of {name}, such as "
-            f"{', '.join(missing[:3])}, so they would be random. Set model.architecture to the "
-            "class that it was trained as."
-        )
     for part in module.modules():
         # Tracing reads every attribute, and reading an unset loss logs a warning.
         if isinstance(part, transformers.PreTrainedModel) and part.loss_type is None:
             part.loss_type = "ForCausalLM"
-    return module.eval()
+    return module.eval(), missing
 
 
 def _image_model(module: Any, options: TransformersOptions) -> Model:
@@ -186,6 +197,14 @@ def _text_model(module: Any, options: TransformersOptions) -> Model:
         tokenize = tokenizer_of(tokenizer, inputs[:-1] if is_paired else inputs, longest)
     model = Model(module, inputs, dims, tokenize=tokenize, integer_limits=limits)
     return generators.generating(model, tokenizer, longest) if generates else model
+
+
+def _recognizer(module: Any, options: TransformersOptions) -> Model:
+    model = Model(module, _bind_inputs(module, options, speech.usual_inputs(module)))
+    extractor = _optional(transformers.AutoFeatureExtractor, options)
+    tokenizer = _optional(transformers.AutoTokenizer, options)
+    speech.fill_in_recognizer(model, extractor, tokenizer, options)
+    return generators.GeneratingModel.of(model) if module.config.is_encoder_decoder else model
 
 
 def _other_model(module: Any, options: TransformersOptions) -> Model:
