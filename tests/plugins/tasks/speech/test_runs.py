@@ -62,15 +62,15 @@ def test_a_build_predicts_as_the_source_from_files_and_arrays(case):
 
 
 def test_the_command_predicts_and_names_a_bad_file(case):
-    done = run_python("-m", "modelpress", "predict", str(case.build), str(case.path))
+    done = run_python("-m", "modelpress", "predict", str(case.build), str(case.path), cwd=case.build)
     assert json.loads(done.stdout) == case.transcribe(case.path)
-    done = run_python("-m", "modelpress", "predict", str(case.build), __file__)
+    done = run_python("-m", "modelpress", "predict", str(case.build), __file__, cwd=case.build)
     assert done.returncode == 2 and "cannot read the audio" in done.stderr
 
 
 def test_a_wheel_transcribes_with_only_what_it_requires(case, tmp_path):
     arguments = ["package", str(case.build), "--name", "ears", "--out", str(tmp_path)]
-    done = run_python("-m", "modelpress", *arguments)
+    done = run_python("-m", "modelpress", *arguments, cwd=tmp_path)
     assert done.returncode == 0 and "made-up" not in done.stderr, done.stderr
     (wheel,) = tmp_path.glob("*.whl")
     required = shipping.requirements_of(wheel).keys()
