@@ -152,7 +152,9 @@ def test_quantized_builds_pass_validation_step_by_step(llama, context, options, 
         assert build.info.details["parts"] and found.metrics["step_error"] > 0
     if options.get("scheme") == "weights":
         ops = ops_in(builds[0].folder / "decoder.onnx")
-        assert ops.count("MatMulNBits") == 11 and "GatherBlockQuantized" in ops and "Split" not in ops
+        assert (
+            ops.count("MatMulNBits") == 11 and "GatherBlockQuantized" in ops and "Split" not in ops
+        )
 
 
 def test_validation_finds_a_decoder_that_is_wrong(llama, context):

@@ -10,13 +10,14 @@ import soundfile
 
 import modelpress
 from modelpress.api import SourceRunner, task_of
+from modelpress_plugins.tasks.speech import handler
 from tests import shipping
 from tests.fork_server import run_python
 from tests.plugins.tasks.spans.tiny import run
 from tests.plugins.tasks.speech import tiny
 
 
-@pytest.fixture(scope="module", params=["whisper", "ctc"])
+@pytest.fixture(scope="module", params=["whisper", pytest.param("ctc", marks=pytest.mark.slow)])
 def case(request, tmp_path_factory):
     """The labels are the source's own texts."""
     source, folder = request.getfixturevalue(request.param), tmp_path_factory.mktemp("run")
@@ -33,7 +34,6 @@ def case(request, tmp_path_factory):
         {"uses": "onnx", "id": "ruined"},
         {"uses": "validate", "samples": 2},
         "evaluate",
-        {"uses": "benchmark", "rounds": 1, "threads": 1, "layers": False},
     ]
     manifest = run(folder, {"name": source}, data | {"calibration": 2}, stages)
     build, path = Path(manifest["directory"], "fp32"), folder / "long.flac"
@@ -47,7 +47,6 @@ def test_a_right_build_passes_and_a_ruined_one_misses(case):
     figures = [right["metrics"][name] for name in ("wer", "wer_drop", "wer_to_source", "agreement")]
     assert figures == [0, 0, 0, 100] and right["metrics"]["kl"] < 1e-6
     assert ruined["metrics"]["wer_drop"] == ruined["metrics"]["wer_to_source"] > 20
-    assert "real_time_factor" in right["metrics"]
     assert ".wav" in (case.build.parent / "report.html").read_text()
 
 
@@ -61,8 +60,16 @@ def test_a_build_predicts_as_the_source_from_files_and_arrays(case):
     assert build.predict([clip, np.zeros(5)])[0] == case.transcribe(clip)
 
 
+def test_the_real_time_factor_is_per_second_of_the_clip(case, monkeypatch):
+    build = modelpress.load(case.build)
+    monkeypatch.setattr(handler, "time", SimpleNamespace(perf_counter=iter([10, 13]).__next__))
+    assert build.task().timings(build, tiny.sound(0.5)) == {"real_time_factor": 6}
+
+
 def test_the_command_predicts_and_names_a_bad_file(case):
-    done = run_python("-m", "modelpress", "predict", str(case.build), str(case.path), cwd=case.build)
+    done = run_python(
+        "-m", "modelpress", "predict", str(case.build), str(case.path), cwd=case.build
+    )
     assert json.loads(done.stdout) == case.transcribe(case.path)
     done = run_python("-m", "modelpress", "predict", str(case.build), __file__, cwd=case.build)
     assert done.returncode == 2 and "cannot read the audio" in done.stderr

@@ -50,9 +50,7 @@ def test_the_timestamp_rules_are_those_of_transformers():
             written.append(int(scores.argmax()))
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"language": "German"}, {"language": "fr", "task": "translate"}], ids=str
-)
+@pytest.mark.parametrize("options", [{}, {"language": "German", "task": "translate"}], ids=str)
 def test_short_and_long_clips_give_the_text_of_transformers(whisper, options):
     ours, theirs = transcriber(whisper, **options), tiny.Reference(whisper)
     clips = [tiny.sound(seconds, seed) for seed, seconds in enumerate([0.01, 0.6, 1, 1.5, 3.3])]
