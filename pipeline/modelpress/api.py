@@ -72,6 +72,7 @@ from modelpress.results.registration import register_build
 from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
 from modelpress.runner.stages.standalone import write_build
+from modelpress.serving.audio_reading import Clip, check_audio, read_audio
 from modelpress.serving.build_info import BuildInfo, OldestRuntime
 from modelpress.serving.decoding import Decoding, Runner, Step, joined
 from modelpress.serving.image_reading import IMAGE_FORMATS, open_image, read_image
@@ -119,6 +120,7 @@ __all__ = [
     "CachedParts",
     "Capture",
     "ClassDrops",
+    "Clip",
     "Code",
     "Command",
     "Context",
@@ -187,6 +189,7 @@ __all__ = [
     "are_probabilities",
     "avoid_slow_int8",
     "cached_parts",
+    "check_audio",
     "check_integer_weights",
     "check_stage_entry",
     "class_name",
@@ -227,6 +230,7 @@ __all__ = [
     "place_integer_only_quantizers",
     "place_quantizers",
     "quantize_per_row",
+    "read_audio",
     "read_image",
     "real_positions",
     "recipe_settings",
