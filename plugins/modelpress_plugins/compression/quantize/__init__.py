@@ -56,6 +56,12 @@ class QuantizeOptions(Options):
     group_size: PositiveInt | None = None
     """In such a scheme, how many inputs share a scale; only linear layers are then quantized.
     Default: the scheme's, or 32 if `bits` is 4 or less."""
+    zero_points: bool | None = None
+    """In such a scheme, whether each scale has a zero point. Default: the scheme's, but true with
+    fewer `bits` for a model that generates text, or with `max_mb`."""
+    max_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """With fewer than 8 `bits`: the most that the weights may take, in millions of bytes. The room
+    goes to smaller groups and to 8 bits, for the layers that need them most."""
     rounding: Literal["compensated", "nearest"] = "compensated"
     """`compensated` makes later weights cancel each one's rounding error."""
     ranges: Literal["best", "minmax", "percentile", "entropy"] = "best"
@@ -103,7 +109,13 @@ class QuantizeOptions(Options):
     def _fit_the_scheme(self) -> Self:
         scheme = self.adjusted_scheme
         if scheme.activations is not None and scheme != self.scheme:
-            raise ValueError("bits and group_size apply to weights alone. Add `scheme: weights`")
+            raise ValueError(
+                "bits, group_size and zero_points apply to weights alone. Add `scheme: weights`"
+            )
+        if self.max_mb and (scheme.activations is not None or scheme.weights.bits == 8):
+            raise ValueError(
+                "max_mb chooses between fewer bits and 8. Add `scheme: weights` and `bits: 4`"
+            )
         if self.portable and scheme.saturates and scheme.weights != GridSpec():
             raise ValueError(
                 f"the weights of the scheme '{scheme.name}' can saturate on x86 without VNNI, and "
@@ -113,12 +125,15 @@ class QuantizeOptions(Options):
 
     @property
     def adjusted_scheme(self) -> Scheme:
-        """The scheme, with `bits` and `group_size` in place of its own."""
+        """The scheme, with `bits`, `group_size` and `zero_points` in place of its own."""
         weights = self.scheme.weights
         bits = self.bits or weights.bits
         usual = 32 if bits <= 4 and bits != weights.bits else None
         size = self.group_size or weights.group_size or usual
-        return replace(self.scheme, weights=replace(weights, bits=bits, group_size=size))
+        symmetric = weights.symmetric if self.zero_points is None else not self.zero_points
+        return replace(
+            self.scheme, weights=GridSpec(bits=bits, symmetric=symmetric, group_size=size)
+        )
 
     @property
     def bounds(self) -> dict[str, Bound]:

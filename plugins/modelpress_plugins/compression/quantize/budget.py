@@ -78,6 +78,12 @@ class Budget:
                 return False
         return True
 
+    def note(self, error: Error, context: Context) -> None:
+        """Show the bounds and the final figures."""
+        context.facts["budget"] = str(self)
+        figures = error.figures.items()
+        context.facts |= {f"tuning_{k}": round(v, 6) for k, v in figures if math.isfinite(v)}
+
     def __str__(self) -> str:
         return ", ".join(f"{name} {bound}" for name, bound in self.bounds.items())
 

@@ -21,9 +21,7 @@ class Covariance:
     _ROWS_PER_UPDATE = 512
     _BLOCK = 512
 
-    def __init__(self, weight: Value, groups: int) -> None:
-        assert weight.data is not None
-        width = weight.data[0].size
+    def __init__(self, width: int, groups: int = 1) -> None:
         self._lower = torch.zeros(groups, width, width)
         self._pending: list[torch.Tensor] = []
         self._rng = np.random.default_rng(0)
@@ -35,8 +33,11 @@ class Covariance:
             rows = rows[self._draw(len(rows), samples)]
         else:
             rows = self._patches(node, activation)
+        self.add_rows(torch.from_numpy(rows))
+
+    def add_rows(self, rows: torch.Tensor) -> None:
         groups, width, _ = self._lower.shape
-        self._pending.append(torch.from_numpy(rows).reshape(-1, groups, width))
+        self._pending.append(rows.reshape(-1, groups, width))
         if sum(map(len, self._pending)) >= self._ROWS_PER_UPDATE:
             self._update()
 
@@ -79,7 +80,7 @@ def covariances_for(weights: Iterable[Value]) -> dict[Value, Covariance]:
         groups = {node.args.get("groups", 1) for node in weight.users}
         is_narrow = weight.data[0].size <= WIDEST_COVARIANCE
         if len(groups) == 1 and is_narrow and all(map(has_kernel, weight.users)):
-            found[weight] = Covariance(weight, groups.pop())
+            found[weight] = Covariance(weight.data[0].size, groups.pop())
     return found
 
 

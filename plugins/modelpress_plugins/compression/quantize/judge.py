@@ -2,25 +2,32 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from modelpress.api import (
     Answers,
     Array,
     Batch,
+    Executor,
     Graph,
     Metric,
     MetricFunction,
+    Node,
     Split,
     Spread,
     StageError,
     Tally,
     TaskHandler,
+    Value,
     execute,
+    insert_dynamic_quantizers,
+    is_quantized,
     simulated,
 )
 
@@ -32,6 +39,22 @@ outputs are kept up to as much again. `spread_error` is measured on the samples 
 
 SPREAD_SAMPLES = 32
 """How many samples show how much the outputs vary. Any that the split lacks come from elsewhere."""
+
+ENOUGH_TOKENS, MOST_TEXTS = 2048, 16
+
+WIDEST_SCORES = 512
+"""A decoder's distance and `spread_error` are measured on this many of its vocabulary's scores."""
+
+
+def first_tokens(split: Split) -> Split:
+    """Its first samples, as far as they are needed for statistics over tokens."""
+    tokens, indices = 0, []
+    for index in split.indices[:MOST_TEXTS]:
+        if tokens < ENOUGH_TOKENS:
+            inputs = split.samples.batch([index]).inputs
+            tokens += max((array.size for array in inputs if array.dtype.kind == "i"), default=0)
+            indices.append(index)
+    return dataclasses.replace(split, indices=indices)
 
 
 class Error(NamedTuple):
@@ -64,9 +87,10 @@ class Judge:
         self.remembered = self._remember(split)
         taken = set(split.indices) if others.samples is split.samples else set()
         unseen = [index for index in others.indices if index not in taken]
-        lacking = unseen[: max(0, SPREAD_SAMPLES - len(split))]
+        lacking = [] if task.decoding else unseen[: max(0, SPREAD_SAMPLES - len(split))]
         runs = [*self.remembered, *self._remember(dataclasses.replace(others, indices=lacking))]
-        finite = [run._replace(source=list(map(_finite, run.source, run.source))) for run in runs]
+        finite = [run._replace(source=self._compared(run.source, run.source)) for run in runs]
+        self._sources = [run.source for run in finite]
         specs = task.inputs or [value.spec for value in graph.inputs]
         self._spread = Spread(graph, specs, finite, task.sets)
         self._covered = task.sets.positions(runs[0].source) if task.sets else ()
@@ -81,15 +105,14 @@ class Judge:
         samples: int | None = None,
     ) -> Error:
         """`samples` limits it to about that many."""
-        simulation, distance = simulated(candidate, dynamic=True), 0.0
+        simulate, distance = self._simulation(candidate), 0.0
         tally, answers, source = Tally([self.task.fidelity, *metrics]), Answers(), Answers()
         labelled = any(metric.needs_labels for metric in metrics)
         results: list[list[Array]] = []
         unshared = weight = count = 0.0
         for batch, expected in self._runs(samples or len(self.split)):
-            actual = execute(simulation, batch.inputs)
-            finite = list(map(_finite, actual, expected))
-            wanted = list(map(_finite, expected, expected))
+            actual = simulate(batch.inputs)
+            finite, wanted = self._compared(actual, expected), self._compared(expected, expected)
             distance += sum(map(_distance, self._ordered(finite), self._ordered(wanted)))
             if self.task.sets:
                 part, whole = self.task.sets.mismatch(finite, wanted)
@@ -109,6 +132,22 @@ class Judge:
         figures |= {name: function(arguments) for name, function in (functions or {}).items()}
         return Error(distance, figures, tally.standard_errors())
 
+    def _simulation(self, graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
+        """A decoder's weights are widened a layer at a time, to spare memory a third set."""
+        if self.task.decoding is None or graph.scheme is None or graph.scheme.static:
+            return functools.partial(execute, simulated(graph, dynamic=True))
+        graph = graph.copy()
+        if graph.scheme and graph.scheme.activations:
+            layers = list(filter(is_quantized, graph.nodes))
+            insert_dynamic_quantizers(layers, graph.scheme.activations)
+        run = functools.partial(Executor(graph), edit=lambda node, live: _dequantized(node))
+        return lambda inputs: [output.numpy(force=True) for output in run(inputs)]
+
+    def _compared(self, outputs: Sequence[Array], source: Sequence[Array]) -> list[Array]:
+        if self.task.decoding is not None:
+            outputs, source = list(map(_thinned, outputs)), list(map(_thinned, source))
+        return list(map(_finite, outputs, source))
+
     def _ordered(self, outputs: Sequence[Array]) -> list[Array]:
         """The outputs that are compared element by element."""
         return [array for position, array in enumerate(outputs) if position not in self._covered]
@@ -121,7 +160,7 @@ class Judge:
         comparable = {
             number: outputs
             for number, outputs in enumerate(results)
-            if self._shapes(outputs) == self._shapes(self.remembered[number].source)
+            if self._shapes(outputs) == self._shapes(self._sources[number])
         }
         is_few = 2 * len(comparable) <= len(results)
         return math.inf if is_few else self._spread.error(comparable).ratio
@@ -151,6 +190,14 @@ class Judge:
                     self._later[number] = source
                     self._later_room -= sum(array.nbytes for array in source)
             yield FloatRun(batch, source)
+
+
+def _dequantized(node: Node) -> dict[Value, torch.Tensor]:
+    return {v: torch.from_numpy(v.quantized.dequantize()) for v in node.inputs if v.quantized}
+
+
+def _thinned(array: Array) -> Array:
+    return array[..., :: array.shape[-1] // WIDEST_SCORES + 1].copy() if array.ndim else array
 
 
 def _finite(array: Array, source: Array) -> Array:

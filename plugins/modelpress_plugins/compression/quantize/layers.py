@@ -8,13 +8,15 @@ from modelpress.api import Graph, InputError, Node, StageError, Value, ops_tagge
 from modelpress_plugins.compression.quantize import QuantizeOptions
 
 
-def select_layers(graph: Graph, options: QuantizeOptions) -> set[str]:
+def select_layers(graph: Graph, options: QuantizeOptions, mixes: bool = False) -> set[str]:
     """The names of the weights to quantize, which hold in every copy of the graph.
 
-    Integers belong to a weight, so one that other nodes read too is first given a twin.
+    Integers belong to a weight, so one that other nodes read too is first given a twin. Groups
+    leave convolutions in float, unless the stage `mixes` grids.
     """
     scheme = options.adjusted_scheme
-    ops = ("linear",) if scheme.dynamic or scheme.weights.group_size else ("convolution", "linear")
+    only_linear = scheme.dynamic or (scheme.weights.group_size and not mixes)
+    ops = ("linear",) if only_linear else ("convolution", "linear")
     eligible = [n for n in graph.nodes if n.op in (*ops, "embedding") and _has_float_weights(n)]
     for pattern in options.exclude:
         if not any(_matches(node, pattern) for node in graph.walk()):

@@ -59,8 +59,7 @@ def meet_budget(graph: Graph, budget: Budget, context: Context) -> Graph:
     context.facts["computed_in_float"] = search.layers(computing - kept)
     context.facts["kept_in_float"] = search.layers(kept)
     context.facts["largest_errors"] = search.largest_errors(computing | kept)
-    figures = search.measured(computing, kept).figures
-    context.facts |= {f"tuning_{k}": round(v, 6) for k, v in figures.items() if math.isfinite(v)}
+    budget.note(search.measured(computing, kept), context)
     return _with_precisions(graph, computing, kept)
 
 

@@ -7,11 +7,12 @@ on the runtime, and every weight stays within 64.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from modelpress.api import Array, GridSpec, QuantizedWeight
+from modelpress.api import Array, GridSpec, QuantizedWeight, Value
 
 LARGEST = 127
 PAIR_SUM = 128
@@ -41,6 +42,15 @@ def round_for_storage(weight: Array, axis: int) -> QuantizedWeight:
     return replace(rounded, integers=integers, axis=axis, storage_only=True)
 
 
+def round_table(weight: Value) -> QuantizedWeight:
+    """An embedding table or a transposed convolution's filters: 8 bits, whatever the scheme."""
+    assert weight.data is not None
+    transposed = [node for node in weight.users if node.args.get("transposed")]
+    # A transposed convolution's output channels are the second axis.
+    is_plain = transposed == weight.users and all(node["groups"] == 1 for node in transposed)
+    return round_for_storage(weight.data, axis=int(is_plain))
+
+
 def round_in_groups(weight: Array, spec: GridSpec) -> QuantizedWeight:
     """With a scale for each `group_size` inputs of a row, or for the row if they do not divide."""
     rows, width = len(weight), weight[0].size
@@ -64,8 +74,42 @@ def _on_grid(weight: Array, scale: Array, bits: int, least: Array | None = None)
     return replace(grid, integers=integers.clip(*grid.bounds).astype(np.int8))
 
 
+class Feedback(NamedTuple):
+    """What compensated rounding needs of a covariance H = L Lᵀ."""
+
+    order: torch.Tensor
+    """The columns, from the quietest input to the loudest."""
+    shares: Array
+    """L_ij / L_jj at [group, j, i], in that order."""
+    variances: torch.Tensor
+    """H_jj, in the columns' own order."""
+    pivots: torch.Tensor
+    """L_jj², likewise: what a column's squared error costs once the later ones have answered it."""
+
+
+def feedback_of(covariance: torch.Tensor) -> Feedback | None:
+    """None if the covariance, which this damps in place, cannot be factored."""
+    variances = covariance.diagonal(dim1=1, dim2=2)
+    order = torch.argsort(variances.sum(0), stable=True)
+    level = variances.mean(1, keepdim=True)
+    variances += torch.where(level > 0, DAMPING * level, 1.0)
+    factor, failed = torch.linalg.cholesky_ex(covariance[:, order[:, None], order])
+    if failed.any():
+        return None
+    roots = factor.diagonal(dim1=1, dim2=2).clone()
+    shares = factor.div_(roots.unsqueeze(1)).mT.contiguous().numpy()
+    return Feedback(order, shares, variances.clone(), roots.square()[:, order.argsort()])
+
+
 def round_compensated(
     weight: Array, nearest: QuantizedWeight, covariance: torch.Tensor, pair_safe: bool
+) -> QuantizedWeight:
+    feedback = feedback_of(covariance)
+    return round_with_feedback(weight, nearest, feedback, pair_safe) if feedback else nearest
+
+
+def round_with_feedback(
+    weight: Array, nearest: QuantizedWeight, factored: Feedback, pair_safe: bool = False
 ) -> QuantizedWeight:
     """Round on the grid of `nearest` so that the layer's output, not each weight, moves least.
 
@@ -74,15 +118,8 @@ def round_compensated(
     to the first, Q_j = round(W_j + sum over i > j of E_i L_ij / L_jj) cancels what the columns
     before it left (Babai's nearest plane, which GPTQ is too). The loudest inputs go first.
     """
-    groups, width, _ = covariance.shape
-    variances = covariance.diagonal(dim1=1, dim2=2)
-    order = torch.argsort(variances.sum(0), stable=True)
-    level = variances.mean(1, keepdim=True)
-    variances += torch.where(level > 0, DAMPING * level, 1.0)
-    factor, failed = torch.linalg.cholesky_ex(covariance[:, order][:, :, order])
-    if failed.any():
-        return nearest
-    feedback = (factor / factor.diagonal(dim1=1, dim2=2).unsqueeze(1)).mT.contiguous().numpy()
+    order, feedback = factored.order, factored.shares
+    groups, width, _ = feedback.shape
 
     def by_column(array: Array) -> Array:
         """(groups, column, row), so that one column is contiguous."""

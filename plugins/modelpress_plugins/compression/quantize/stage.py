@@ -29,15 +29,16 @@ from modelpress_plugins.compression.quantize.covariances import (
     covariances_for,
 )
 from modelpress_plugins.compression.quantize.duplicate_samples import all_alike
-from modelpress_plugins.compression.quantize.judge import Error, Judge
+from modelpress_plugins.compression.quantize.judge import Error, Judge, first_tokens
 from modelpress_plugins.compression.quantize.layers import has_kernel, select_layers, weights_named
+from modelpress_plugins.compression.quantize.low_bit.mixed import MixedGrids
 from modelpress_plugins.compression.quantize.precision import meet_budget
 from modelpress_plugins.compression.quantize.ranges import Histogram, is_calibrated, widen_range
 from modelpress_plugins.compression.quantize.rounding import (
     round_compensated,
-    round_for_storage,
     round_in_groups,
     round_nearest,
+    round_table,
 )
 from modelpress_plugins.compression.quantize.smoothing import ChannelRanges, smoothed
 
@@ -83,19 +84,31 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
     halves = options.bounds or (options.has_budget and has_plenty and is_cheap(graph))
     share = 2 if halves and tuning is None else HELD_OUT_SHARE
     fitting, held_out = _hold_out(context.splits["calibration"], share)
+    calibration, decodes = context.splits["calibration"], context.task.decoding is not None
+    if decodes:  # Each token is a sample, so a few texts are enough to judge by.
+        held_out = first_tokens(held_out)
+        fitting = _without(calibration, held_out)
     if options.bounds and not len(tuning or held_out):
         raise InputError(
             "a budget needs samples of its own. Raise data.calibration or data.tuning."
         )
-    weights, budget = select_layers(graph, options), None
+    mixes = options.scheme.activations is None and (decodes or options.max_mb is not None)
+    weights, budget = select_layers(graph, options, mixes), None
+    if mixes:
+        if options.has_budget:
+            split = tuning or (held_out if options.bounds else first_tokens(calibration))
+            budget = Budget(options, Judge(graph, split, fitting, context.task), context)
+        split = fitting if options.bounds and not tuning else calibration
+        return MixedGrids(graph, weights, options, context).result(split, budget)
     judge = Judge(graph, held_out, fitting, context.task) if len(held_out) else None
     too_few = not (tuning or options.bounds) and len(held_out) < FEWEST_HELD_OUT
     if options.has_budget:
-        split = tuning or (context.splits["calibration"] if too_few else held_out)
+        whole = first_tokens(calibration) if decodes else calibration
+        split = tuning or (whole if too_few else held_out)
         own = judge if judge and split is held_out else Judge(graph, split, fitting, context.task)
         budget = Budget(options, own, context)
     refinement = _Refinement(graph, weights, options, context, fitting, judge)
-    graph = refinement.result(context.splits["calibration"] if too_few else fitting)
+    graph = refinement.result(calibration if too_few else fitting)
     if too_few:
         return meet_budget(graph, budget, context) if budget else graph
     if budget is None:
@@ -114,6 +127,11 @@ def _widened(graph: Graph, held_out: Split, context: Context) -> Graph:
     widened = graph.copy()
     _observe(widened, held_out, context, "calibrating", widen_range)
     return widened
+
+
+def _without(split: Split, part: Split) -> Split:
+    taken = set(part.indices)
+    return dataclasses.replace(split, indices=[i for i in split.indices if i not in taken])
 
 
 def _hold_out(split: Split, share: int) -> tuple[Split, Split]:
@@ -200,7 +218,9 @@ class _Refinement:
     def statistics(self) -> tuple[dict[Value, Covariance], dict[str, Histogram]]:
         options, histograms = self.options, {}
         weights = weights_named(self.best, self.weights)
-        covariances = covariances_for(weights if options.rounding == "compensated" else [])
+        # All of a language model's covariances take as much memory as its weights.
+        compensates = options.rounding == "compensated" and self.context.task.decoding is None
+        covariances = covariances_for(weights if compensates else [])
 
         def count(value: Value, array: Array) -> None:
             is_inner = value.producer is not None and value not in self.best.outputs
@@ -287,15 +307,12 @@ class _Refinement:
         return graph
 
     def rounded_table(self, weight: Value) -> QuantizedWeight:
-        """An embedding table or a transposed convolution's filters: 8 bits, whatever the scheme."""
         assert weight.data is not None
-        transposed = [node for node in weight.users if node.args.get("transposed")]
+        transposed = any(node.args.get("transposed") for node in weight.users)
         if not transposed and any(map(has_kernel, weight.users)):  # It is tied to an output layer.
             rounded = round_nearest(weight.data, self.pair_safe)
             return dataclasses.replace(rounded, storage_only=self.scheme.weights != GridSpec())
-        # A transposed convolution's output channels are the second axis.
-        is_plain = transposed == weight.users and all(node["groups"] == 1 for node in transposed)
-        return round_for_storage(weight.data, axis=int(is_plain))
+        return round_table(weight)
 
 
 def _observe(
