@@ -68,7 +68,7 @@ class MixedGrids:
             chosen = dict(zip(menus, best_within(list(menus.values()), room), strict=True))
         else:  # Without a budget, nothing would notice what few bits cost a vocabulary.
             chosen = {s: menu[-1 if _is_tied(s) and not budget else 0] for s, menu in menus.items()}
-        narrow = {s: c.spec for s, c in chosen.items() if compensates and c.spec.bits < 8}
+        narrow = {s: c.spec for s, c in chosen.items() if compensates}
         if narrow:
             batches = round_in_order(self._graph, narrow, sensitivity, split, context)
             if batches < split.batch_count():
@@ -171,7 +171,7 @@ def _choice(
         assert weight.data is not None
         size += size_on(weight.data, spec)
         if weight in sensitivity:
-            loss += sensitivity[weight].loss(weight.data, spec, compensates and spec.bits < 8)
+            loss += sensitivity[weight].loss(weight.data, spec, compensates)
     return Choice(spec, size, loss)
 
 

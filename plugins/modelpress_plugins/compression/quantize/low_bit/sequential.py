@@ -5,6 +5,7 @@ All samples wait at the same layer. Memory holds their live tensors, and that la
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -82,22 +83,24 @@ def _relative(by_octave: torch.Tensor) -> torch.Tensor:
 def _round(
     weight: np.ndarray, spec: GridSpec, columns: Sequence[slice], feedbacks: Sequence[Feedback]
 ) -> QuantizedWeight:
-    assert spec.group_size is not None
     half, parts = has_float16_scales(weight), []
     pivots = torch.cat([feedback.pivots[0] for feedback in feedbacks])
     for rows in row_parts(weight):
-        rounded = round_rows(rows, spec, half, pivots)
+        rounded = round_rows(rows, spec, half, pivots if spec.bits < 8 else None)
         for part, feedback in zip(columns, feedbacks, strict=True):
-            groups = slice(part.start // spec.group_size, part.stop // spec.group_size)
-            zeros = None if rounded.zero_point is None else rounded.zero_point[:, groups]
-            nearest = QuantizedWeight(
-                rounded.integers[:, part], rounded.scale[:, groups], 0, spec.bits, zeros
-            )
-            rounded.integers[:, part] = round_with_feedback(
-                rows[:, part], nearest, feedback
-            ).integers
+            compensated = round_with_feedback(rows[:, part], _columns(rounded, part), feedback)
+            rounded.integers[:, part] = compensated.integers
         parts.append(rounded)
     return joined(parts)
+
+
+def _columns(weight: QuantizedWeight, part: slice) -> QuantizedWeight:
+    if weight.scale.ndim < 2:
+        return replace(weight, integers=weight.integers[:, part])
+    size = weight.integers.shape[1] // weight.scale.shape[1]
+    groups = np.s_[:, part.start // size : part.stop // size]
+    zeros = None if weight.zero_point is None else weight.zero_point[groups]
+    return QuantizedWeight(weight.integers[:, part], weight.scale[groups], 0, weight.bits, zeros)
 
 
 def _dequantized(weight: Value) -> torch.Tensor:
