@@ -68,13 +68,14 @@ class MixedGrids:
             chosen = dict(zip(menus, best_within(list(menus.values()), room), strict=True))
         else:  # Without a budget, nothing would notice what few bits cost a vocabulary.
             chosen = {s: menu[-1 if _is_tied(s) and not budget else 0] for s, menu in menus.items()}
-        narrow = {s: c.spec for s, c in chosen.items() if compensates}
-        if narrow:
-            batches = round_in_order(self._graph, narrow, sensitivity, split, context)
+        if compensates and chosen:
+            grids = {siblings: choice.spec for siblings, choice in chosen.items()}
+            batches = round_in_order(self._graph, grids, sensitivity, split, context)
             if batches < split.batch_count():
                 context.facts["batches_in_memory"] = f"{batches} of {split.batch_count()}"
-        _round_to_nearest(self._graph, {s: c for s, c in chosen.items() if s not in narrow})
-        context.facts["rounding"] = "compensated" if narrow else "nearest"
+        else:
+            _round_to_nearest(self._graph, chosen)
+        context.facts["rounding"] = "compensated" if compensates else "nearest"
         graph = self._within(budget, chosen, menus) if budget else self._graph
         self._note(graph)
         return graph

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from modelpress.api import Context, Executor, Graph, GridSpec, Node, Split, Value, run_node
+from modelpress.api import Array, Context, Executor, Graph, GridSpec, Node, Split, Value, run_node
 from modelpress_plugins.compression.quantize.low_bit.grids import row_parts, spanning_steps
 from modelpress_plugins.compression.quantize.low_bit.inputs import (
     OCTAVES,
@@ -43,7 +43,7 @@ class Sensitivity:
     lookups: float
     """For a layer that is tied to a table: the loss through the table, over that through it."""
 
-    def loss(self, weight: np.ndarray, spec: GridSpec, compensated: bool) -> float:
+    def loss(self, weight: Array, spec: GridSpec, compensated: bool) -> float:
         columns = self.columns * self.uncancelled if compensated else self.columns
         steps = torch.cat([spanning_steps(rows, spec)[..., 0] for rows in row_parts(weight)])
         by_group = columns.reshape(steps.shape[1], -1).sum(1)
@@ -53,18 +53,18 @@ class Sensitivity:
 def sensitivities(
     graph: Graph, weights: Collection[Value], split: Split, context: Context
 ) -> dict[Value, Sensitivity]:
-    layers = [node for node in graph.nodes if node.args.get("weight") in weights]
+    layers = {node for weight in weights for node in weight.users}
     starts, saved = _checkpoints(graph, layers, split, context)
     moved = _downstream(graph, layers)
     # A table is read first and tied to the last layer, whose inputs wait for it.
-    first_reader = {node["weight"]: node for node in reversed(layers)}
+    first_reader = {node["weight"]: node for node in graph.nodes[::-1] if node in layers}
     gradients: list[Tensors] = [{} for _ in saved]
     sums: dict[Value, _Sums] = {}
     found, random = {}, torch.Generator().manual_seed(0)
     segments = list(itertools.pairwise([*starts, len(graph.nodes)]))[::-1]
     for start, end in context.track(segments, "weighing layers", len(segments)):
         nodes = graph.nodes[start:end]
-        own = [node for node in nodes if node in set(layers)]
+        own = [node for node in nodes if node in layers]
         for number, checkpoints in enumerate(saved):
             tensors = checkpoints.pop()
             leaves = [v for v in tensors if v in moved and v.dtype.startswith("float")]
@@ -85,11 +85,11 @@ def sensitivities(
 
 
 def _checkpoints(
-    graph: Graph, layers: Sequence[Node], split: Split, context: Context
+    graph: Graph, layers: Collection[Node], split: Split, context: Context
 ) -> tuple[list[int], list[list[Tensors]]]:
     """Where the segments start, which is where least is live, and each sample's tensors there."""
     executor, saved = Executor(graph), []
-    places = [i for i, node in enumerate(graph.nodes) if node in set(layers)]
+    places = [i for i, node in enumerate(graph.nodes) if node in layers]
     windows = list(itertools.pairwise(places[LAYERS_PER_SEGMENT // 2 :: LAYERS_PER_SEGMENT]))
     starts: list[int] = []
     with torch.no_grad():
@@ -106,7 +106,7 @@ def live_bytes(live: Tensors) -> int:
     return sum(tensor.nbytes for tensor in live.values() if isinstance(tensor, torch.Tensor))
 
 
-def _downstream(graph: Graph, layers: Sequence[Node]) -> set[Value]:
+def _downstream(graph: Graph, layers: Collection[Node]) -> set[Value]:
     moved = {node.output for node in layers}
     for node in graph.nodes:
         if not moved.isdisjoint(node.reads):

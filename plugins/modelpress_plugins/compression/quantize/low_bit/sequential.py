@@ -7,10 +7,9 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
-from modelpress.api import Context, Executor, Graph, GridSpec, QuantizedWeight, Split, Value
+from modelpress.api import Array, Context, Executor, Graph, GridSpec, QuantizedWeight, Split, Value
 from modelpress_plugins.compression.quantize.low_bit.grids import (
     has_float16_scales,
     joined,
@@ -72,16 +71,13 @@ def round_in_order(
 
 
 def _relative(by_octave: torch.Tensor) -> torch.Tensor:
-    usual = by_octave.median()
-    return (
-        (by_octave / usual).clamp(LEAST_WEIGHT, 1 / LEAST_WEIGHT)
-        if usual > 0
-        else by_octave * 0 + 1
-    )
+    if (usual := by_octave.median()) == 0:
+        return torch.ones_like(by_octave)
+    return (by_octave / usual).clamp(LEAST_WEIGHT, 1 / LEAST_WEIGHT)
 
 
 def _round(
-    weight: np.ndarray, spec: GridSpec, columns: Sequence[slice], feedbacks: Sequence[Feedback]
+    weight: Array, spec: GridSpec, columns: Sequence[slice], feedbacks: Sequence[Feedback]
 ) -> QuantizedWeight:
     half, parts = has_float16_scales(weight), []
     pivots = torch.cat([feedback.pivots[0] for feedback in feedbacks])
@@ -98,7 +94,7 @@ def _columns(weight: QuantizedWeight, part: slice) -> QuantizedWeight:
     if weight.scale.ndim < 2:
         return replace(weight, integers=weight.integers[:, part])
     size = weight.integers.shape[1] // weight.scale.shape[1]
-    groups = np.s_[:, part.start // size : part.stop // size]
+    groups = slice(None), slice(part.start // size, part.stop // size)
     zeros = None if weight.zero_point is None else weight.zero_point[groups]
     return QuantizedWeight(weight.integers[:, part], weight.scale[groups], 0, weight.bits, zeros)
 
