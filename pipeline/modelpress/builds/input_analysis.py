@@ -21,8 +21,8 @@ _FALSE_FOR_NAN = {"lt", "le", "gt", "ge", "logical_and"}
 _NAN_AWARE = ("isnan", "isinf", "aten::isfinite", "aten::nan", "aten::fmax", "aten::fmin")
 
 
-def input_checks_of(graph: Graph, keeps_nan: bool) -> InputChecks:
-    """`keeps_nan` says whether a test for NaN works in the build's runtime."""
+def input_checks_of(graph: Graph, keeps_nan: bool, keeps_float64: bool = True) -> InputChecks:
+    """The flags are those of the build's `Runtime`."""
     formulas = _Formulas(graph)
     lookups = list(_lookups(graph, formulas, []))
     no_nan = {}
@@ -33,7 +33,10 @@ def input_checks_of(graph: Graph, keeps_nan: bool) -> InputChecks:
     roots = [name for names in no_nan.values() for name in names]
     for lookup in lookups:
         roots += [lookup.indices, *(condition for condition, _ in lookup.when)]
-    return InputChecks(lookups=lookups, no_nan=no_nan, formulas=formulas.leading_to(roots))
+    narrowed = [x.name for x in graph.inputs if x.dtype == "float64" and not keeps_float64]
+    return InputChecks(
+        lookups=lookups, no_nan=no_nan, narrowed=narrowed, formulas=formulas.leading_to(roots)
+    )
 
 
 class _Formulas:

@@ -15,6 +15,7 @@ from modelpress.ir.storage import save_graph
 from modelpress.serving import tokenizer
 from modelpress.serving.build_info import BuildInfo, OldestRuntime, Precision
 from modelpress.serving.checksums import checksums_of
+from modelpress.serving.input_checks import InputChecks
 from modelpress.serving.specs import TensorSpec
 from modelpress.serving.tokenizer import Tokenizer
 from modelpress.sources.abstract_model import AbstractModel
@@ -89,17 +90,18 @@ def complete_build(
         dims=graph.dims,
         **_described(model),
         assumes=[] if graph.portable else ["vnni"],
-        input_checks=input_checks_of(graph, _keeps_nan(written.target)),
+        input_checks=_input_checks(graph, written.target),
         details=written.details,
         layers=summarize(graph),
     ).write(folder)
 
 
-def _keeps_nan(target: str) -> bool:
+def _input_checks(graph: Graph, target: str) -> InputChecks:
     try:
-        return registry().find(Runtime, target).keeps_nan
+        runtime = registry().find(Runtime, target)
     except InputError:  # The runtime may be installed only where the build is to run.
-        return True
+        return input_checks_of(graph, keeps_nan=True)
+    return input_checks_of(graph, runtime.keeps_nan, runtime.keeps_float64)
 
 
 def _spec(name: str, value: Value) -> TensorSpec:

@@ -115,6 +115,9 @@ class Runtime(Declaration):
     """`profile(folder, info, inputs, threads)` returns milliseconds per call by module path."""
     keeps_nan: bool = True
     """Whether a model's own tests for NaN work. If not, such a model's builds refuse NaN too."""
+    keeps_float64: bool = True
+    """If not, float64 is computed in float32, and a call is refused if rounding an input to that
+    overflows, or may be why a result is infinite or NaN."""
     load_in_fp16: str | None = None
     """For a runtime that by default computes in fp16 on other CPUs, such as a phone's.
     `load_in_fp16(folder, info, threads)` returns a callable like `load`'s that simulates this, or

@@ -5,7 +5,7 @@ graph's own executor needs torch.
 """
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -97,6 +97,8 @@ class InputChecks(BaseModel):
     lookups: list[Lookup] = []
     no_nan: dict[str, list[str]] = {}
     """By input, the parts of it that must not hold NaN."""
+    narrowed: list[str] = []
+    """The float64 inputs that the runtime rounds to float32."""
     formulas: dict[str, Formula] = {}
     """By the name of the value that each gives. They come after those that they read."""
 
@@ -113,6 +115,21 @@ class InputChecks(BaseModel):
                 f"the inputs of {folder} do not fit the model's first ops ({describe(error)}). "
                 "Check their sizes."
             ) from error
+
+    def check_rounding(
+        self, folder: Path, inputs: Mapping[str, Array], outputs: Sequence[Array]
+    ) -> None:
+        """Rounding can put a number on a pole, as it does with 1 - 1e-16 in log(1 - x)."""
+        for name in self.narrowed:
+            given = inputs[name][np.isfinite(inputs[name])]
+            with np.errstate(over="ignore"):
+                rounded = given.astype(np.float32)
+            results = (rounded, *outputs)
+            if (rounded != given).any() and not all(np.isfinite(x).all() for x in results):
+                raise InputError(
+                    f"{folder} rounds the float64 input '{name}' to float32, which may be why "
+                    "infinity or NaN came up. Use the onnx target, or round the input yourself."
+                )
 
     def _check(self, folder: Path, values: Mapping[str, Array], sizes: Mapping[str, int]) -> None:
         for name, parts in self.no_nan.items():

@@ -74,7 +74,7 @@ class LoadedBuild:
         """Run it on one array for each input. Inputs that do not fit raise `InputError`."""
         arrays = self._checked(inputs)
         try:
-            return list(self._run(*arrays))
+            outputs = list(self._run(*arrays))
         except Exception as error:
             cause: BaseException = error
             while cause.__cause__ is not None:
@@ -85,6 +85,10 @@ class LoadedBuild:
                 f"an input of {self.folder} leads to an index outside its table "
                 f"({describe(cause):.300}). Check the input's values and length."
             ) from error
+        if (checks := self.info.input_checks).narrowed:
+            named = {spec.name: x for spec, x in zip(self.info.inputs, arrays, strict=True)}
+            checks.check_rounding(self.folder, named, outputs)
+        return outputs
 
     def predict(self, inputs: Any, *, batch_size: int | None = None, **options: Any) -> Any:
         """The task's result for one input or, for a list of inputs, a list in the same order.

@@ -52,6 +52,7 @@ def modelpress_runtimes() -> list[Runtime]:
             probe="modelpress_plugins.targets.litert.inspection:probe",
             profile="modelpress_plugins.targets.litert.inspection:profile",
             keeps_nan=False,
+            keeps_float64=False,
             packages=("ai-edge-litert",),
         )
     ]

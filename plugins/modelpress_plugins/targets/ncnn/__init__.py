@@ -42,6 +42,7 @@ def modelpress_runtimes() -> list[Runtime]:
             profile="modelpress_plugins.targets.ncnn.inspection:profile",
             load_in_fp16="modelpress_plugins.targets.ncnn.fp16_simulation:load",
             keeps_nan=False,
+            keeps_float64=False,
             packages=("ncnn",),
         )
     ]

@@ -36,6 +36,7 @@ def modelpress_runtimes() -> list[Runtime]:
             load="modelpress_plugins.targets.openvino.runtime:load",
             probe="modelpress_plugins.targets.openvino.inspection:probe",
             profile="modelpress_plugins.targets.openvino.inspection:profile",
+            keeps_float64=False,
             packages=("openvino",),
         )
     ]

@@ -13,17 +13,13 @@ from modelpress.testing import import_graph
 from tests.plugins.importers.onnx.files import assert_same, opened
 
 TARGETS = onnx_nodes.routes()[1:]
-NEEDS_FLOAT64 = {("test_log1p_near_negative_one_float64", name) for name in ("ncnn", "openvino")}
-NEEDS_FLOAT64.add(("test_reduce_log_sum_exp_empty_set_expanded_ver29", "openvino"))
-"""These targets compute float64 in float32, which changes an input or an infinity here."""
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("route", onnx_nodes.routes())
 def test_no_node_test_of_onnx_is_wrong(route):
     results = list(onnx_nodes.run_all(onnx_nodes.node_tests(), [route]))
-    faults = [result for result in results if result[2] in onnx_nodes.FAULTS]
-    assert [result for result in faults if result[:2] not in NEEDS_FLOAT64] == []
+    assert [result for result in results if result[2] in onnx_nodes.FAULTS] == []
     share = Counter(outcome for _, _, outcome, _ in results)["right"] / len(results)
     assert share >= (0.8 if route == onnx_nodes.EXECUTOR else 0.4)
 
