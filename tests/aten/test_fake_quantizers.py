@@ -20,7 +20,7 @@ from tests.zoo import max_error
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
-TARGETS = ("onnx", "openvino", "mkldnn", "pnnx", "ncnn")
+TARGETS = ("onnx", "openvino", "mkldnn", "pnnx", "ncnn", "litert")
 
 
 class Residual(nn.Module):

@@ -138,7 +138,12 @@ def _layer(code: str, given: list[Operand], result: Operand) -> Inputs:
     products = steps * np.float32(_scale(x))
     if products.max() >= _LARGEST_RATIO * _scale(result):
         return None
-    return [x, as_integers(weight, steps, axis), as_integers(bias, products, 0, "int32")]
+    integers = as_integers(weight, steps, axis)
+    # The specification leaves out -128, since two products of it can overflow a 16-bit sum.
+    lowest = np.moveaxis(np.asarray(integers.data), axis, 0).reshape(len(steps), -1) == -128
+    if lowest.sum(1).max() > 1:
+        return None
+    return [x, integers, as_integers(bias, products, 0, "int32")]
 
 
 def _as_depthwise(pool: Operator, x: Operand) -> tuple[Operator, list[Operand]]:

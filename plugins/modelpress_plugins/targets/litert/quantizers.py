@@ -8,6 +8,7 @@ from modelpress.api import (
     Scheme,
     dequantize_weights,
     integer_only_grid,
+    is_quantized,
     place_integer_only_quantizers,
     rewrite,
     run_passes,
@@ -22,9 +23,17 @@ def takes(scheme: Scheme) -> bool:
     return scheme.integer_only
 
 
+def brings_its_own(graph: Graph) -> bool:
+    """Whether the model itself rounds each int8 layer's input, as after training or in QDQ."""
+    sources = [node["input"].producer for node in graph.walk() if is_quantized(node)]
+    return bool(sources) and all(node and node.op == "fake_quantize" for node in sources)
+
+
 def simulate_int8(graph: Graph) -> None:
-    """Make the graph compute what the build will."""
-    run_passes(graph, [place_integer_only_quantizers, _split_gates, dequantize_weights])
+    """Make the graph compute what the build will. A model's own quantizers get no company."""
+    scheme = graph.scheme and graph.scheme.declaration
+    placing = [place_integer_only_quantizers, _split_gates] if scheme and takes(scheme) else []
+    run_passes(graph, [*placing, dequantize_weights])
 
 
 @rewrite(pattern=Op(_GATES))

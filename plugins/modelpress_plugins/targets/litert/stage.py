@@ -39,7 +39,8 @@ _NAMED_LAYERS = 3
 
 
 def run(graph: Graph, options: LitertOptions, context: Context) -> Written:
-    if refusal := scheme_refusal(graph, "litert", quantizers.takes, quantizers.NEEDS):
+    refusal = scheme_refusal(graph, "litert", quantizers.takes, quantizers.NEEDS)
+    if refusal and not quantizers.brings_its_own(graph):
         raise InputError(refusal)
     check_integer_weights(graph, "litert", _objection, lowering_rules("litert"))
     use_fp16, is_int8 = options.precision == "fp16", graph.scheme is not None

@@ -66,7 +66,7 @@ def test_each_layer_has_the_integers_and_scales_of_the_file(per_channel, activat
     )
 
 
-@pytest.mark.parametrize("target", ["onnx", "openvino", "mkldnn"])
+@pytest.mark.parametrize("target", ["onnx", "openvino", "mkldnn", "litert"])
 def test_a_target_builds_it_in_int8(target, tmp_path):
     model = quantized(tmp_path, per_channel=True)
     build = modelpress.load(

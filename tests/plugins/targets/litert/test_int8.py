@@ -4,8 +4,16 @@ import torch
 from torch import nn
 
 import modelpress
-from modelpress.api import InputError, StageError, compute_in_float, execute, simulated
+from modelpress.api import (
+    InputError,
+    StageError,
+    compute_in_float,
+    execute,
+    is_quantized,
+    simulated,
+)
 from modelpress.testing import build
+from tests.aten.test_fake_quantizers import imported
 from tests.plugins.targets.litert.files import (
     FLOAT32,
     INT8,
@@ -156,6 +164,17 @@ def test_smoothing_puts_no_float_between_integers(quantized, facts):
 
     graph = quantized(case_of(uneven, [1, 3, 14, 14]), smoothing=0.5)
     assert facts(graph)["computed_in_float"] == []
+
+
+@pytest.mark.parametrize("kind", ["fused_observers", "batch_norms"])
+def test_a_model_that_learned_its_scales_keeps_them(kind, write):
+    graph = imported(kind)[1]
+    layers = [op for op in operators_in(write(graph)) if op.code in ("CONV_2D", "FULLY_CONNECTED")]
+    for operator, node in zip(layers, filter(is_quantized, graph.nodes), strict=True):
+        x, weight, _ = operator.inputs
+        assert (x.type, weight.type, operator.output.type) == (INT8, INT8, INT8)
+        assert grid_of(x)[0] == [np.float32(node["input"].producer["scale"])]
+        assert grid_of(weight)[0] == list(node["weight"].quantized.scale)
 
 
 def test_the_scheme_and_the_target_go_only_with_each_other(quantized, write, tmp_path):

@@ -28,10 +28,13 @@ def rounded(x: Tensor, grid: Grid) -> Tensor:
 
 def _fake_quantize(net: Network, input: Tensor, **fields: Any) -> Tensor:
     grid, graph = Grid(**fields), net.node.block
-    is_int8 = isinstance(graph, Graph) and graph.scheme and grid.quant_max - grid.quant_min == 255
-    if is_int8 and grid.quant_min <= grid.zero_point <= grid.quant_max:
-        return rounded(input, grid)
+    is_int8 = isinstance(graph, Graph) and graph.scheme and grid.quant_max - grid.quant_min <= 255
     ends = grid.quant_min - grid.zero_point, grid.quant_max - grid.zero_point
+    if is_int8 and ends[0] <= 0 <= ends[1]:
+        whole = grid._replace(quant_max=grid.quant_min + 255)
+        x = rounded(input, whole)
+        # A narrower grid is clipped after rounding, so that the layer before it writes integers.
+        return x if whole == grid else rounded(x.clip(None, ends[1] * grid.scale), whole)
     return (input / grid.scale).clip(*ends).through("ROUND") * grid.scale
 
 
