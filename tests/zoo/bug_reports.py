@@ -114,10 +114,15 @@ def every_reduction(nodes, edges):
     )
 
 
-variant("scatter_reductions", "scatter_duplicates", lambda: Function(every_reduction))
+variant(
+    "scatter_reductions",
+    "scatter_duplicates",
+    lambda: Function(every_reduction),
+    refused_by=("ncnn", "litert"),
+)
 variant(
     "scatter_reductions_dynamic",
-    "scatter_duplicates",
+    "scatter_reductions",
     lambda: Function(every_reduction),
     inputs=[["nodes", 4], integers(2, "edges")],
     dims={"nodes": 6, "edges": 14},
@@ -144,7 +149,7 @@ def growing_sequence_sample(number):
     [3, 6, 4],
     integers(3),
     sample=sequence_sample,
-    refused_by=("pnnx", "ncnn"),
+    refused_by=("pnnx", "ncnn", "litert"),
     exportable=False,
 )
 class PackedReader(nn.Module):
@@ -398,7 +403,7 @@ def system_sample(number):
     ["batch", 5, 2],
     dims={"batch": 2},
     sample=system_sample,
-    refused_by=("ncnn",),
+    refused_by=("ncnn", "litert"),
 )
 def linear_systems(a, b):
     lower = torch.linalg.cholesky(a @ a.mT)

@@ -12,7 +12,7 @@ from tests.plugins.targets.onnx.checks import in_this_process  # noqa: F401
 from tests.zoo import assert_matches
 from tests.zoo.bug_reports import REPORTED
 
-TARGETS = ("onnx", "openvino", "mkldnn", "pnnx", "ncnn")
+TARGETS = ("onnx", "openvino", "mkldnn", "pnnx", "ncnn", "litert")
 QUICK = (
     *("scatter_duplicates", "scatter_reductions", "packed_gru", "repeat_by_duration"),
     *("repeat_then_upsample", "autograd_function", "autograd_variants", "stft_mask_istft"),

@@ -222,6 +222,10 @@ def reduced(code: str, x: Tensor, dims: Sequence[int], keepdim: bool = True) -> 
     return Tensor(x.net, result, without_axes(x.order, dims))
 
 
+def cumsum(x: Tensor, dim: int) -> Tensor:
+    return x.holding(x.net.op("CUMSUM", [x.operand, x.order.index(dim)], x.operand.shape))
+
+
 def with_last(x: Tensor, dim: int) -> Tensor:
     """The same tensor, with this axis innermost in memory."""
     order = (*(axis for axis in x.order if axis != dim), dim)

@@ -37,7 +37,16 @@ class LoadedModel:
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         self.feed(arrays)
         self.interpreter.invoke()
-        return [np.asarray(self.interpreter.get_tensor(index)) for index in self._outputs]
+        return list(map(self._output, range(len(self._outputs))))
+
+    def _output(self, position: int) -> Array:
+        try:
+            return np.asarray(self.interpreter.get_tensor(self._outputs[position]))
+        except ValueError:  # LiteRT hands out no tensor without elements.
+            tensor = self.interpreter.get_output_details()[position]
+            if tensor["shape"].all():
+                raise
+            return np.empty(tensor["shape"], tensor["dtype"])
 
 
 def as_in_file(info: BuildInfo, inputs: Sequence[Array]) -> list[Array]:

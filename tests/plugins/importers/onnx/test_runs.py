@@ -20,7 +20,7 @@ NETWORK = """(float[batch, 3, 8, 8] "input:0") => (float[batch, 6] "scores/0") {
     ["the body"] c = Conv <pads = [1, 1, 1, 1]> (r, w2)  s = Add(c, r)  p = GlobalAveragePool(s)
     f = Flatten(p)  ["/head/Gemm"] "scores/0" = Gemm <transB = 1> (f, w3) }"""
 WEIGHTS = {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 8, 3, 3), "w3": (6, 8)}
-TARGETS = ["onnx", "openvino", "mkldnn", "ncnn", "pnnx"]
+TARGETS = ["onnx", "openvino", "mkldnn", "ncnn", "pnnx", "litert"]
 
 
 def write(project, stages, **options):

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torchvision.ops import roi_align
 
 import modelpress
 from modelpress.api import Builder, Graph, TensorType, UnsupportedOp
@@ -51,6 +52,7 @@ def scattered(x):
     return (
         x.scatter_add(2, index, x * 2),
         x.index_add(3, x[0, 0].argmin(1), x[..., : x.shape[2]], alpha=0.5),
+        x.index_reduce(3, x[0, 0].argmin(1), x[..., : x.shape[2]], "mean", include_self=False),
         *(x.scatter_reduce(2, index, x * 2, how, include_self=own) for how, own in kinds),
     )
 
@@ -68,7 +70,28 @@ def written_into(x):
     return y, x[:, :, -100:, :100], x[:, :, 2], x.repeat(1, 1, 17, 2)
 
 
+def solved(x):
+    """Zeros on the diagonal, so that it takes pivoting."""
+    a = 0.3 * x[:, 0, :4, :4] * (1 - torch.eye(4)) + 3 * torch.eye(4)[[2, 0, 3, 1]]
+    b, solve = x[:, 1, :4], torch.linalg.solve
+    systems = solve(a, b), solve(a, b[..., 0]), solve(a[0], b), solve(a, b.mT, left=False)
+    return *systems, a.inverse(), a.det(), a[0].det(), (a * torch.arange(4)).det()
+
+
+def cropped(x):
+    """Boxes in both images, with a whole number of pixels in each bin, or far beyond the edges."""
+    boxes = [[0, 1, 0, 7, 21], [1, -9.3, 2.2, 40.1, 3], [1, 2.1, -30.2, 2.4, 8.3], [0, 5, 5, 2, 2]]
+    rois = torch.tensor(boxes).repeat(x.shape[0], 1)
+    settings = itertools.product((-1, 2), (False, True))
+    twice = torch.cat([x, -x])
+    return tuple(roi_align(twice, rois, (7, 2), 1.0, *setting) for setting in settings)
+
+
 FUNCTIONS = {
+    "solved": solved,
+    "cropped": cropped,
+    "filled": lambda x: (x.masked_scatter(x[0, 0] > 0, -x), x.masked_scatter(x > 99, x[x > 99])),
+    "repeated": lambda x: x.repeat_interleave((2 * x[0, 0, 0].abs()).long(), -1),
     "warped": warped,
     "scattered": scattered,
     "written_into": written_into,
@@ -130,6 +153,7 @@ ON_EDGES = {
     "fractional powers of zero": lambda x: x.abs() ** 0.01 + x.abs() ** 2.5 + x.abs().sqrt(),
     "tensor power": lambda x: x.clamp(-3, 3) ** x.abs().clamp(max=3).floor(),
     "logarithm of zero": lambda x: x.abs().log().exp(),
+    "other bases": lambda x: x.abs().log2() + x.abs().log10(),
     "root of zero": lambda x: x.abs().rsqrt().clamp(max=9),
     "quotients": lambda x: (x / 7).floor() + (x / 7).long() + (x / 7).ceil(),
     "exact multiples": lambda x: x // 7 + x % 7 + x.fmod(-7) + x // 0.1,
@@ -155,6 +179,29 @@ def test_values_at_the_edges(name, write):
     got, want = modelpress.load(folder, 1)(EDGES)[0], function(EDGES).numpy()
     assert got.dtype == want.dtype
     assert np.allclose(got, want, 1e-5, 1e-5) if got.dtype.kind == "f" else (got == want).all()
+
+
+@pytest.mark.parametrize(
+    "names", ["tan asin acos atan exp2", "sinh cosh asinh acosh atanh expm1 log1p"]
+)
+def test_elementary_functions_keep_their_relative_precision(names, write):
+    sizes = torch.tensor([0, 1e-20, 1e-8, 1e-4, 0.24, 0.3, 0.999, 1, 1.001, 7, 60])
+    x = torch.cat([sizes, -sizes])[None]
+
+    def functions(x):
+        return torch.cat([getattr(torch, name)(x) for name in names.split()])
+
+    folder = write(import_graph(model_of(Function(functions), [x]))).folder
+    got, want = modelpress.load(folder, 1)(x)[0], functions(x).numpy()
+    np.testing.assert_allclose(got[~np.isnan(want)], want[~np.isnan(want)], rtol=1e-5)
+
+
+def test_a_result_may_have_no_elements(write):
+    case = case_of(lambda: Function(lambda x: (x[x[:, 0] > 0], x[:, :0], x[:, :0] @ x[:0])), [3, 3])
+    x = -np.ones((3, 3), "float32")
+    selected, sliced, summed = modelpress.load(write(case.graph()).folder, 1)(x)
+    assert (selected.shape, sliced.shape) == ((0, 3), (3, 0))
+    assert np.array_equal(summed, np.zeros((3, 3)))
 
 
 def test_a_fully_masked_row_of_attention_gives_zeros(write):

@@ -7,18 +7,20 @@ from modelpress_plugins.targets.litert.rules import (
     arithmetic,
     convolution,
     indexing,
+    linear_systems,
     normalization,
     pooling,
     products,
     recurrent,
     reductions,
+    regions,
     resizing,
     rounding,
     shapes,
 )
 
 _FAMILIES = (
-    *(activations, arithmetic, convolution, indexing, normalization, pooling),
-    *(products, recurrent, reductions, resizing, rounding, shapes),
+    *(activations, arithmetic, convolution, indexing, linear_systems, normalization, pooling),
+    *(products, recurrent, reductions, regions, resizing, rounding, shapes),
 )
 RULES: dict[str, Any] = {op: rule for family in _FAMILIES for op, rule in family.RULES.items()}

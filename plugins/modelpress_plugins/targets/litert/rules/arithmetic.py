@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from modelpress_plugins.targets.litert.movement import expanded
@@ -101,6 +102,46 @@ def _atan2(net: Network, self: Tensor, other: Tensor) -> Tensor:
     return y.through("ATAN2", x)
 
 
+def _log1p(x: Tensor) -> Tensor:
+    """XNNPACK's LOG errs by 1e-7 near 1, so a small x takes the series of 2 atanh(x / (2 + x))."""
+    ratio = x / (x + 2)
+    near = _polynomial((2 / 7, 2 / 5, 2 / 3, 2), ratio * ratio) * ratio
+    return where(abs(x) < 0.25, near, (x + 1).through("LOG"))
+
+
+def _cosh(x: Tensor) -> Tensor:
+    return (x.through("EXP") + (-x).through("EXP")) * 0.5
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """log(a + sqrt(a² + 1)) for a = |x|, in a form that neither overflows nor loses a small a."""
+    inverse = 1 / abs(x).clip(1e-12, None)
+    size = _log1p(abs(x) + abs(x) / (inverse + (inverse * inverse + 1).through("SQRT")))
+    return where(x < 0, -size, size)
+
+
+def _other_leg(x: Tensor) -> Tensor:
+    return ((1 - x) * (x + 1)).through("SQRT")
+
+
+_COMPOSED: dict[str, Callable[[Tensor], Tensor]] = {
+    "tan": lambda x: x.through("SIN") / x.through("COS"),
+    "asin": lambda x: x.through("ATAN2", _other_leg(x)),
+    "acos": lambda x: _other_leg(x).through("ATAN2", x),
+    "atan": lambda x: _atan2(x.net, x, x.constant(1)),
+    "sinh": lambda x: x.through("TANH") * _cosh(x),
+    "cosh": _cosh,
+    "asinh": _asinh,
+    "acosh": lambda x: _log1p(x - 1 + (x - 1).through("SQRT") * (x + 1).through("SQRT")),
+    "atanh": lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
+    "expm1": lambda x: (x * 0.5).through("TANH") * (x.through("EXP") + 1),
+    "exp2": lambda x: (x * math.log(2)).through("EXP"),
+    "log1p": _log1p,
+    "log2": lambda x: x.through("LOG") / math.log(2),
+    "log10": lambda x: x.through("LOG") / math.log(10),
+}
+
+
 def _isnan(net: Network, input: Tensor) -> Tensor:
     raise Refusal("XNNPACK's layers turn NaN into numbers, so a test for it would miss")
 
@@ -136,4 +177,8 @@ RULES: dict[str, Any] = {
     "where": lambda net, condition, input, other: where(condition, input, other),
     "to": lambda net, input, dtype: input.to("float32") if dtype == "float64" else input,
     "aten::atan2": _atan2,
+    **{
+        f"aten::{op}": lambda net, self, op=op: _COMPOSED[op](self.to("float32"))
+        for op in _COMPOSED
+    },
 }

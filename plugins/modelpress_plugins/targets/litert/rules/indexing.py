@@ -7,10 +7,12 @@ import numpy as np
 from modelpress_plugins.targets.litert.layouts import replaced
 from modelpress_plugins.targets.litert.movement import (
     cat,
+    cumsum,
     expanded,
     looked_up,
     on_axis,
     positions,
+    reduced,
     row,
     scalar,
     sliced,
@@ -147,11 +149,41 @@ def _scatter_reduce(
     return where(counts > 0, new, old).reshape(*self.sizes())
 
 
+def _index_reduce(
+    net: Network, self: Tensor, dim: int, index: Tensor, source: Tensor, **how: Any
+) -> Tensor:
+    spread = index.reshape(*replaced([1] * self.rank, dim % self.rank, -1))
+    return _scatter_reduce(net, self, dim, expanded(spread, source.sizes()), source, **how)
+
+
 def _index_add(
     net: Network, self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1
 ) -> Tensor:
-    spread = index.reshape(*replaced([1] * self.rank, dim % self.rank, -1))
-    return _scatter_reduce(net, self, dim, expanded(spread, source.sizes()), source * alpha)
+    return _index_reduce(net, self, dim, index, source * alpha)
+
+
+def _masked_scatter(net: Network, self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """The places that the mask leaves read a stand-in, since the source may be empty."""
+    sizes = where(mask, self, self).sizes()
+    chosen = expanded(mask.to("int32"), sizes).reshape(-1)
+    choices = cat([source.constant([0]), source.reshape(-1)], 0)
+    return where(mask, looked_up(choices, 0, cumsum(chosen, 0) * chosen).reshape(*sizes), self)
+
+
+def _repeated_positions(net: Network, repeats: Tensor, output_size: Any = None) -> Tensor:
+    """0, 1, 2 and so on, each as often as its count: how many runs have ended by each place."""
+    counts = repeats.to("int32")
+    total, ends = reduced("SUM", counts, [0], keepdim=False), cumsum(counts, 0)
+    ended = _segments("SUM", counts * 0 + 1, ends, positions(net, total + 1))
+    return sliced(cumsum(ended, 0), 0, 0, total)
+
+
+def _repeat_interleave(
+    net: Network, self: Tensor, repeats: Tensor, dim: int | None, output_size: Any
+) -> Tensor:
+    x = self.reshape(-1) if dim is None else self
+    axis = (dim or 0) % x.rank
+    return looked_up(x, axis, _repeated_positions(net, expanded(repeats, [x.size(axis)])))
 
 
 RULES: dict[str, Any] = {
@@ -166,4 +198,8 @@ RULES: dict[str, Any] = {
     "aten::scatter_add": _scatter_reduce,
     "aten::scatter_reduce.two": _scatter_reduce,
     "aten::index_add": _index_add,
+    "aten::masked_scatter": _masked_scatter,
+    "aten::index_reduce": _index_reduce,
+    "aten::repeat_interleave.Tensor": _repeated_positions,
+    "aten::repeat_interleave.self_Tensor": _repeat_interleave,
 }

@@ -14,7 +14,7 @@ from modelpress_plugins.targets.litert.tensors import Tensor, where
 
 
 def linear(net: Network, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if weight.operand.data is None or input.dtype != "float32":
+    if weight.operand.data is None or 0 in weight.shape or input.dtype != "float32":
         rows = input.with_rank(max(input.rank, 2))
         result = matmul(net, rows, weight.permute(1, 0))
         result = result if input.rank > 1 else result.squeeze(0)
@@ -33,6 +33,9 @@ def linear(net: Network, input: Tensor, weight: Tensor, bias: Tensor | None = No
 
 def matmul(net: Network, input: Tensor, other: Tensor) -> Tensor:
     rank = max(input.rank, other.rank)
+    if 0 in other.shape[-2:]:  # XNNPACK refuses a sum of no terms.
+        rows = expanded(input.constant(0), [*input.sizes()[:-1], 1])
+        return rows + expanded(other.constant(0), [*other.sizes()[:-2], 1, other.size(-1)])
     if input.dtype != "float32":
         left, right = input.with_rank(rank).unsqueeze(rank), other.with_rank(rank)
         return reduced("SUM", left * right.unsqueeze(rank - 2), [rank - 1], keepdim=False)

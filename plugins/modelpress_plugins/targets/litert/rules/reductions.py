@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from modelpress_plugins.targets.litert.layouts import replaced
-from modelpress_plugins.targets.litert.movement import reduced, with_last
+from modelpress_plugins.targets.litert.movement import cumsum, reduced, with_last
 from modelpress_plugins.targets.litert.network import Network
 from modelpress_plugins.targets.litert.rules.arithmetic import number
 from modelpress_plugins.targets.litert.tensors import Size, Tensor, known
@@ -42,9 +42,7 @@ def _position(code: str) -> Any:
 
 def _cumsum(net: Network, input: Tensor, dim: int) -> Tensor:
     x = _summand(input)
-    if not x.rank:
-        return x
-    return x.holding(net.op("CUMSUM", [x.operand, x.order.index(dim)], x.operand.shape))
+    return cumsum(x, dim) if x.rank else x
 
 
 def _topk(net: Network, input: Tensor, k: Size, dim: int, largest: bool) -> list[Tensor]:
