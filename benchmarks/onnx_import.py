@@ -1,6 +1,6 @@
 """Builds from ONNX files beside those from PyTorch: their ops, and their latency as a ratio.
 
-python -m benchmarks.onnx_import [MODEL ...] [--targets onnx ...] [--rounds N] [--threads N]
+python -m benchmarks.onnx_import [MODEL ...] [--targets onnx ...] [--rounds N] [--builds FOLDER]
 
 A model is `minilm`, whose file is Xenova/all-MiniLM-L6-v2, or a timm name, which both of torch's
 exporters write. With `--rounds 0` the builds are only compared with ONNX Runtime.
@@ -8,6 +8,7 @@ exporters write. With `--rounds 0` the builds are only compared with ONNX Runtim
 
 import argparse
 import contextlib
+import pickle
 import statistics
 import tempfile
 import warnings
@@ -17,12 +18,14 @@ from pathlib import Path
 import numpy as np
 
 import modelpress
-from modelpress.api import ModelSource, Stage, StageError, cpu_name, interleave, write_build
+from modelpress.api import ModelSource, Stage, cpu_name, interleave, write_build
+from modelpress.builds.build import build_in
 from modelpress.host.registry import registry
 from modelpress.sources.opening import open_model
 from modelpress.testing import import_graph
 
 PYTORCH = "PyTorch"
+ANSWERS = "answers.pickle"
 TEXT_SIZES = {"batch": 1, "length": 128}
 
 
@@ -69,25 +72,33 @@ def latencies(builds, inputs, rounds, threads):
     return {route: float(np.median(own / times[PYTORCH])) for route, own in times.items()}
 
 
-def measure(name, args, folder):
+def write_builds(name, targets, folder):
+    """Leaves TARGET/ROUTE for each build, and ONNX Runtime's answers to one set of inputs."""
     models, inputs = sources(name, folder)
     graphs = {k: import_graph(m, m.importer or "torchscript") for k, m in models.items()}
-    print(name)
     print_ops(graphs)
-    files = [route for route in models if route != PYTORCH]
+    answers = {route: model.run(inputs) for route, model in models.items() if route != PYTORCH}
+    (folder / ANSWERS).write_bytes(pickle.dumps((inputs, answers)))
+    for target in targets:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            for route, graph in graphs.items():
+                write_build(target, graph, Path(scratch, target, route))
+            Path(scratch, target).rename(folder / target)
+
+
+def measure(name, args, folder):
+    print(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    missing = [target for target in args.targets if not (folder / target).exists()]
+    if missing or not args.targets:
+        write_builds(name, missing, folder)
+    inputs, answers = pickle.loads((folder / ANSWERS).read_bytes())
     for target in args.targets:
-        try:
-            routes = graphs if args.rounds else files
-            builds = {k: write_build(target, graphs[k], folder / target / k) for k in routes}
-        except StageError as error:
-            print(f"  {target}: {error}")
-            continue
+        results = {route: folder / target / route for route in (PYTORCH, *answers)}
+        builds = {route: build_in(path, route, path / "graph") for route, path in results.items()}
         ratios = latencies(builds, inputs, args.rounds, args.threads) if args.rounds else {}
-        for route in files:
-            (want,), (got,) = (
-                models[route].run(inputs),
-                modelpress.load(builds[route].folder)(*inputs),
-            )
+        for route, (want,) in answers.items():
+            (got,) = modelpress.load(builds[route].folder, args.threads)(*inputs)
             error = np.abs(got - want).max() / np.abs(want).max()
             ratio = f", latency {ratios[route]:.3f} of the PyTorch route's" if ratios else ""
             print(f"  {route} on {target}: max_error {error:.1e}{ratio}", flush=True)
@@ -100,11 +111,12 @@ def main():
     parser.add_argument("--targets", nargs="*", default=targets, choices=targets)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--builds", type=Path, help="keep the builds here, and reuse them")
     args = parser.parse_args()
     print(cpu_name())
     for name in args.models:
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, args, Path(folder))
+            measure(name, args, (args.builds or Path(folder)) / name)
 
 
 if __name__ == "__main__":
