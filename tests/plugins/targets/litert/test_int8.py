@@ -166,7 +166,7 @@ def test_smoothing_puts_no_float_between_integers(quantized, facts):
     assert facts(graph)["computed_in_float"] == []
 
 
-@pytest.mark.parametrize("kind", ["fused_observers", "batch_norms"])
+@pytest.mark.parametrize("kind", ["fused_observers", "learnable"])
 def test_a_model_that_learned_its_scales_keeps_them(kind, write):
     graph = imported(kind)[1]
     layers = [op for op in operators_in(write(graph)) if op.code in ("CONV_2D", "FULLY_CONNECTED")]
@@ -175,6 +175,11 @@ def test_a_model_that_learned_its_scales_keeps_them(kind, write):
         assert (x.type, weight.type, operator.output.type) == (INT8, INT8, INT8)
         assert grid_of(x)[0] == [np.float32(node["input"].producer["scale"])]
         assert grid_of(weight)[0] == list(node["weight"].quantized.scale)
+
+
+def test_weights_that_could_overflow_a_kernel_are_computed_in_float(facts):
+    """Its first layers have channels with several weights of -128, and its head has none."""
+    assert facts(imported("per_tensor")[1])["computed_in_float"] == ["stem.0", "block.0"]
 
 
 def test_the_scheme_and_the_target_go_only_with_each_other(quantized, write, tmp_path):

@@ -135,6 +135,17 @@ def test_shapes_that_litert_has_no_kernels_for(function, write):
     assert_matches(modelpress.load(write(case.graph()).folder, 1), case)
 
 
+@pytest.mark.parametrize("batch", [2, pytest.param("batch", marks=pytest.mark.slow)])
+def test_patches_fold_back_into_an_image(batch, write):
+    def folded(x):
+        settings = [(3, 1, 1, 2), ((2, 3), (2, 1), (0, 2), (3, 4)), (2, 1, 0, 1)]
+        patches = [(F.unfold(x, *window).sin(), window) for window in settings]
+        return [F.fold(y, (9, 11), *window) for p, window in patches for y in (p, p[0])]
+
+    case = case_of(lambda: Function(folded), [batch, 3, 9, 11])
+    assert_matches(modelpress.load(write(case.graph()).folder, 1), case)
+
+
 def assigned(x):
     y = x.clone()
     y[y > 50] = y[y > 50].sqrt()

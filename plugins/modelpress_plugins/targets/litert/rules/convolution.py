@@ -8,7 +8,7 @@ import numpy as np
 from modelpress_plugins.targets.litert.layouts import channels_last
 from modelpress_plugins.targets.litert.movement import cat, flipped, padded, sliced
 from modelpress_plugins.targets.litert.network import Network, fixed
-from modelpress_plugins.targets.litert.tensors import Tensor
+from modelpress_plugins.targets.litert.tensors import Tensor, known
 
 NHWC = channels_last(4)
 Ints = Sequence[int]
@@ -172,8 +172,45 @@ def _transposed_by_phases(
     return x
 
 
+def _unfold(
+    net: Network, self: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> Tensor:
+    down, across = map(Window, kernel_size, stride, dilation)
+    x, dim = padded(self, [(size, size) for size in padding]), self.rank - 2
+    taps = [tap for rows in down.taps(x, dim) for tap in across.taps(rows, dim + 1)]
+    return cat([tap.merge_axes(dim).unsqueeze(dim) for tap in taps], dim).merge_axes(dim - 1)
+
+
+def _fold(
+    net: Network,
+    self: Tensor,
+    output_size: Sequence[Any],
+    kernel_size: Ints,
+    dilation: Ints,
+    padding: Ints,
+    stride: Ints,
+) -> Tensor:
+    """A transposed convolution of each channel's patches, with a one at each tap's place."""
+    sizes = fixed(tuple(map(known, output_size)), "its result")
+    windows = list(map(Window, kernel_size, stride, dilation, padding, padding))
+    taps = int(np.prod(kernel_size))
+    spans = [
+        divmod(n + 2 * w.before - w.extent, w.stride) for n, w in zip(sizes, windows, strict=True)
+    ]
+    patches = self.reshape(-1, taps, *(steps + 1 for steps, _ in spans))
+    weight = self.constant(np.eye(taps).reshape(taps, 1, *kernel_size))
+    planes = _transposed(
+        patches, weight, self.constant([0]), windows, [rest for _, rest in spans], 1
+    )
+    return planes.reshape(*self.sizes()[:-2], self.size(-2) // taps, *sizes)
+
+
 def _padded_axis(x: Tensor, dim: int, after: int) -> Tensor:
     return padded(x, [(0, after), *[(0, 0)] * (x.rank - dim - 1)])
 
 
-RULES: dict[str, Any] = {"convolution": _convolution}
+RULES: dict[str, Any] = {
+    "convolution": _convolution,
+    "aten::im2col": _unfold,
+    "aten::col2im": _fold,
+}
