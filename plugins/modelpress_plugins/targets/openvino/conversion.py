@@ -8,6 +8,7 @@ import openvino
 
 from modelpress_plugins.targets.onnx.names import layer_of, made_name
 from modelpress_plugins.targets.openvino.comparisons import replace_number_tests
+from modelpress_plugins.targets.openvino.float64 import keep_infinities
 from modelpress_plugins.targets.openvino.names import DECODER
 from modelpress_plugins.targets.openvino.runtime import Session, settings
 from modelpress_plugins.targets.openvino.state import read_with_state
@@ -32,6 +33,7 @@ def convert(
     try:
         model = read_with_state(source) if path.name == DECODER else core.read_model(source)
         replace_number_tests(model)
+        keep_infinities(model)
         _keep_ties_in_order(model)
         _widen_at_load(model, float_layers)
         _name_by_layer(model)

@@ -6,12 +6,12 @@ from torch import nn
 
 import modelpress
 from modelpress.api import UnsupportedOp
-from modelpress.testing import build
+from modelpress.testing import build, import_graph, model_of
 from tests.plugins.targets.onnx.checks import in_this_process  # noqa: F401
 from tests.plugins.targets.onnx.programs import PROGRAMS
 from tests.plugins.targets.onnx.variants import FAMILIES, graph_of, wrong_nodes
 from tests.zoo import CASES, Case, assert_matches
-from tests.zoo.case import IMAGE
+from tests.zoo.case import IMAGE, Function
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -66,6 +66,30 @@ def test_every_variant_of_an_op(family, dynamic, tmp_path):
     graph, inputs = graph_of(FAMILIES[family](), dynamic)
     built = build("openvino", graph.copy(), tmp_path)
     assert wrong_nodes(graph, inputs, modelpress.load(built.folder, 1)) == []
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        y = x.double()
+        for _ in range(int(x[0, 1])):
+            y = y.masked_fill(y < 0, -torch.inf) * 0.5 if x[0, 0] < 0 else y + 1
+        return y.float(), y
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("scripted", [False, True])
+def test_float64_keeps_its_infinities(dtype, scripted, tmp_path):
+    def halved(x):
+        y = x.double().masked_fill(x < 0, -torch.inf) * 0.5 + torch.arange(0.5, x.shape[1])
+        return y.float(), y, y.isinf(), x
+
+    x = torch.tensor([[-1, 2, torch.inf]], dtype=dtype)
+    module = torch.jit.script(Branching()) if scripted else Function(halved)
+    spec = {"shape": [1, "length"], "dtype": x.numpy().dtype.name}
+    graph = import_graph(model_of(module, [spec], {"length": 3}))
+    outputs = modelpress.load(build("openvino", graph, tmp_path).folder, 1)(x)
+    for got, want in zip(outputs, module(x), strict=True):
+        np.testing.assert_array_equal(got, want.numpy(), strict=True)
 
 
 def test_a_shift_of_signed_integers_is_refused(tmp_path):
