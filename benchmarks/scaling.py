@@ -1,6 +1,8 @@
 """Whole runs of `deploy`: cold and cached, and with ten times the photos.
 
-MODELPRESS_IMAGES=FOLDER python -m benchmarks.scaling rerun photos
+MODELPRESS_IMAGES=FOLDER python -m benchmarks.scaling shipped rerun photos
+
+To compare with another release, run it again with the `--python` of that release's environment.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -27,9 +30,9 @@ stages: [torchscript, simplify, quantize, onnx, validate, evaluate]
 """
 
 
-def deploy(title, recipe, artifacts, *settings):
+def deploy(python, title, recipe, artifacts, *settings):
     """Print the seconds, and the peak of all processes' resident memory added up."""
-    command = [sys.executable, "-m", "modelpress", "run", recipe, "--artifacts", artifacts]
+    command = [python, "-P", "-m", "modelpress", "run", recipe, "--artifacts", artifacts]
     start, peak = time.perf_counter(), 0
     process = psutil.Popen([*command, *(f"--set={s}" for s in settings)], stdout=sys.stderr)
     while process.poll() is None:
@@ -39,15 +42,22 @@ def deploy(title, recipe, artifacts, *settings):
         time.sleep(0.5)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    print(f"| {title} | {time.perf_counter() - start:.0f} | {peak / 1e9:.2f} |", flush=True)
+    seconds = time.perf_counter() - start
+    files = {path.stat().st_ino: path.stat().st_size for path in artifacts.glob(".cache/**/*")}
+    cache = sum(files.values())
+    print(f"| {title} | {seconds:.0f} | {peak / 1e9:.2f} | {cache / 1e9:.2f} |", flush=True)
 
 
-def rerun(photos, folder):
+def shipped(deploy, photos, folder):
+    deploy("resnet.yaml, cold", RECIPE, folder / "artifacts")
+
+
+def rerun(deploy, photos, folder):
     for title in ("cold", "cached"):
         deploy(f"ResNet-50, {title}", RECIPE, folder / "artifacts", f"data.path={photos}")
 
 
-def more_photos(photos, folder):
+def more_photos(deploy, photos, folder):
     (folder / "small.yaml").write_text(SMALL)
     classes = sorted(path for path in photos.iterdir() if path.is_dir())
     for step in (10, 1):
@@ -60,19 +70,21 @@ def more_photos(photos, folder):
 
 
 def main():
-    experiments = {"rerun": rerun, "photos": more_photos}
+    experiments = {"shipped": shipped, "rerun": rerun, "photos": more_photos}
     parser = argparse.ArgumentParser("python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("experiments", nargs="+", choices=experiments)
     parser.add_argument("--folder", type=Path, help="keep the runs in this new folder")
+    parser.add_argument("--python", default=sys.executable, help="the one that has modelpress")
     options = parser.parse_args()
-    if not os.environ.get("MODELPRESS_IMAGES"):
+    photos = os.environ.get("MODELPRESS_IMAGES", "")
+    if not photos and options.experiments != ["shipped"]:
         parser.error("set MODELPRESS_IMAGES to a folder of ImageNet class folders")
-    print(f"{cpu_name()}\n\n| Run | Seconds | Peak memory, GB |\n|---|---|---|", flush=True)
+    print(f"{cpu_name()}\n\n| Run | Seconds | Peak memory, GB | Cache, GB |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.experiments:
             folder = (options.folder or Path(scratch)) / name
             folder.mkdir(parents=True)
-            experiments[name](Path(os.environ["MODELPRESS_IMAGES"]), folder)
+            experiments[name](partial(deploy, options.python), Path(photos), folder)
 
 
 if __name__ == "__main__":

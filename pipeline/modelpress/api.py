@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from modelpress.budgets.budget import Budget, is_cheap
+from modelpress.budgets.judge import Judge, Judgement, first_tokens
+from modelpress.budgets.options import Bound, BudgetOptions
 from modelpress.builds.build import Build
 from modelpress.builds.packages.package import Package, write_package
 from modelpress.builds.timing import interleave
@@ -112,6 +115,9 @@ __all__ = [
     "Array",
     "Batch",
     "Block",
+    "Bound",
+    "Budget",
+    "BudgetOptions",
     "Build",
     "BuildFindings",
     "BuildInfo",
@@ -138,6 +144,8 @@ __all__ = [
     "InstalledScheme",
     "Int8Options",
     "IntegerKernels",
+    "Judge",
+    "Judgement",
     "Manifest",
     "MaskClasses",
     "Metric",
@@ -203,6 +211,7 @@ __all__ = [
     "echo",
     "example_of",
     "execute",
+    "first_tokens",
     "flatten_outputs",
     "fold_zero_points",
     "gate_of",
@@ -213,6 +222,7 @@ __all__ = [
     "int8_kernel_objection",
     "integer_only_grid",
     "interleave",
+    "is_cheap",
     "is_depthwise",
     "is_quantized",
     "joined",

@@ -11,11 +11,10 @@ import torch
 from scipy import stats
 
 import modelpress
-from modelpress.api import Model, task_of
+from modelpress.api import Judge, Model, task_of
 from modelpress.reports.summary import render_summary
 from modelpress.results.manifest import Manifest
 from modelpress.testing import import_graph, model_of, split_of
-from modelpress_plugins.compression.quantize.judge import Judge
 from tests.projects import forget_plugins
 from tests.scaffold.installing import install
 

@@ -1,52 +1,24 @@
 """The `quantize` stage, and the built-in schemes."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, FiniteFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from modelpress.api import (
-    Code,
+    Bound,
+    BudgetOptions,
     GridSpec,
     InstalledScheme,
-    Options,
     Scheme,
     Stage,
     hookimpl,
-    installed_metrics,
     one_or_many,
-    suggest,
 )
 
-Loss = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-
-class Bound(Options):
-    min: FiniteFloat | None = None
-    """The lowest value allowed."""
-    max: FiniteFloat | None = None
-    """The highest value allowed."""
-    function: Code | None = None
-    """Your own metric, as for `evaluate`: `file.py:function`."""
-
-    @model_validator(mode="after")
-    def _bounds_something(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("it has no bound. Give min or max")
-        return self
-
-    def holds(self, value: float) -> bool:
-        low = -math.inf if self.min is None else self.min
-        return low - 1e-9 <= value <= (math.inf if self.max is None else self.max) + 1e-9
-
-    def __str__(self) -> str:
-        ends = {"at least": self.min, "at most": self.max}
-        return " and ".join(f"{words} {end:g}" for words, end in ends.items() if end is not None)
-
-
-class QuantizeOptions(Options):
+class QuantizeOptions(BudgetOptions):
     scheme: InstalledScheme = Field(default="affine", validate_default=True)
     """`affine` is static int8 for every target but ncnn and litert, which need `ncnn` and `litert`.
     For onnx and openvino, `dynamic` finds linear layers' input ranges at run time, and `weights`
@@ -78,32 +50,6 @@ class QuantizeOptions(Options):
     """Layers compute in float until these metrics are within bounds: `{kl: 0.01, agreement: 99}`,
     or `{mae: {max: 0.2, function: file.py:mae}}`. Default, for 8-bit weights: the task's own.
     `null` quantizes every layer, whatever that costs."""
-    max_top1_drop: Loss | None = None
-    """Short for `budget: {top1_drop: ...}`, in points. Needs labels."""
-    max_kl: Loss | None = None
-    """Short for `budget: {kl: ...}`."""
-
-    @field_validator(
-        "budget", mode="before", json_schema_input_type=dict[str, float | Bound] | None
-    )
-    @classmethod
-    def _by_direction(cls, budget: Any) -> Any:
-        if not isinstance(budget, Mapping):
-            return budget
-        metrics = installed_metrics()
-        known = [name for name in metrics if metrics[name].measure or name == "spread_error"]
-        for name, bound in budget.items():
-            is_own = bound.function if isinstance(bound, Bound) else "function" in _mapping(bound)
-            if name not in known and not is_own:
-                raise ValueError(
-                    f"'{name}' has no `function`, and is no metric that quantize can measure. "
-                    + suggest(str(name), known)
-                )
-        ends = {name: "min" if metrics[name].better == "higher" else "max" for name in known}
-        return {
-            name: bound if isinstance(bound, Mapping | Bound) else {ends[name]: bound}
-            for name, bound in budget.items()
-        }
 
     @model_validator(mode="after")
     def _fit_the_scheme(self) -> Self:
@@ -136,27 +82,10 @@ class QuantizeOptions(Options):
         )
 
     @property
-    def bounds(self) -> dict[str, Bound]:
-        """The recipe's own budget, by metric."""
-        short = {"top1_drop": self.max_top1_drop, "kl": self.max_kl}
-        return {k: Bound(max=v) for k, v in short.items() if v is not None} | {
-            **(self.budget or {})
-        }
-
-    @property
     def has_budget(self) -> bool:
         """Fewer bits are a choice to lose more than the default budget allows."""
         is_default = self.budget is not None and self.adjusted_scheme.weights.bits == 8
         return is_default or bool(self.bounds)
-
-    def option_for(self, metric: str, like: str | None = None) -> str:
-        """How a message names the budget on a metric, in the form that `like` has in the recipe."""
-        is_short = (like or metric) not in (self.budget or {}) and metric in ("top1_drop", "kl")
-        return f"max_{metric}" if is_short else f"a budget on {metric}"
-
-
-def _mapping(value: Any) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else {}
 
 
 @hookimpl

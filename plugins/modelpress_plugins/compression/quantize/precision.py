@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 
 from modelpress.api import (
+    Budget,
     Context,
     Graph,
     StageError,
@@ -17,8 +18,6 @@ from modelpress.api import (
     is_quantized,
     macs_by_node,
 )
-from modelpress_plugins.compression.quantize.budget import Budget
-from modelpress_plugins.compression.quantize.judge import SPREAD
 
 RANKING_SAMPLES = 8
 """Each layer is tried alone, so on few samples. They only set the order in which to go on."""
@@ -59,7 +58,7 @@ def meet_budget(graph: Graph, budget: Budget, context: Context) -> Graph:
     context.facts["computed_in_float"] = search.layers(computing - kept)
     context.facts["kept_in_float"] = search.layers(kept)
     context.facts["largest_errors"] = search.largest_errors(computing | kept)
-    budget.note(search.measured(computing, kept), context)
+    context.facts |= budget.facts(search.measured(computing, kept))
     return _with_precisions(graph, computing, kept)
 
 
@@ -155,7 +154,7 @@ class _Search:
             alone = _with_precisions(self._graph, computing, self.weights - {*group})
             figures = judge.error(alone, samples=samples).figures
             for name in group:
-                self._errors[name] = figures[SPREAD] / math.sqrt(len(group))
+                self._errors[name] = figures["spread_error"] / math.sqrt(len(group))
                 squares[name] = min(self._errors[name], 1e3) ** 2
                 losses[name] = task.infidelity(figures) / len(group)
         measures = [squares, losses] if task.fidelity.name in self._budget.bounds else [squares]

@@ -11,17 +11,21 @@ from typing import Any
 
 from modelpress.api import (
     Array,
+    Budget,
     Context,
     Graph,
     GridSpec,
     InputError,
+    Judge,
+    Judgement,
     QuantizedWeight,
     Split,
     Value,
     execute,
+    first_tokens,
+    is_cheap,
 )
 from modelpress_plugins.compression.quantize import QuantizeOptions
-from modelpress_plugins.compression.quantize.budget import Budget, is_cheap
 from modelpress_plugins.compression.quantize.channels import find_groups
 from modelpress_plugins.compression.quantize.covariances import (
     Covariance,
@@ -29,7 +33,6 @@ from modelpress_plugins.compression.quantize.covariances import (
     covariances_for,
 )
 from modelpress_plugins.compression.quantize.duplicate_samples import all_alike
-from modelpress_plugins.compression.quantize.judge import Error, Judge, first_tokens
 from modelpress_plugins.compression.quantize.layers import has_kernel, select_layers, weights_named
 from modelpress_plugins.compression.quantize.low_bit.mixed import MixedGrids
 from modelpress_plugins.compression.quantize.precision import meet_budget
@@ -97,7 +100,7 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
     if mixes:
         if options.has_budget:
             split = tuning or (held_out if options.bounds else first_tokens(calibration))
-            budget = Budget(options, Judge(graph, split, fitting, context.task), context)
+            budget = Budget(options, Judge(graph, split, fitting, context.task), context.warn)
         split = fitting if options.bounds and not tuning else calibration
         return MixedGrids(graph, weights, options, context).result(split, budget)
     judge = Judge(graph, held_out, fitting, context.task) if len(held_out) else None
@@ -106,7 +109,7 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
         whole = first_tokens(calibration) if decodes else calibration
         split = tuning or (whole if too_few else held_out)
         own = judge if judge and split is held_out else Judge(graph, split, fitting, context.task)
-        budget = Budget(options, own, context)
+        budget = Budget(options, own, context.warn)
     refinement = _Refinement(graph, weights, options, context, fitting, judge)
     graph = refinement.result(calibration if too_few else fitting)
     if too_few:
@@ -160,7 +163,7 @@ class _Refinement:
         self.pair_safe = self.scheme.saturates and options.portable
         graph.portable = options.portable or not self.scheme.saturates
         self.exact = self.best = graph
-        self.error: Error | None = None
+        self.error: Judgement | None = None
 
     def result(self, for_ranges: Split) -> Graph:
         options, can_judge = self.options, self.judge is not None
@@ -206,7 +209,7 @@ class _Refinement:
             made = {a: smoothed(self.exact, self.weights, channels, a, everywhere) for a in alphas}
             return {a: self.rounded_to_nearest(graph) for a, graph in made.items() if graph}
 
-        def pays(new: Error, old: Error) -> bool:
+        def pays(new: Judgement, old: Judgement) -> bool:
             return new.distance < MULTIPLYING_MUST_LEAVE * old.distance
 
         self.choose("smoothing", "none", candidates(alphas, everywhere=False))
@@ -264,7 +267,7 @@ class _Refinement:
                     value.range = methods[name](histograms[value.name])
         share = CLIPPING_MUST_LEAVE if self.options.ranges == "best" else 1.0
 
-        def convinces(new: Error, old: Error) -> bool:
+        def convinces(new: Judgement, old: Judgement) -> bool:
             after, before = (self.context.task.infidelity(e.figures) for e in (new, old))
             return new.distance < share * old.distance and after <= share * before
 
@@ -277,7 +280,7 @@ class _Refinement:
         what: str,
         present: str,
         candidates: Mapping[Any, Graph],
-        convinces: Callable[[Error, Error], bool] = lambda new, old: True,
+        convinces: Callable[[Judgement, Judgement], bool] = lambda new, old: True,
         margin: float = 1.0,
     ) -> bool:
         """Take the closest candidate if it beats the best so far, and say which it was."""

@@ -9,10 +9,18 @@ import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from modelpress.api import Context, Graph, GridSpec, InputError, Split, StageError, Value
+from modelpress.api import (
+    Budget,
+    Context,
+    Graph,
+    GridSpec,
+    InputError,
+    Split,
+    StageError,
+    Value,
+    first_tokens,
+)
 from modelpress_plugins.compression.quantize import QuantizeOptions
-from modelpress_plugins.compression.quantize.budget import Budget
-from modelpress_plugins.compression.quantize.judge import first_tokens
 from modelpress_plugins.compression.quantize.layers import has_kernel, weights_named
 from modelpress_plugins.compression.quantize.low_bit.allocation import Choice, best_within
 from modelpress_plugins.compression.quantize.low_bit.grids import round_to_nearest, size_on
@@ -140,7 +148,7 @@ class MixedGrids:
                 f"in {max_mb:g} MB the graph has {found}, and the budget is {budget}. "
                 "Raise max_mb or the budget."
             )
-        budget.note(measured(count), context)
+        context.facts |= budget.facts(measured(count))
         return widened(count)
 
     def _note(self, graph: Graph) -> None:

@@ -1,35 +1,26 @@
-"""How far quantized graphs stray from the float one, in a simulation that fits every target."""
+"""How far compressed graphs stray from the float one, in a simulation that fits every target."""
 
 import contextlib
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from modelpress.api import (
-    Answers,
-    Array,
-    Batch,
-    Executor,
-    Graph,
-    Metric,
-    MetricFunction,
-    Node,
-    Split,
-    Spread,
-    StageError,
-    Tally,
-    TaskHandler,
-    Value,
-    execute,
-    insert_dynamic_quantizers,
-    is_quantized,
-    simulated,
-)
+from modelpress.errors import StageError
+from modelpress.host.metrics import Metric
+from modelpress.ir.graph import Graph, Node, Value
+from modelpress.ir.types import Array
+from modelpress.ops.executor import Executor, execute
+from modelpress.passes.quantizers import insert_dynamic_quantizers, is_quantized
+from modelpress.passes.simulation import simulated
+from modelpress.sources.samples import Batch, Split
+from modelpress.sources.spread.error import Spread
+from modelpress.sources.tally import Tally
+from modelpress.sources.task_handler import TaskHandler
+from modelpress.sources.user_metrics import Answers, MetricFunction
 
 SPREAD = "spread_error"
 
@@ -57,7 +48,7 @@ def first_tokens(split: Split) -> Split:
     return dataclasses.replace(split, indices=indices)
 
 
-class Error(NamedTuple):
+class Judgement(NamedTuple):
     distance: float
     """Relative to the float results, summed over all outputs and samples."""
     figures: dict[str, float]
@@ -103,7 +94,7 @@ class Judge:
         metrics: Sequence[Metric] = (),
         functions: Mapping[str, MetricFunction] | None = None,
         samples: int | None = None,
-    ) -> Error:
+    ) -> Judgement:
         """`samples` limits it to about that many."""
         simulate, distance = self._simulation(candidate), 0.0
         tally, answers, source = Tally([self.task.fidelity, *metrics]), Answers(), Answers()
@@ -130,7 +121,7 @@ class Judge:
         figures = tally.values() | {SPREAD: self._spread_error(results)}
         arguments = answers.arguments(source)
         figures |= {name: function(arguments) for name, function in (functions or {}).items()}
-        return Error(distance, figures, tally.standard_errors())
+        return Judgement(distance, figures, tally.standard_errors())
 
     def _simulation(self, graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
         """A decoder's weights are widened a layer at a time, to spare memory a third set."""
@@ -192,7 +183,9 @@ class Judge:
             yield FloatRun(batch, source)
 
 
-def _dequantized(node: Node) -> dict[Value, torch.Tensor]:
+def _dequantized(node: Node) -> dict[Value, Any]:
+    import torch
+
     return {v: torch.from_numpy(v.quantized.dequantize()) for v in node.inputs if v.quantized}
 
 

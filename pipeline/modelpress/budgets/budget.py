@@ -1,17 +1,16 @@
-"""What a quantized graph may lose: the recipe's bounds, or else the task's."""
+"""What a compressed graph may lose: the recipe's bounds, or else the task's."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
-from modelpress.api import (
-    Context,
-    Graph,
-    InputError,
-    MetricFunction,
-    installed_metrics,
-    macs_by_node,
-)
-from modelpress_plugins.compression.quantize import Bound, QuantizeOptions
-from modelpress_plugins.compression.quantize.judge import SPREAD, Error, Judge
+from modelpress.budgets.judge import SPREAD, Judge, Judgement
+from modelpress.budgets.options import Bound, BudgetOptions
+from modelpress.errors import InputError
+from modelpress.host.metric_catalog import installed_metrics
+from modelpress.ir.graph import Graph
+from modelpress.ops.macs import macs_by_node
+from modelpress.sources.user_metrics import MetricFunction
 
 SPREAD_ALONE = 0.1
 """The default bound on `spread_error`, where the task has no measure that is sure to apply."""
@@ -32,16 +31,21 @@ CHEAP_MACS = 1_000_000_000
 
 
 def is_cheap(graph: Graph) -> bool:
+    """Whether it has under a billion multiply-accumulates a sample, so that trials are quick."""
     return sum(macs_by_node(graph).values()) < CHEAP_MACS
 
 
 class Budget:
     """Bounds on metrics, and the means to measure them. Those that cannot be are refused."""
 
-    def __init__(self, options: QuantizeOptions, judge: Judge, context: Context) -> None:
-        self.judge, self._options, self._task = judge, options, context.task
+    def __init__(self, options: BudgetOptions, judge: Judge, warn: Callable[[str], None]) -> None:
+        self._options, self._task = options, judge.task
+        self.judge = judge
+        """What measures the candidates."""
         self.is_default = not options.bounds
+        """Whether the bounds are the task's, since the recipe gives none."""
         self.bounds = options.bounds or self._default_bounds()
+        """By metric."""
         self._margin = 0.0 if is_cheap(judge.graph) else STANDARD_ERRORS
         self._functions = {
             name: MetricFunction(bound.function, judge.split.labelled)
@@ -54,15 +58,15 @@ class Budget:
         if not self.is_default:
             self._check_labels()
             self._check_float_graph()
-            self._warn_of_coarse_steps(context)
+            self._warn_of_coarse_steps(warn)
 
-    def measure(self, graph: Graph) -> Error:
+    def measure(self, graph: Graph) -> Judgement:
         """The bounded metrics, and the task's label-free one."""
         error = self.judge.error(graph, self._metrics, self._functions)
         names = {self._task.fidelity.name, *self.bounds}
         return error._replace(figures={k: v for k, v in error.figures.items() if k in names})
 
-    def is_met(self, error: Error, share: float | None = None) -> bool:
+    def is_met(self, error: Judgement, share: float | None = None) -> bool:
         """The recipe's bounds hold as they stand. Of the default ones, only a `share` may be used.
 
         Without one, a costly model's miss is forgiven if it may be chance, up to twice the bound.
@@ -78,11 +82,10 @@ class Budget:
                 return False
         return True
 
-    def note(self, error: Error, context: Context) -> None:
-        """Show the bounds and the final figures."""
-        context.facts["budget"] = str(self)
-        figures = error.figures.items()
-        context.facts |= {f"tuning_{k}": round(v, 6) for k, v in figures if math.isfinite(v)}
+    def facts(self, error: Judgement) -> dict[str, Any]:
+        """The bounds and the final figures, for `Context.facts`."""
+        finite = {k: v for k, v in error.figures.items() if math.isfinite(v)}
+        return {"budget": str(self)} | {f"tuning_{k}": round(v, 6) for k, v in finite.items()}
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {bound}" for name, bound in self.bounds.items())
@@ -133,14 +136,14 @@ class Budget:
 
     def _refusal(self, name: str, need: str) -> InputError:
         option = self._options.option_for(name)
-        return InputError(f"{option} needs {need}. Use another budget, or `exclude`.")
+        return InputError(f"{option} needs {need}. Use another budget.")
 
-    def _warn_of_coarse_steps(self, context: Context) -> None:
+    def _warn_of_coarse_steps(self, warn: Callable[[str], None]) -> None:
         count = len(self.judge.split)
         for name in self._declared:
             metric, most = installed_metrics()[_base(name)], self.bounds[name].max
             if name != metric.name and metric.unit == "%" and most and most < 100 / count:
-                context.warn(
+                warn(
                     f"{count} samples measure {metric.title.lower() or metric.name} in steps of "
                     f"{100 / count:.2g} points, coarser than {self._options.option_for(name)}. "
                     "Set data.tuning to a larger count."

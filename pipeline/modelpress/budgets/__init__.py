@@ -1,0 +1,1 @@
+"""What a compression stage may lose, and how that is measured."""

@@ -1,0 +1,160 @@
+"""Rewriting a graph to carry fewer tokens.
+
+The tokens that the class token attends to least go. Each is averaged into the kept ones whose keys
+are most like its own, weighted by how many patches each holds. Later attention adds the logarithm
+of that number to its scores, so that a merged token counts as all its patches would.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from modelpress.api import Builder, Graph, Node, Value, remove_dead_code
+from modelpress_plugins.compression.merge_tokens.blocks import Block
+from modelpress_plugins.compression.merge_tokens.token_axes import ATTENTION, TokenAxes
+
+SHARPNESS = 30.0
+"""A token is shared out by a softmax of this times the cosines. Taking only the best match would
+let a runtime's last bit change the result."""
+
+_NEVER = -1e4
+
+
+def merged(graph: Graph, axes: TokenAxes, counts: Mapping[Block, int]) -> Graph:
+    """A copy in which so many tokens are left after each of these blocks."""
+    graph = graph.copy()
+    makers = {value.name: node for node in graph.nodes for value in node.outputs}
+    blocks = {makers[block.stream]: block for block in counts}
+    weights: _Weights | None = None
+    nodes = list(graph.nodes)
+    for node, following in zip(nodes, [*nodes[1:], None], strict=True):
+        if weights is not None:
+            _resize(node, axes, weights)
+        if block := blocks.get(node):
+            attention, stream, users = makers[block.attention], node.output, [*node.output.users]
+            merger = _Merger(Builder(graph, following, attention.scope), stream, axes)
+            result, weights = merger.merge(attention, weights, counts[block])
+            stream.replace_uses(result, users)
+    remove_dead_code(graph)
+    graph.lossy = True
+    return graph
+
+
+@dataclass(frozen=True)
+class _Weights:
+    count: int
+    patches: Value
+    """How many of the original tokens each one holds, as [batch, token, 1]."""
+    logarithms: Value
+    mask: Value
+    """The logarithms, as attention takes them."""
+
+
+def _resize(node: Node, axes: TokenAxes, weights: _Weights) -> None:
+    if node.op == ATTENTION and axes.of(node["key"]):
+        node.update(attn_mask=weights.mask)
+    for value in node.outputs:
+        if tokens := axes.of(value):
+            shape = list(value.shape)
+            shape[tokens.axis] = size = weights.count - tokens.skipped
+            value.type = replace(value.type, shape=tuple(shape))
+            if node.op == "reshape" and (old := node["shape"])[tokens.axis] != -1:
+                node.update(shape=[*old[: tokens.axis], size, *old[tokens.axis + 1 :]])
+    if node.op == "mean" and not axes.of(node.output) and (tokens := axes.of(node["input"])):
+        _weigh_mean(node, tokens.skipped, axes, weights)
+
+
+def _weigh_mean(node: Node, skipped: int, axes: TokenAxes, weights: _Weights) -> None:
+    assert isinstance(axes.count, int)
+    builder, share = Builder.at(node), (weights.count - skipped) / (axes.count - skipped)
+    patches = builder.op("slice", input=weights.patches, dim=1, start=skipped, end=None, step=1)
+    factors = builder.op("mul", input=patches, other=builder.graph.constant(np.float32(share)))
+    node.update(input=builder.op("mul", input=node["input"], other=factors))
+
+
+class _Merger:
+    """Builds one merge. Its values are [batch, token, ...]."""
+
+    def __init__(self, builder: Builder, stream: Value, axes: TokenAxes) -> None:
+        self._builder, self._op, self._stream, self._axes = builder, builder.op, stream, axes
+        assert isinstance(stream.shape[1], int)
+        self._count: int = stream.shape[1]
+
+    def merge(self, attention: Node, old: _Weights | None, count: int) -> tuple[Value, _Weights]:
+        op, keys = self._op, self._by_token(attention["key"])
+        _, order = self._builder.ops(
+            "topk", input=self._attended(attention, keys, old), k=self._count, dim=1, largest=True
+        )
+        rows = self._as_rows(order)
+        parts = self._slice(rows, 0, count), self._slice(rows, count, None)
+        kept, gone = self._take(self._stream, parts)
+        shares = self._shares(*self._take(self._directions(keys), parts))
+        held = self._constant(1)
+        if old is not None:
+            held, given = self._take(old.patches, parts)
+            shares = op("mul", input=shares, other=given)
+        shares = op("permute", input=shares, dims=[0, 2, 1])
+        patches = op("add", input=op("sum", input=shares, dims=[2], keepdim=True), other=held)
+        own = op("mul", input=kept, other=op("div", input=held, other=patches))
+        others = op("matmul", input=op("div", input=shares, other=patches), other=gone)
+        logarithms = op("log", input=patches)
+        mask = op("unsqueeze", input=op("permute", input=logarithms, dims=[0, 2, 1]), dim=1)
+        return op("add", input=own, other=others), _Weights(count, patches, logarithms, mask)
+
+    def _attended(self, attention: Node, keys: Value, old: _Weights | None) -> Value:
+        """By the class token or else by the mean query, summed over the heads."""
+        op, queries = self._op, self._by_token(attention["query"])
+        if self._axes.reads_first:
+            query = self._slice(queries, 0, 1)
+        else:
+            query = op("mean", input=queries, dims=[1], keepdim=True)
+        query = op("mul", input=query, other=self._constant(attention["scale"]))
+        scores = op("sum", input=op("mul", input=keys, other=query), dims=[3], keepdim=False)
+        if old is not None:
+            scores = op("add", input=scores, other=old.logarithms)
+        attended = op("sum", input=op("softmax", input=scores, dim=1), dims=[2], keepdim=False)
+        ranks = (self._axes.protected - np.arange(self._count)).clip(0)
+        return op("add", input=attended, other=self._constant(ranks * 2 * keys.shape[2]))
+
+    def _directions(self, keys: Value) -> Value:
+        op = self._op
+        sums = op("sum", input=keys, dims=[2], keepdim=False)
+        squares = op("sum", input=op("mul", input=sums, other=sums), dims=[2], keepdim=True)
+        lengths = op("sqrt", input=op("add", input=squares, other=self._constant(1e-12)))
+        return op("div", input=sums, other=lengths)
+
+    def _shares(self, kept: Value, gone: Value) -> Value:
+        """[batch, gone, kept]. The protected tokens get none."""
+        op, is_protected = self._op, np.arange(kept.shape[1]) < self._axes.protected
+        gone = op("mul", input=gone, other=self._constant(SHARPNESS))
+        scores = op("matmul", input=gone, other=op("permute", input=kept, dims=[0, 2, 1]))
+        scores = op("add", input=scores, other=self._constant(is_protected * _NEVER))
+        return op("softmax", input=scores, dim=2)
+
+    def _by_token(self, heads: Value) -> Value:
+        """From before its permutation, which a runtime may want to fuse with the attention."""
+        maker = heads.producer
+        if maker is not None and maker.op == "permute" and maker["dims"] == [0, 2, 1, 3]:
+            return maker["input"]
+        return self._op("permute", input=heads, dims=[0, 2, 1, 3])
+
+    def _as_rows(self, tokens: Value) -> Value:
+        """Counted through the whole batch: runtimes copy rows faster than they gather elements."""
+        op, batch, constant = self._op, self._stream.shape[0], self._builder.graph.constant
+        if batch == 1:
+            return tokens
+        size = constant(batch) if isinstance(batch, int) else op("size", input=tokens, dim=0)
+        samples = op("arange", start=constant(0), end=size, step=constant(1))
+        starts = op("mul", input=op("unsqueeze", input=samples, dim=1), other=constant(self._count))
+        return op("add", input=tokens, other=starts)
+
+    def _take(self, value: Value, parts: tuple[Value, Value]) -> list[Value]:
+        flat = self._op("reshape", input=value, shape=[-1, value.shape[2]])
+        return [self._op("index_select", input=flat, dim=0, index=rows) for rows in parts]
+
+    def _slice(self, value: Value, start: int, end: int | None) -> Value:
+        return self._op("slice", input=value, dim=1, start=start, end=end, step=1)
+
+    def _constant(self, data: object) -> Value:
+        return self._builder.graph.constant(np.asarray(data, np.float32), "merging")
