@@ -34,7 +34,7 @@ SMALL = [
         "from": "fp32",
         "scheme": "weights",
         "bits": 4,
-        "max_mb": 89,
+        "max_mb": 88.5,
     },
     {"uses": "onnx", "id": "onnx-int4-small"},
 ]

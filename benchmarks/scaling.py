@@ -40,7 +40,7 @@ def deploy(python, title, recipe, artifacts, *settings):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family))
         time.sleep(0.5)
-    if process.returncode:
+    if process.returncode > 1:  # A run that misses a gate has done all its work.
         raise subprocess.CalledProcessError(process.returncode, command)
     seconds = time.perf_counter() - start
     files = {path.stat().st_ino: path.stat().st_size for path in artifacts.glob(".cache/**/*")}

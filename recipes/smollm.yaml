@@ -11,7 +11,7 @@ stages:
   - {uses: simplify, id: fp32}
   - {uses: quantize, id: int8, scheme: weights}
   - {uses: onnx, id: onnx-int8}
-  - {uses: quantize, id: int4, from: fp32, scheme: weights, bits: 4}
+  - {uses: quantize, id: int4, from: fp32, scheme: weights, bits: 4, max_mb: 98}
   - {uses: onnx, id: onnx-int4}
   - {uses: openvino, id: openvino-int4}
   - uses: validate

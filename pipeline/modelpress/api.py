@@ -28,7 +28,9 @@ from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ops.builder import Builder
+from modelpress.ops.devices import torch_device
 from modelpress.ops.executor import Executor, execute, run_node
+from modelpress.ops.inference import Inference
 from modelpress.ops.macs import macs_by_node
 from modelpress.ops.origins import origins
 from modelpress.ops.registry import ops_tagged, trait
@@ -74,6 +76,7 @@ from modelpress.results.manifest import ClassDrops, Manifest
 from modelpress.results.registration import register_build
 from modelpress.results.run_folders import run_folders
 from modelpress.runner.stages.context import BuildFindings, Context, Findings, Outcome, Subplans
+from modelpress.runner.stages.shared import SharedResults
 from modelpress.runner.stages.standalone import write_build
 from modelpress.serving.audio_reading import Clip, check_audio, read_audio
 from modelpress.serving.build_info import BuildInfo, OldestRuntime
@@ -97,7 +100,7 @@ from modelpress.sources.model_options import ModelOptions
 from modelpress.sources.output_sets import OutputSets
 from modelpress.sources.outputs import flatten_outputs
 from modelpress.sources.padding import real_positions
-from modelpress.sources.samples import Batch, Photo, Samples, Split
+from modelpress.sources.samples import Batch, Photo, Samples, Split, arrays_digest
 from modelpress.sources.spread.error import Spread
 from modelpress.sources.tags import split_tag
 from modelpress.sources.tally import Rows, Tally
@@ -140,6 +143,7 @@ __all__ = [
     "Grid",
     "GridSpec",
     "ImageTransform",
+    "Inference",
     "InputError",
     "InstalledScheme",
     "Int8Options",
@@ -170,6 +174,7 @@ __all__ = [
     "Runtime",
     "Samples",
     "Scheme",
+    "SharedResults",
     "SourceRunner",
     "Split",
     "Spread",
@@ -195,6 +200,7 @@ __all__ = [
     "add_zero_points",
     "applies_gains",
     "are_probabilities",
+    "arrays_digest",
     "avoid_slow_int8",
     "cached_parts",
     "check_audio",
@@ -260,6 +266,7 @@ __all__ = [
     "start_workers",
     "suggest",
     "task_of",
+    "torch_device",
     "torch_internals",
     "trait",
     "usable_cores",

@@ -6,7 +6,7 @@ It is written for the one minor version of torch that this release requires. Unl
 
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,6 +45,30 @@ def cpu_has_bf16() -> bool:
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
     """The module that was given to `torch.compile`, or else this one."""
     return getattr(module, "_orig_mod", module)
+
+
+# oneDNN. A `geometry` is a convolution's padding, stride, dilation and groups.
+
+
+def has_onednn() -> bool:
+    """Whether the functions below can be used."""
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+
+
+def pack_filter(weight: torch.Tensor, geometry: Sequence[Any], size: Sequence[int]) -> Any:
+    """A convolution's weight, laid out for an input of that size."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(size))
+
+
+def onednn_convolution(x: torch.Tensor, packed: Any, bias: Any, geometry: Sequence[Any]) -> Any:
+    """A 2-D convolution, whose result is channels-last."""
+    x = x.contiguous(memory_format=torch.channels_last)
+    return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, "none", [], "")
+
+
+def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> torch.Tensor:
+    """`linear`, which torch leaves to MKL. On AMD's CPUs that takes twice as long."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
 
 
 # Operators

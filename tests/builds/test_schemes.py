@@ -31,7 +31,11 @@ from modelpress.api import (
 )
 from modelpress.runner.stages.calling import call_stage
 from modelpress.testing import build, run_stage, split_of
-from modelpress_plugins.compression.quantize.rounding import round_compensated, round_in_groups
+from modelpress_plugins.compression.quantize.rounding import (
+    feedback_of,
+    round_in_groups,
+    round_with_feedback,
+)
 from tests.plugins.targets.onnx import checks
 from tests.plugins.targets.pnnx.builds import plugin_rules
 from tests.projects import forget_plugins
@@ -158,7 +162,7 @@ def test_asymmetric_rounding_is_torchs_and_compensation_improves_it(bits):
     assert (np.abs(nearest.dequantize() - weight).max(1) <= 0.501 * spans / (2**bits - 1)).all()
 
     x = (rng.normal(size=(200, 4)) @ rng.normal(size=(4, 32))).astype(np.float32)
-    refined = round_compensated(weight, nearest, torch.tensor(x.T @ x)[None], False)
+    refined = round_with_feedback(weight, nearest, feedback_of(torch.tensor(x.T @ x)[None]))
     before, after = (np.linalg.norm(x @ (w.dequantize() - weight).T) for w in (nearest, refined))
     assert after < 0.6 * before
     assert ends[0] <= refined.integers.min() and refined.integers.max() <= ends[1]

@@ -13,7 +13,8 @@ from modelpress.errors import StageError
 from modelpress.host.metrics import Metric
 from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ir.types import Array
-from modelpress.ops.executor import Executor, execute
+from modelpress.ops.executor import Executor
+from modelpress.ops.inference import Inference
 from modelpress.passes.quantizers import insert_dynamic_quantizers, is_quantized
 from modelpress.passes.simulation import simulated
 from modelpress.sources.samples import Batch, Split
@@ -49,11 +50,14 @@ def first_tokens(split: Split) -> Split:
 
 
 class Judgement(NamedTuple):
+    """What a `Judge` found of one candidate."""
+
     distance: float
     """Relative to the float results, summed over all outputs and samples."""
     figures: dict[str, float]
     """The metrics that apply, by name."""
     standard_errors: dict[str, float]
+    """Of those that are means over samples."""
 
 
 class FloatRun(NamedTuple):
@@ -72,10 +76,20 @@ class FloatRun(NamedTuple):
 class Judge:
     """Scores candidates against one float graph on one split, by the task's `fidelity` and more."""
 
-    def __init__(self, graph: Graph, split: Split, others: Split, task: TaskHandler) -> None:
-        self.graph, self.split, self.task = graph, split, task
+    def __init__(
+        self, graph: Graph, split: Split, others: Split, task: TaskHandler, device: Any = "cpu"
+    ) -> None:
+        """`others` fill up the samples that show how much the outputs vary."""
+        self.graph = graph
+        """The float graph."""
+        self.split = split
+        """The samples."""
+        self.task = task
+        """The model's."""
+        self._device, self._exact = device, Inference(graph.copy(), device)
         self._room = REMEMBERED_BYTES
         self.remembered = self._remember(split)
+        """The first batches, each with the float graph's outputs."""
         taken = set(split.indices) if others.samples is split.samples else set()
         unseen = [index for index in others.indices if index not in taken]
         lacking = [] if task.decoding else unseen[: max(0, SPREAD_SAMPLES - len(split))]
@@ -95,7 +109,7 @@ class Judge:
         functions: Mapping[str, MetricFunction] | None = None,
         samples: int | None = None,
     ) -> Judgement:
-        """`samples` limits it to about that many."""
+        """Simulate it on the split, or on about so many `samples` of that."""
         simulate, distance = self._simulation(candidate), 0.0
         tally, answers, source = Tally([self.task.fidelity, *metrics]), Answers(), Answers()
         labelled = any(metric.needs_labels for metric in metrics)
@@ -126,12 +140,13 @@ class Judge:
     def _simulation(self, graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
         """A decoder's weights are widened a layer at a time, to spare memory a third set."""
         if self.task.decoding is None or graph.scheme is None or graph.scheme.static:
-            return functools.partial(execute, simulated(graph, dynamic=True))
+            return Inference(simulated(graph, dynamic=True), self._device)
         graph = graph.copy()
         if graph.scheme and graph.scheme.activations:
             layers = list(filter(is_quantized, graph.nodes))
             insert_dynamic_quantizers(layers, graph.scheme.activations)
-        run = functools.partial(Executor(graph), edit=lambda node, live: _dequantized(node))
+        executor = Executor(graph, self._device)
+        run = functools.partial(executor, edit=lambda node, live: _dequantized(node, self._device))
         return lambda inputs: [output.numpy(force=True) for output in run(inputs)]
 
     def _compared(self, outputs: Sequence[Array], source: Sequence[Array]) -> list[Array]:
@@ -159,7 +174,7 @@ class Judge:
     def _remember(self, split: Split) -> list[FloatRun]:
         runs = []
         for batch in split.batches() if self._room > 0 else ():
-            runs.append(run := FloatRun(batch, execute(self.graph, batch.inputs)))
+            runs.append(run := FloatRun(batch, self._exact(batch.inputs)))
             self._room -= sum(array.nbytes for array in (*run.inputs, *run.source))
             if self._room <= 0:
                 break
@@ -176,17 +191,21 @@ class Judge:
         for number, batch in enumerate(rest.batches()):
             source = self._later.get(number) if is_whole else None
             if source is None:
-                source = execute(self.graph, batch.inputs)
+                source = self._exact(batch.inputs)
                 if is_whole and self._later_room > 0:
                     self._later[number] = source
                     self._later_room -= sum(array.nbytes for array in source)
             yield FloatRun(batch, source)
 
 
-def _dequantized(node: Node) -> dict[Value, Any]:
+def _dequantized(node: Node, device: Any) -> dict[Value, Any]:
     import torch
 
-    return {v: torch.from_numpy(v.quantized.dequantize()) for v in node.inputs if v.quantized}
+    return {
+        v: torch.as_tensor(v.quantized.dequantize(), device=device)
+        for v in node.inputs
+        if v.quantized
+    }
 
 
 def _thinned(array: Array) -> Array:

@@ -50,6 +50,8 @@ class BudgetOptions(Options):
     """Short for `budget: {top1_drop: ...}`, in points. Needs labels."""
     max_kl: Loss | None = None
     """Short for `budget: {kl: ...}`."""
+    device: str = "cpu"
+    """The torch device that runs the samples through the graph, such as `cuda`."""
 
     @field_validator(
         "budget", mode="before", json_schema_input_type=dict[str, float | Bound] | None

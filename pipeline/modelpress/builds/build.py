@@ -1,11 +1,12 @@
 """A finished build, as the stages that measure it see it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from modelpress.builds.kept_workers import KeptWorkers
 from modelpress.builds.loading import load
 from modelpress.builds.timing import repeated, time_calls
 from modelpress.builds.worker import Worker
@@ -27,6 +28,8 @@ class Build:
     """Where the graph that it was written from is saved."""
     simulation_folder: Path
     """Where the graph that simulates it is saved: see `Written.graph`."""
+    workers: KeptWorkers | None = field(default=None, compare=False, repr=False)
+    """Where `start` may find it still loaded by an earlier stage."""
 
     @cached_property
     def info(self) -> BuildInfo:
@@ -35,6 +38,14 @@ class Build:
 
     def start(self, threads: int | None = None) -> Worker:
         """Load the build in a worker, whose methods are those of `ServedBuild`."""
+        if self.workers is None:
+            return self._start(threads)
+        return self.workers.take(self.folder, threads, self._start)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"workers": None}
+
+    def _start(self, threads: int | None) -> Worker:
         label = f"the build '{self.id}'"
         return Worker(label, "modelpress.builds.build:ServedBuild", self.folder, threads)
 

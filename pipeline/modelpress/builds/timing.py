@@ -38,13 +38,13 @@ def interleave(
 ) -> dict[str, list[list[Any]]]:
     """Each worker's times in each round, from its `method(inputs, seconds)`.
 
-    Workers take turns, after a turn each to warm up, and all the others are paused meanwhile.
+    Workers take turns, after a short one each to warm up, and all others are paused meanwhile.
     """
 
-    def turn(worker: Worker) -> list[float]:
+    def turn(worker: Worker, seconds: float = TURN_SECONDS) -> list[float]:
         worker.resume()
         try:
-            return worker.call(method, inputs, TURN_SECONDS)
+            return worker.call(method, inputs, seconds)
         finally:
             worker.pause()
 
@@ -53,7 +53,7 @@ def interleave(
     times: dict[str, list[list[float]]] = {name: [] for name in workers}
     try:
         for worker in workers.values():
-            turn(worker)
+            turn(worker, 0.0)
         for _ in rounds:
             for name, worker in workers.items():
                 times[name].append(turn(worker))

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Self
@@ -33,6 +34,8 @@ class Worker:
     def __init__(self, label: str, factory: str, *args: Any) -> None:
         self.label = label
         """What its errors call it."""
+        self._keep: Callable[[], bool] | None = None
+        self._is_sound = True
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         self._process = self._start(theirs.fileno())
@@ -60,8 +63,17 @@ class Worker:
         """Let a paused process go on."""
         self._process.send_signal(signal.SIGCONT)
 
+    def lend(self, keep: Callable[[], bool]) -> None:
+        """Resume it. If no call fails, the next `close` only pauses it, provided that `keep()`."""
+        self._keep = keep
+        self.resume()
+
     def close(self) -> None:
         """Kill the process. Leaving a `with` block does this too."""
+        keep, self._keep = self._keep, None
+        if keep and self._is_sound and keep():
+            self.pause()
+            return
         self._process.kill()
         self._process.wait()
         self._connection.close()
@@ -89,6 +101,7 @@ class Worker:
         )
 
     def _exchange(self, message: Any) -> Any:
+        was_sound, self._is_sound = self._is_sound, False
         try:
             self._connection.send(message)
             failure, result = self._connection.recv()
@@ -98,6 +111,7 @@ class Worker:
             raise StageError(f"{self.label} crashed ({how}). {self._printed()}".strip()) from None
         if failure is not None:
             raise StageError(f"{self.label}: {failure}")
+        self._is_sound = was_sound
         return result
 
     def _printed(self) -> str:

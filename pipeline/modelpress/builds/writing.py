@@ -74,7 +74,7 @@ def complete_build(
     folder, graph = result / "build", written.origin or given
     for name, derived in (("graph", written.origin), ("simulation", written.graph)):
         if derived is not None:
-            save_graph(derived, result / name)
+            save_graph(derived, result / name, in_parts=True)
     if isinstance(model.tokenize, Tokenizer):
         (folder / tokenizer.FILE).write_text(model.tokenize.definition, encoding="utf-8")
     BuildInfo(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from modelpress.cli.run import Artifacts
-from modelpress.runner.caching.cache import Cache, Stored
+from modelpress.runner.caching.cache import Cache, Stored, bytes_of
 from modelpress.terminal import out, say, show_table
 
 
@@ -22,8 +22,10 @@ def cache(
     """Show what the stage cache holds, or trim it. Runs and their builds are never touched."""
     store = Cache(artifacts)
     if clear or max_gb is not None:
+        before = bytes_of(store.entries())
         removed = store.trim(0 if clear else (max_gb or 0) * 1e9)
-        say(out, f"Removed {len(removed)} entries, {_megabytes(removed)} MB.")
+        freed = before - bytes_of(store.entries())
+        say(out, f"Removed {len(removed)} entries, {freed / 1e6:,.1f} MB.")
     entries = store.entries()
     rows = []
     for uses in sorted({entry.uses for entry in entries}):
@@ -36,4 +38,4 @@ def cache(
 
 
 def _megabytes(entries: list[Stored]) -> str:
-    return f"{sum(entry.bytes for entry in entries) / 1e6:,.1f}"
+    return f"{bytes_of(entries) / 1e6:,.1f}"

@@ -17,8 +17,11 @@ from modelpress.ir.types import Array, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ir.verify import InvalidGraph, verify_structure
 
 FORMAT = 1
-LATEST_FORMAT = 2
+ZERO_POINT_FORMAT = 2
 """Only for graphs with zero points or `storage_only`, which a reader of format 1 would miss."""
+PARTED_FORMAT = 3
+"""Only for graphs that were saved `in_parts`."""
+SMALLEST_PART = 1 << 16
 STRUCTURE = "graph.json"
 WEIGHTS = "weights.safetensors"
 _SCHEME_FIELDS = ("weights", "activations", "static", "rounds_results")
@@ -26,8 +29,12 @@ _SCHEME_FLAGS = ("folds_zero_points", "integer_only")
 """Stored apart, and only if set, as earlier releases refuse other `scheme_fields`."""
 
 
-def save_graph(graph: Graph, folder: Path) -> None:
-    """Write the graph's two files into `folder`. The same graph gives the same bytes."""
+def save_graph(graph: Graph, folder: Path, *, in_parts: bool = False) -> None:
+    """Write the graph's two files into `folder`. The same graph gives the same bytes.
+
+    `in_parts` gives each large array a file of its own, which the cache stores once for all graphs
+    that have it, and leaves out weights that are just their integers times their scales.
+    """
     verify_structure(graph)
     arrays: dict[str, Array] = {}
     constants = graph.constants()
@@ -40,7 +47,7 @@ def save_graph(graph: Graph, folder: Path) -> None:
             if value.quantized.zero_point is not None:
                 arrays[f"{value.name}:zero_point"] = value.quantized.zero_point
     document = {
-        "format": LATEST_FORMAT if any(map(_needs_format_2, constants)) else FORMAT,
+        "format": ZERO_POINT_FORMAT if any(map(_needs_format_2, constants)) else FORMAT,
         "output_names": graph.output_names,
         "dims": graph.dims,
         "scheme": graph.scheme,
@@ -55,22 +62,39 @@ def save_graph(graph: Graph, folder: Path) -> None:
         document["scheme_fields"] = {name: fields[name] for name in _SCHEME_FIELDS}
         document |= {name: True for name in _SCHEME_FLAGS if fields[name]}
     folder.mkdir(parents=True, exist_ok=True)
+    if in_parts and (parts := _save_parts(arrays, constants, folder)):
+        document |= {"format": PARTED_FORMAT, "parts": parts}
     (folder / STRUCTURE).write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
     save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, folder / WEIGHTS)
     # safetensors writes through a private temporary file, which other users could not read.
     (folder / WEIGHTS).chmod((folder / STRUCTURE).stat().st_mode)
 
 
+def _save_parts(arrays: dict[str, Array], constants: list[Value], folder: Path) -> list[str]:
+    """Take the large arrays out, and return the names of those that were written, in order."""
+    for value in constants:
+        weight, data = value.quantized, arrays[value.name]
+        is_large = weight is not None and weight.integers.nbytes >= SMALLEST_PART
+        if weight and is_large and data.dtype == np.float32 and (weight.dequantize() == data).all():
+            del arrays[value.name]
+    names = [name for name, array in arrays.items() if array.nbytes >= SMALLEST_PART]
+    for number, name in enumerate(names):
+        np.save(folder / f"{number}.npy", np.asarray(arrays.pop(name), order="C"))
+    return names
+
+
 def load_graph(folder: Path) -> Graph:
     """Read what `save_graph` wrote, or raise `InputError`."""
     try:
         document = json.loads((folder / STRUCTURE).read_bytes())
-        if document["format"] not in (FORMAT, LATEST_FORMAT):
+        if document["format"] not in (FORMAT, ZERO_POINT_FORMAT, PARTED_FORMAT):
             raise InputError(
                 f"{folder / STRUCTURE} has graph format {document['format']!r}, and this release "
-                f"reads formats up to {LATEST_FORMAT}. Upgrade modelpress."
+                f"reads formats up to {PARTED_FORMAT}. Upgrade modelpress."
             )
-        graph = _Reader(load_file(folder / WEIGHTS)).graph_from(document)
+        parts = enumerate(document.get("parts", ()))
+        arrays = load_file(folder / WEIGHTS) | {k: np.load(folder / f"{n}.npy") for n, k in parts}
+        graph = _Reader(arrays).graph_from(document)
         verify_structure(graph)
     except _DAMAGE as error:
         raise InputError(
@@ -81,6 +105,7 @@ def load_graph(folder: Path) -> Graph:
 
 _DAMAGE = (
     OSError,
+    EOFError,
     ValueError,
     LookupError,
     TypeError,
@@ -160,7 +185,11 @@ class _Reader:
         graph.scheme, graph.lossy = _read_scheme(document), document["lossy"]
         graph.portable = document["portable"]
         for entry in document["constants"]:
-            self.define(entry).data = self.arrays[entry["name"]]
+            value = self.define(entry)
+            if "parts" in document and value.quantized and value.name not in self.arrays:
+                value.data = value.quantized.dequantize()
+            else:
+                value.data = self.arrays[entry["name"]]
         self.fill(graph, document)
         return graph
 

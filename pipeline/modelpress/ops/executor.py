@@ -10,6 +10,7 @@ import numpy as np
 from modelpress.errors import InputError, StageError, describe
 from modelpress.ir.graph import Block, Graph, Node, Value, map_values
 from modelpress.ir.types import Array, TensorType
+from modelpress.ops.devices import torch_device
 from modelpress.ops.dims import may_equal
 from modelpress.ops.registry import trait
 from modelpress.ops.schedule import ScheduledNode, schedule
@@ -37,9 +38,14 @@ def execute(
         raise InputError(f"there is no backend '{backend}'. Choose 'torch' or 'numpy'.")
     if backend == "numpy" and str(device) != "cpu":
         raise InputError(f"the numpy backend cannot run on '{device}'. Use the torch backend.")
+    return run_on_arrays(TorchRun(device) if backend == "torch" else _Run(), graph, inputs, observe)
+
+
+def run_on_arrays(
+    run: "_Run", graph: Graph, inputs: Sequence[Array], observe: Observer | None
+) -> list[Array]:
     arrays = [np.asarray(array) for array in inputs]
     _check_inputs(graph, arrays)
-    run = _TorchRun(device) if backend == "torch" else _Run()
     run.observe = observe
     with run.mode():
         run.start(graph, arrays)
@@ -50,7 +56,7 @@ def execute(
 
 def run_node(node: Node, tensors: Mapping[Value, Any]) -> list[Any]:
     """Run one node, blocks and all, on the torch kernels. Constants need not be in `tensors`."""
-    return _TorchRun(given=tensors).step(ScheduledNode(node, node.args, node.outputs))
+    return TorchRun(given=tensors).step(ScheduledNode(node, node.args, node.outputs))
 
 
 class Executor:
@@ -66,7 +72,7 @@ class Executor:
     def __init__(self, graph: Graph, device: Any = "cpu") -> None:
         self.graph = graph
         """The graph that it runs."""
-        self._prepared = _TorchRun(device)
+        self._prepared = TorchRun(device)
 
     def __call__(
         self,
@@ -94,7 +100,7 @@ class Executor:
         run = self._start(inputs)
         return (run.live for _ in run.steps(self.graph))
 
-    def _start(self, inputs: Sequence[Any]) -> "_TorchRun":
+    def _start(self, inputs: Sequence[Any]) -> "TorchRun":
         _check_inputs(self.graph, inputs, first_axis=1)
         run = copy.copy(self._prepared)  # Runs share their schedules and constants.
         run.start(self.graph, inputs)
@@ -226,7 +232,7 @@ def _as_outputs(result: Any, outputs: Sequence[Value]) -> list[Any]:
     return list(result) if isinstance(result, list | tuple) and not is_sequence else [result]
 
 
-class _TorchRun(_Run):
+class TorchRun(_Run):
     """The same control flow, on the torch kernels."""
 
     fuses = False
@@ -236,7 +242,7 @@ class _TorchRun(_Run):
 
         super().__init__(given)
         self.tensors = tensors
-        self.device = tensors.torch_device(device)
+        self.device = torch_device(device)
         self.copies: dict[Value, tuple[Array | None, Any]] = {}
 
     def mode(self) -> Any:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from modelpress.errors import InputError, describe
 from modelpress.ir.nests import instances_in, map_instances
 
 
@@ -14,17 +13,6 @@ def torch_dtype(name: str) -> torch.dtype:
     if not isinstance(dtype, torch.dtype):
         raise ValueError(f"'{name}' is not a dtype")
     return dtype
-
-
-def torch_device(name: str | torch.device) -> torch.device:
-    """The device of that name, if this machine has it."""
-    try:
-        return torch.device("cpu") if name == "cpu" else torch.empty(0, device=name).device
-    except Exception as error:  # Each backend that torch lacks raises another kind.
-        raise InputError(
-            f"torch cannot use the device '{name}' ({describe(error)}). Name another, such as "
-            "'cpu', or install a build of torch for that device."
-        ) from error
 
 
 def dtype_name(dtype: Any) -> str:
@@ -53,3 +41,7 @@ def to_device(item: Any, device: torch.device) -> Any:
 
 def any_off_cpu(item: Any) -> bool:
     return not all(tensor.is_cpu for tensor in instances_in(torch.Tensor, item))
+
+
+def contiguous(item: Any) -> Any:
+    return map_instances(torch.Tensor, torch.Tensor.contiguous, item)

@@ -48,7 +48,9 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
     with cache.in_use() as scratch:
         try:
             trackers.start(run_id)
-            execution = Execution(runner, scratch, use_cache, trackers.wait, SubplansOfStep)
+            execution = Execution(
+                runner, scratch, use_cache, trackers.wait, SubplansOfStep, forks=True
+            )
             execution.run(plan.steps)
             manifest = manifest_of(execution, trackers.baseline(), directory, started)
             manifest.seconds = round(time.perf_counter() - clock, 3)

@@ -11,6 +11,10 @@ from modelpress.serving.specs import Array, TensorSpec
 from modelpress.serving.tokenizer import Tokenizer
 
 IMAGES_PER_BATCH, TEXTS_PER_BATCH = 8, 32
+TOKENS_PER_BATCH = 512
+"""More gain nothing on a CPU: a layer's results then no longer fit in its cache."""
+CALL_IN_TOKENS = 24
+"""About what a call costs besides its tokens."""
 
 
 class Handler(Protocol):
@@ -65,9 +69,30 @@ def _batches(
             yield numbers, [task.read(items[number]) for number in numbers]
         return
     texts = list(map(task.read, items))
-    order = sorted(range(len(texts)), key=lambda number: len("".join(texts[number])))
-    for numbers in _chunks(order, (size or TEXTS_PER_BATCH) if task.tokenize.masks_padding else 1):
+    lengths = task.tokenize.lengths(texts)
+    order = sorted(range(len(texts)), key=lengths.__getitem__)
+    if not task.tokenize.masks_padding:
+        size = 1
+    elif size is None and isinstance(task.inputs[0].shape[-1], int):
+        size = TEXTS_PER_BATCH
+    for numbers in _alike(order, lengths) if size is None else _chunks(order, size):
         yield numbers, [texts[number] for number in numbers]
+
+
+def _alike(order: Sequence[int], lengths: Sequence[int]) -> Iterator[Sequence[int]]:
+    """A batch ends before its padding would cost more than another call."""
+    batch: list[int] = []
+    tokens = 0
+    for number in order:
+        padded = len(batch) * lengths[number]
+        is_full = len(batch) == TEXTS_PER_BATCH or padded + lengths[number] > TOKENS_PER_BATCH
+        if batch and (is_full or padded - tokens > CALL_IN_TOKENS):
+            yield batch
+            batch, tokens = [], 0
+        batch.append(number)
+        tokens += lengths[number]
+    if batch:
+        yield batch
 
 
 def _chunks(numbers: Sequence[int], size: int) -> Iterator[Sequence[int]]:

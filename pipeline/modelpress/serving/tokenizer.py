@@ -71,6 +71,10 @@ class Tokenizer:
         """What some tokens spell, without the special ones."""
         return str(self._backend()[0].decode(list(ids)))
 
+    def lengths(self, texts: Sequence[Any]) -> list[int]:
+        """How many tokens each text or pair has, as far as the model takes them."""
+        return [len(self.encode(text)) for text in texts]
+
     def __call__(self, texts: Sequence[Any]) -> list[Array]:
         """An array for each input, with a row for each text."""
         return self.arrays([self.encode(text) for text in texts])

@@ -12,6 +12,7 @@ import numpy as np
 
 from modelpress.errors import InputError
 from modelpress.ir.types import Array
+from modelpress.ops.devices import exact_float32, torch_device
 from modelpress.serving.decoding import Step
 from modelpress.serving.specs import Preprocess, TensorSpec
 from modelpress.sources.code import Code
@@ -112,6 +113,21 @@ class AbstractModel(ABC):
             return [torch.tensor(array, device=device) for array in outputs]
 
         return run
+
+    def run_on(self, device: Any) -> Callable[[Sequence[Array]], list[Array]]:
+        """`run`, computed on a torch device."""
+        if device == "cpu":
+            return self.run
+        import torch
+
+        run = self.on_device(device := torch_device(device))
+
+        def on_arrays(inputs: Sequence[Array]) -> list[Array]:
+            with torch.no_grad(), exact_float32(device):
+                outputs = run([torch.tensor(array).to(device) for array in inputs])
+            return [tensor.cpu().numpy() for tensor in outputs]
+
+        return on_arrays
 
     def random_inputs(self, seed: int = 0, dims: Mapping[str, int] | None = None) -> list[Array]:
         """Seeded inputs, with dynamic dimensions at `dims` or else at their captured sizes.

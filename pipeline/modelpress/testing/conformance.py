@@ -88,7 +88,7 @@ def _run_checking_side_effects(dry_run: DryRun, step: Step) -> Notes:
         unchanged = folder_digests(dry_run.done[id].folder) == digests
         require(unchanged, f"it changes the files of '{id}', which belong to the cache.")
     if isinstance(dry_run.taken, Graph):
-        save_graph(dry_run.taken, dry_run.folder / "taken")
+        save_graph(dry_run.taken, dry_run.folder / "taken", in_parts=True)
         given = dry_run.done[step.inputs[0]].folder / "graph"
         require(
             folder_digests(dry_run.folder / "taken") == folder_digests(given),

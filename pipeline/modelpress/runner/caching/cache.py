@@ -8,7 +8,7 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -16,8 +16,8 @@ from typing import IO
 from pydantic import BaseModel
 
 from modelpress.errors import InputError
-from modelpress.files.atomic_writes import remove
-from modelpress.files.hashes import files_in, folder_digests
+from modelpress.files.atomic_writes import remove, replacing
+from modelpress.files.hashes import file_digest, files_in, folder_digests
 from modelpress.files.versioned_json import read_document
 from modelpress.sources.digests import digest
 
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 ENTRY = "entry.json"
+SMALLEST_SHARED = 1 << 16
 NOTES = "notes.json"
 """What a result holds for the user and not for later stages, which it therefore cannot change."""
 
@@ -52,8 +53,17 @@ class Artifact:
 class Stored:
     folder: Path
     uses: str
-    bytes: int
+    files: Mapping[int, int]
+    """Their sizes, by inode. Entries share the files that they have in common."""
     last_used: float
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.files.values())
+
+
+def bytes_of(entries: Iterable[Stored]) -> int:
+    return sum({inode: size for entry in entries for inode, size in entry.files.items()}.values())
 
 
 class Cache:
@@ -62,6 +72,8 @@ class Cache:
         self.root = artifacts / ".cache"
         self._stages = self.root / "stages"
         self._scratch = self.root / "scratch"
+        self._contents = self.root / "contents"
+        """A hard link to each large file in the entries, under its hash."""
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[Path]:
@@ -99,12 +111,25 @@ class Cache:
         """Hash a finished result and, if `keep`, move it into the cache in one step."""
         entry = CacheEntry(key=key, uses=uses, files=folder_digests(folder))
         if keep:
+            for name, content in entry.files.items():
+                with contextlib.suppress(OSError):  # Some file systems have no hard links.
+                    self._store_once(folder / name, content)
             (folder / ENTRY).write_text(entry.model_dump_json(indent=1), encoding="utf-8")
             self._stages.mkdir(parents=True, exist_ok=True)
             # If another run was first, its entry stays and this run goes on with its own copy.
             with contextlib.suppress(OSError):
                 folder = folder.rename(self._stages / key)
         return Artifact.of(folder, entry)
+
+    def _store_once(self, file: Path, content: str) -> None:
+        if file.is_symlink() or file.stat().st_size < SMALLEST_SHARED:
+            return
+        self._contents.mkdir(exist_ok=True)
+        known = self._contents / content
+        is_known = known.exists() and file_digest(known) == content
+        original, twin = (known, file) if is_known else (file, known)
+        with replacing(twin) as link:
+            link.hardlink_to(original)
 
     def store_of(self, uses: str) -> Path:
         """The folder that a stage keeps from run to run."""
@@ -135,8 +160,8 @@ class Cache:
                 last_used = (folder / ENTRY).stat().st_mtime
             except InputError:
                 uses, last_used = "(damaged)", 0.0
-            size = sum(file.stat().st_size for file in files_in(folder))
-            found.append(Stored(folder, uses, size, last_used))
+            sizes = {status.st_ino: status.st_size for status in map(Path.stat, files_in(folder))}
+            found.append(Stored(folder, uses, sizes, last_used))
         return sorted(found, key=lambda stored: stored.last_used)
 
     def trim(self, max_bytes: float) -> list[Stored]:
@@ -147,7 +172,7 @@ class Cache:
             if not _try_exclusive(lock):
                 raise InputError(f"a run is using {self.root}. Trim it when that run has ended.")
             entries, removed = self.entries(), []
-            while entries and sum(stored.bytes for stored in entries) > max_bytes:
+            while entries and bytes_of(entries) > max_bytes:
                 removed.append(entries.pop(0))
                 self._remove(removed[-1].folder)
             if not max_bytes:
@@ -175,6 +200,9 @@ class Cache:
         """Clear up after killed runs. Only safe while no other run holds the lock."""
         for leftover in [*self._scratch.iterdir(), *self.artifacts.glob("*/.*.partial")]:
             remove(leftover)
+        for content in self._contents.glob("*"):
+            if content.stat().st_nlink == 1:
+                remove(content)
 
 
 def _try_exclusive(lock: IO[str] | int) -> bool:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from modelpress.errors import StageError
 from modelpress.results.examples.records import Examples
 from modelpress.results.manifest import ClassDrops
+from modelpress.runner.stages.shared import SharedResults
 from modelpress.sources.task_handler import TaskHandler, task_of
 
 if TYPE_CHECKING:
@@ -92,6 +93,8 @@ class Context:
     """Given a number of threads, load the source in a worker that `interleave` can time."""
     metadata: Mapping[str, str] = field(default_factory=dict)
     """For a target to put in its files: the model's `labels`, `preprocess` and `task`, as JSON."""
+    shared: SharedResults = field(default_factory=SharedResults)
+    """What the stages of a run have worked out, for later ones that need the same."""
 
     @cached_property
     def task(self) -> TaskHandler:

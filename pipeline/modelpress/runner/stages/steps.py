@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from modelpress.builds.build import Build, build_in
+from modelpress.builds.kept_workers import KeptWorkers
 from modelpress.builds.worker import Worker
 from modelpress.builds.writing import complete_build, metadata_of
 from modelpress.ir.storage import load_graph, save_graph
@@ -19,6 +20,7 @@ from modelpress.runner.planning.splits import DataSplit
 from modelpress.runner.progress import Reporter
 from modelpress.runner.stages.calling import call_stage
 from modelpress.runner.stages.context import Context, Findings, Subplans
+from modelpress.runner.stages.shared import SharedResults
 from modelpress.sources.abstract_model import AbstractModel
 from modelpress.sources.opening import replaced
 from modelpress.sources.task_handler import task_of
@@ -49,6 +51,8 @@ class StepRunner:
     reporter: Reporter
     done: dict[str, Artifact] = field(default_factory=dict)
     """The results of the steps that did not fail."""
+    shared: SharedResults = field(default_factory=SharedResults)
+    workers: KeptWorkers = field(default_factory=KeptWorkers)
 
     def perform(
         self, step: Step, folder: Path, checkpoints: Path | None, subplans: Subplans | None
@@ -62,6 +66,7 @@ class StepRunner:
             store=self.cache.store_of(stage.name),
             checkpoints=checkpoints,
             subplans=subplans,
+            shared=self.shared,
             progress=functools.partial(self.reporter.track, step.id),
             start_source=self._start_source,
             metadata=metadata_of(self.model) if stage.gives == "build" else {},
@@ -74,7 +79,7 @@ class StepRunner:
         warnings = list(dict.fromkeys(context.warnings))
         notes = Notes(warnings=warnings, facts=context.facts, curves=context.curves)
         if stage.gives == "graph":
-            save_graph(result, folder / "graph")
+            save_graph(result, folder / "graph", in_parts=True)
         elif stage.gives == "build":
             complete_build(folder, result, taken, self.model, self.keys.weights)
         else:
@@ -87,7 +92,8 @@ class StepRunner:
             return self.model
         if step.stage.takes == "graph":
             return load_graph(self.done[step.inputs[0]].folder / "graph")
-        return [self.build(id) for id in step.inputs if id in self.done]
+        builds = [self.build(id) for id in step.inputs if id in self.done]
+        return [replace(build, workers=self.workers) for build in builds]
 
     def build(self, id: str) -> Build:
         (given,) = next(step.inputs for step in self.plan.steps if step.id == id)

@@ -2,8 +2,18 @@
 
 import bisect
 import functools
+from typing import Any
 
-from modelpress.api import Budget, Context, Graph, InputError, Judge, StageError, macs_by_node
+from modelpress.api import (
+    Budget,
+    Context,
+    Graph,
+    InputError,
+    Judge,
+    StageError,
+    macs_by_node,
+    torch_device,
+)
 from modelpress_plugins.compression.merge_tokens import MergeTokensOptions
 from modelpress_plugins.compression.merge_tokens.blocks import find_blocks
 from modelpress_plugins.compression.merge_tokens.merging import merged
@@ -20,7 +30,7 @@ def run(graph: Graph, options: MergeTokensOptions, context: Context) -> Graph:
             "merge-tokens was given a quantized graph. Put it before quantize, or name a float "
             "graph with `from`."
         )
-    search = _Search(graph, context)
+    search = _Search(graph, context, torch_device(options.device))
     if options.macs == 1:
         context.warn("the graph meets the goal as it is, so no tokens were merged.")
         return graph
@@ -42,8 +52,8 @@ def _macs(graph: Graph) -> int:
 
 
 class _Search:
-    def __init__(self, graph: Graph, context: Context) -> None:
-        self._graph, self._context = graph, context
+    def __init__(self, graph: Graph, context: Context, device: Any) -> None:
+        self._graph, self._context, self._device = graph, context, device
         blocks, self._axes = find_blocks(graph)
         assert isinstance(self._axes.count, int)
         self._schedules = schedules(blocks, self._axes.count, self._axes.protected)
@@ -53,8 +63,9 @@ class _Search:
     @functools.cached_property
     def _judge(self) -> Judge | None:
         splits = self._context.splits
-        split = splits.get("tuning") or splits.get("calibration")
-        return None if split is None else Judge(self._graph, split, split, self._context.task)
+        if (split := splits.get("tuning") or splits.get("calibration")) is None:
+            return None
+        return Judge(self._graph, split, split, self._context.task, self._device)
 
     def graph_of(self, schedule: Schedule, strength: int) -> Graph:
         return merged(self._graph, self._axes, schedule.counts(strength))

@@ -99,6 +99,11 @@ def _permute(node: Node, axes: TokenAxes) -> Tokens:
     return tokens._replace(axis=node["dims"].index(tokens.axis))
 
 
+def _unsqueeze(node: Node, axes: TokenAxes) -> Tokens:
+    tokens = axes.in_input(node)
+    return tokens._replace(axis=tokens.axis + (node["dim"] <= tokens.axis))
+
+
 def _elements(shape: Sequence[Dim]) -> int | None:
     sizes = [size for size in shape if isinstance(size, int)]
     return math.prod(sizes) if len(sizes) == len(shape) else None
@@ -164,7 +169,8 @@ _RULES: dict[str, Callable[[Node, TokenAxes], Tokens | None]] = {
     "linear": _before_last(lambda node: 1),
     "layer_norm": _before_last(lambda node: len(node["normalized_shape"])),
     "permute": _permute,
-    **dict.fromkeys(("reshape", "unsqueeze"), _reshape),
+    "reshape": _reshape,
+    "unsqueeze": _unsqueeze,
     **dict.fromkeys(("split", "squeeze", "sum"), _along_other_axis),
     **dict.fromkeys(("select", "slice"), _pick),
     "mean": _mean,

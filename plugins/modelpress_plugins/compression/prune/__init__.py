@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from modelpress.api import Options, Stage, hookimpl, one_or_many
+from modelpress.api import BudgetOptions, Stage, hookimpl, one_or_many
 
 Count = Annotated[int, Field(strict=True, ge=0)]
 PositiveCount = Annotated[int, Field(strict=True, gt=0)]
@@ -13,7 +13,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Patterns = Annotated[tuple[str, ...], one_or_many(str)]
 
 
-class PruneOptions(Options):
+class PruneOptions(BudgetOptions):
     macs: Positive | None = None
     """The most multiply-accumulates to keep: a share of the graph's up to 1, above that a count."""
     latency_ms: Positive | None = None
@@ -40,11 +40,12 @@ class PruneOptions(Options):
     @model_validator(mode="after")
     def _has_one_goal(self) -> Self:
         goals = [name for name in ("macs", "latency_ms", "speedup") if getattr(self, name)]
+        goals += ["a budget"] * bool(self.bounds)
         if len(goals) > 1:
             raise ValueError(f"it has {' and '.join(goals)}. Give only one goal")
         if not goals and not self.blocks:
             raise ValueError(
-                "it has no goal. Give macs (such as 0.5), latency_ms, speedup or blocks"
+                "it has no goal. Give macs (such as 0.5), latency_ms, speedup, a budget or blocks"
             )
         return self
 
@@ -54,12 +55,12 @@ def modelpress_stages() -> list[Stage]:
     return [
         Stage(
             name="prune",
-            summary="Remove channels and residual blocks, down to a MAC or latency goal.",
+            summary="Remove channels, heads and residual blocks, to a MAC or latency goal or a budget.",
             takes="graph",
             gives="graph",
             run="modelpress_plugins.compression.prune.stage:run",
             options=PruneOptions,
-            splits=("calibration",),
+            splits=("calibration", "tuning"),
             packages=("torch",),
         ),
     ]

@@ -228,11 +228,16 @@ def _elements(shape: Sequence[Dim]) -> int | None:
     return math.prod(sizes) if len(sizes) == len(shape) else None
 
 
+def _divides_in_three(shape: Sequence[Dim], count: int) -> bool:
+    return len(shape) == 3 and shape[0] == 3 and 1 not in shape and _elements(shape) == count
+
+
 def reshape(node: Node, trace: Trace) -> bool:
     """Follow channels to the output axis that starts where theirs does.
 
     Flattening makes that axis longer, and each channel then has several indices. Dividing into
-    heads makes it shorter, and the channels of one index then go together.
+    heads makes it shorter, and the channels of one index then go together. Dividing into three
+    axes, as the one projection for queries, keys and values is, leads to the second.
     """
     track, old, new = trace.of(node["input"]), node["input"].shape, node.output.shape
     if track is None:
@@ -246,6 +251,9 @@ def reshape(node: Node, trace: Trace) -> bool:
             continue
         if length % len(track.channels) == 0:
             channels = track.channels.repeat(length // len(track.channels))
+        elif _divides_in_three(new[axis:], len(track.channels)):
+            axis, by_head = axis + 1, track.channels.reshape(length, new[axis + 1], -1)
+            channels = trace.bundle(by_head.swapaxes(0, 1).ravel(), by_head.shape[1])
         elif len(track.channels) % length == 0:
             channels = trace.bundle(track.channels, length)
         else:

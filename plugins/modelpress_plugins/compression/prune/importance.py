@@ -1,11 +1,12 @@
 """How much the loss of each unit would change the outputs, in terms that compare across layers."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from modelpress.api import Array, Batch, Executor, Graph, Node, execute
+from modelpress.api import Array, Batch, Executor, Graph, Inference, Node
 from modelpress_plugins.compression.prune.channel_groups import key
 from modelpress_plugins.compression.prune.channels import Channels
 from modelpress_plugins.compression.prune.refit import Tensors, can_refit
@@ -37,7 +38,12 @@ def _share(energy: Array) -> Array:
 
 
 def importance_by_samples(
-    channels: Channels, kept: Array, graph: Graph, batches: Iterable[Batch], refit: bool
+    channels: Channels,
+    kept: Array,
+    graph: Graph,
+    batches: Iterable[Batch],
+    refit: bool,
+    device: Any = "cpu",
 ) -> Array:
     """The squared change of the outputs when a unit is taken away, to first order.
 
@@ -46,14 +52,14 @@ def importance_by_samples(
     a random direction r, the mean square of d(r . outputs)/dg is that of d(outputs)/dg, so one
     backward pass per sample serves all units.
     """
-    executor, generator = Executor(graph), torch.Generator().manual_seed(0)
-    gates = torch.zeros(channels.count, requires_grad=True)
+    executor, generator = Executor(graph, device), torch.Generator().manual_seed(0)
+    gates = torch.zeros(channels.count, device=device, requires_grad=True)
     readers: dict[Node, tuple[int, torch.Tensor]] = {}
     for node in graph.nodes:
         if track := channels.trace.mixed.get(key(node)):
             units = channels.unit_of[track.channels]
             if node["input"].data is None:
-                readers[node] = track.axis, torch.from_numpy(units[kept[units]]).long()
+                readers[node] = track.axis, torch.from_numpy(units[kept[units]]).long().to(device)
     means: dict[Node, tuple[torch.Tensor, int]] = {}
 
     def gate(node: Node, live: Tensors) -> Tensors:
@@ -75,7 +81,8 @@ def importance_by_samples(
         with torch.enable_grad():
             outputs = executor([torch.tensor(array) for array in batch.inputs], edit=gate)
             projections = [
-                (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() or 1.0)
+                (y * torch.randn(y.shape, generator=generator).to(y.device)).sum()
+                / (y.detach().norm() or 1.0)
                 for y in (y[y.isfinite()] for y in outputs if y.requires_grad)
             ]
             if not projections:  # The outputs are indices, say.
@@ -84,23 +91,24 @@ def importance_by_samples(
                 (slopes,) = torch.autograd.grad(projections, gates)
             except RuntimeError:  # An op has no derivative.
                 return importance_by_weights(channels)
-        importance += slopes.double().square().nan_to_num(0, 0).numpy()
+        importance += slopes.cpu().double().square().nan_to_num(0, 0).numpy()
     return importance if importance.any() else importance_by_weights(channels)
 
 
 class Reference:
     """A graph's outputs on some samples, for judging changed graphs by."""
 
-    def __init__(self, graph: Graph, batches: Sequence[Batch]) -> None:
-        self._batches = batches
-        self._outputs = [execute(graph, batch.inputs) for batch in batches]
+    def __init__(self, graph: Graph, batches: Sequence[Batch], device: Any = "cpu") -> None:
+        self._batches, self._device, run = batches, device, Inference(graph, device)
+        self._outputs = [run(batch.inputs) for batch in batches]
 
     def error(self, graph: Graph) -> float:
         """Squared error over the outputs' energy, averaged over outputs and batches."""
+        run = Inference(graph, self._device)
         errors = [
             _relative_error(got, want)
             for batch, outputs in zip(self._batches, self._outputs, strict=True)
-            for got, want in zip(execute(graph, batch.inputs), outputs, strict=True)
+            for got, want in zip(run(batch.inputs), outputs, strict=True)
         ]
         return float(np.nan_to_num(np.mean(errors), nan=np.inf))
 

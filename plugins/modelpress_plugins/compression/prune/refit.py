@@ -7,6 +7,7 @@ it had, so it also makes up for the errors of the layers before it.
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,9 +40,9 @@ def can_refit(node: Node) -> bool:
     )
 
 
-def _lockstep(graph: Graph, batches: Sequence[Batch]) -> Iterator[tuple[Tensors, ...]]:
+def _lockstep(graph: Graph, batches: Sequence[Batch], device: Any) -> Iterator[tuple[Tensors, ...]]:
     """Run a node at a time on all batches, as `Executor.steps` does on one."""
-    executor = Executor(graph)
+    executor = Executor(graph, device)
     runs = [executor.steps([torch.tensor(array) for array in batch.inputs]) for batch in batches]
     return zip(*runs, strict=True)
 
@@ -53,6 +54,7 @@ def refit(
     kept: Mapping[str, tuple[int, Array]],
     batches: Sequence[Batch],
     nodes: Iterable[Node],
+    device: Any = "cpu",
 ) -> None:
     """`kept` holds, by value name, the axis and indices of the original that are left.
 
@@ -61,9 +63,9 @@ def refit(
     aims = {node: _aim(node, pruned.nodes) for node in pruned.nodes if can_refit(node)}
     aims = {node: aim for node, aim in aims.items() if aim[0].users}
     wanted = {aim.name for aim, _ in aims.values()}
-    before = zip(original.nodes, islice(_lockstep(original, batches), 1, None), strict=True)
+    before = zip(original.nodes, islice(_lockstep(original, batches, device), 1, None), strict=True)
     targets: dict[str, list[torch.Tensor]] = {}
-    for node, now in zip(nodes, _lockstep(pruned, batches), strict=False):
+    for node, now in zip(nodes, _lockstep(pruned, batches, device), strict=False):
         if node in aims:
             aim, shortcut = aims[node]
             while aim.name not in targets:
@@ -74,7 +76,8 @@ def refit(
             goals = targets.pop(aim.name)
             if aim.name in kept:
                 axis, indices = kept[aim.name]
-                goals = [goal.index_select(axis, torch.from_numpy(indices)) for goal in goals]
+                left = torch.from_numpy(indices).to(device)
+                goals = [goal.index_select(axis, left) for goal in goals]
             pairs = list(zip(now, goals, strict=True))
             if all(shortcut is None or live[shortcut].shape == goal.shape for live, goal in pairs):
                 _fit(node, pairs, shortcut)
@@ -111,13 +114,14 @@ def _fit(
         xs.append(x[places].flatten(1))
         ys.append(y[places])
     x, y = torch.cat(xs), torch.cat(ys)
+    matrix, bias = matrix.to(x.device), bias.to(x.device)
     missing = y - functional.linear(x, matrix, bias)
     if missing.square().sum() <= 1e-10 * y.square().sum():
         return
     held_out = sum(map(len, xs[: max(1, len(xs) // HELD_OUT_SHARE)]))
     if correction := _ridge(x, missing, held_out):
-        set_constant(node, "weight", (matrix + correction[0].T).view(weight.shape).numpy())
-        set_constant(node, "bias", (bias + correction[1]).numpy())
+        set_constant(node, "weight", (matrix + correction[0].T).view(weight.shape).cpu().numpy())
+        set_constant(node, "bias", (bias + correction[1]).cpu().numpy())
 
 
 def _windows(node: Node, x: torch.Tensor) -> torch.Tensor:

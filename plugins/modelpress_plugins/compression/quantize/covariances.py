@@ -1,11 +1,13 @@
 """The covariance of each layer's inputs, summed as the samples stream past."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from modelpress.api import Array, Node, Value
+from modelpress.api import Array, Node, Value, torch_internals
 from modelpress_plugins.compression.quantize.layers import has_kernel
 
 PATCHES_PER_SAMPLE = 196
@@ -21,8 +23,8 @@ class Covariance:
     _ROWS_PER_UPDATE = 512
     _BLOCK = 512
 
-    def __init__(self, width: int, groups: int = 1) -> None:
-        self._lower = torch.zeros(groups, width, width)
+    def __init__(self, width: int, groups: int = 1, device: Any = "cpu") -> None:
+        self._lower = torch.zeros(groups, width, width, device=device)
         self._pending: list[torch.Tensor] = []
         self._rng = np.random.default_rng(0)
 
@@ -45,23 +47,25 @@ class Covariance:
         """The matrices, (groups, width, width). They can be taken once."""
         self._update()
         lower, self._lower = self._lower.tril_(), torch.empty(0)
-        return lower.add_(lower.tril(-1).mT)
+        return lower.add_(lower.tril(-1).mT).cpu()
 
     def _update(self) -> None:
         if not self._pending:
             return
-        rows = torch.cat(self._pending).transpose(0, 1)
+        columns = torch.cat(self._pending).to(self._lower.device).permute(1, 2, 0).contiguous()
         self._pending = []
-        for start in range(0, rows.shape[2], self._BLOCK):
+        for start in range(0, columns.shape[1], self._BLOCK):
             end = start + self._BLOCK
-            self._lower[:, start:end, :end] += rows[:, :, start:end].mT @ rows[:, :, :end]
+            self._lower[:, start:end, :end] += _products(columns[:, start:end], columns[:, :end])
 
     def _draw(self, count: int, samples: int) -> Array:
         return self._rng.permutation(count)[: PATCHES_PER_SAMPLE * samples]
 
     def _patches(self, node: Node, activation: Array) -> Array:
         """Some of the convolution's input windows, as (patch, channel, *kernel)."""
-        padded = np.pad(activation, [(0, 0), (0, 0), *((p, p) for p in node["padding"])])
+        padded, amounts = activation, [p for p in reversed(node["padding"]) for _ in range(2)]
+        if any(amounts):  # Unlike NumPy's, torch's padding keeps a channels-last layout.
+            padded = functional.pad(torch.from_numpy(activation), amounts).numpy()
         extent = tuple((np.array(node["weight"].shape[2:]) - 1) * node["dilation"] + 1)
         windows = np.lib.stride_tricks.sliding_window_view(
             padded, extent, axis=tuple(range(2, padded.ndim))
@@ -72,7 +76,19 @@ class Covariance:
         return windows[np.unravel_index(self._draw(int(np.prod(places)), len(padded)), places)]
 
 
-def covariances_for(weights: Iterable[Value]) -> dict[Value, Covariance]:
+def _products(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """first @ second.mT"""
+    if (
+        len(first) == 1
+        and first.is_cpu
+        and first.numel() >= 1 << 16
+        and torch_internals.has_onednn()
+    ):
+        return torch_internals.onednn_linear(first, second[0])
+    return first @ second.mT
+
+
+def covariances_for(weights: Iterable[Value], device: Any = "cpu") -> dict[Value, Covariance]:
     """An empty covariance for each weight that can have one."""
     found = {}
     for weight in weights:
@@ -80,7 +96,7 @@ def covariances_for(weights: Iterable[Value]) -> dict[Value, Covariance]:
         groups = {node.args.get("groups", 1) for node in weight.users}
         is_narrow = weight.data[0].size <= WIDEST_COVARIANCE
         if len(groups) == 1 and is_narrow and all(map(has_kernel, weight.users)):
-            found[weight] = Covariance(weight.data[0].size, groups.pop())
+            found[weight] = Covariance(weight.data[0].size, groups.pop(), device)
     return found
 
 

@@ -1,5 +1,8 @@
 """Activations' ranges, from running statistics that do not grow with the number of samples."""
 
+import itertools
+import math
+
 import numpy as np
 import torch
 
@@ -8,8 +11,8 @@ from modelpress.api import Array, Graph, InputError, Value
 BINS = 2048
 """On each side of zero."""
 
-ELEMENTS_PER_BATCH = 1 << 16
-"""A histogram is fed an even selection of about this many elements."""
+ELEMENTS = 1 << 20
+"""A histogram is fed an even selection of about this many, from all batches together."""
 
 
 def is_calibrated(value: Value) -> bool:
@@ -17,9 +20,10 @@ def is_calibrated(value: Value) -> bool:
     return in_graph and value.dtype.startswith("float")
 
 
-def widen_range(value: Value, array: Array) -> None:
-    """Make the value's range hold this array."""
-    low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
+def widen_range(value: Value, array: Array, extremes: Array | None = None) -> None:
+    """Make the value's range hold this array, whose least and greatest are among `extremes`."""
+    some = array if extremes is None else extremes
+    low, high = (float(some.min()), float(some.max())) if some.size else (0.0, 0.0)
     if not np.isfinite([low, high]).all():
         for node in value.users:
             if node.op in ("convolution", "linear") and node["input"] is value:
@@ -36,12 +40,15 @@ def widen_range(value: Value, array: Array) -> None:
 class Histogram:
     """Of a value whose min-max range is known. Zeros are left out: every grid holds them."""
 
-    def __init__(self, low: float, high: float) -> None:
+    def __init__(self, low: float, high: float, batches: int = 16) -> None:
+        self._per_batch = max(1 << 12, ELEMENTS // batches)
         self.low, self.high, self.reach = low, high, max(-low, high)
         self.counts = np.zeros(2 * BINS)
 
     def add(self, array: Array) -> None:
-        some = array.ravel()[:: array.size // ELEMENTS_PER_BATCH | 1].astype(np.float32)
+        steps = itertools.count(array.size // self._per_batch | 1)
+        step = next(n for n in steps if math.gcd(n, array.size or 1) == 1)  # It meets all channels.
+        some = array.ravel("K")[::step].astype(np.float32)
         nonzero = torch.from_numpy(some[some != 0])
         self.counts += torch.histc(nonzero, 2 * BINS, -self.reach, self.reach).numpy()
 

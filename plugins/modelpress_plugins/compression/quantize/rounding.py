@@ -101,13 +101,6 @@ def feedback_of(covariance: torch.Tensor) -> Feedback | None:
     return Feedback(order, shares, variances.clone(), roots.square()[:, order.argsort()])
 
 
-def round_compensated(
-    weight: Array, nearest: QuantizedWeight, covariance: torch.Tensor, pair_safe: bool
-) -> QuantizedWeight:
-    feedback = feedback_of(covariance)
-    return round_with_feedback(weight, nearest, feedback, pair_safe) if feedback else nearest
-
-
 def round_with_feedback(
     weight: Array, nearest: QuantizedWeight, factored: Feedback, pair_safe: bool = False
 ) -> QuantizedWeight:

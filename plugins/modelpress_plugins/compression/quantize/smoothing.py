@@ -34,12 +34,15 @@ class ChannelRanges:
         self._axes = {value: group.axis(value) for group in groups for value in group.values}
         self.by_name: dict[str, Array] = {}
 
-    def add(self, value: Value, array: Array) -> None:
-        if value in self._axes and array.size:
-            others = tuple(axis for axis in range(array.ndim) if axis != self._axes[value])
-            low, high = array.min(others), array.max(others)
-            known = self.by_name.get(value.name, (low, high))
-            self.by_name[value.name] = np.stack([np.fmin(low, known[0]), np.fmax(high, known[1])])
+    def add(self, value: Value, array: Array) -> Array | None:
+        """Return this array's own, if it is one of those values."""
+        if value not in self._axes or not array.size:
+            return None
+        others = tuple(axis for axis in range(array.ndim) if axis != self._axes[value])
+        low, high = array.min(others), array.max(others)
+        known = self.by_name.get(value.name, (low, high))
+        self.by_name[value.name] = np.stack([np.fmin(low, known[0]), np.fmax(high, known[1])])
+        return np.stack([low, high])
 
 
 class Rescaling(NamedTuple):

@@ -5,6 +5,7 @@ the end-to-end error on samples that took no part in it.
 """
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -21,29 +22,25 @@ from modelpress.api import (
     QuantizedWeight,
     Split,
     Value,
-    execute,
     first_tokens,
     is_cheap,
+    torch_device,
 )
 from modelpress_plugins.compression.quantize import QuantizeOptions
-from modelpress_plugins.compression.quantize.channels import find_groups
-from modelpress_plugins.compression.quantize.covariances import (
-    Covariance,
-    add_input,
-    covariances_for,
-)
+from modelpress_plugins.compression.quantize.calibration import Calibration
 from modelpress_plugins.compression.quantize.duplicate_samples import all_alike
 from modelpress_plugins.compression.quantize.layers import has_kernel, select_layers, weights_named
 from modelpress_plugins.compression.quantize.low_bit.mixed import MixedGrids
 from modelpress_plugins.compression.quantize.precision import meet_budget
-from modelpress_plugins.compression.quantize.ranges import Histogram, is_calibrated, widen_range
+from modelpress_plugins.compression.quantize.ranges import Histogram
 from modelpress_plugins.compression.quantize.rounding import (
-    round_compensated,
+    Feedback,
     round_in_groups,
     round_nearest,
     round_table,
+    round_with_feedback,
 )
-from modelpress_plugins.compression.quantize.smoothing import ChannelRanges, smoothed
+from modelpress_plugins.compression.quantize.smoothing import smoothed
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +61,9 @@ CLIPPING_MUST_LEAVE = 0.8
 """At most this share of the error, to be chosen unasked. It helps most samples a little and hurts
 rare ones much, and few of those are held out."""
 
+GLANCE_SAMPLES, GLANCE_MUST_LEAVE = 6, 0.95
+"""Clipping that leaves more of the error on so many samples is not tried on the rest."""
+
 COMPENSATION_MAY_SEEM = 1.1
 """This much worse, and still stay: the activations' noise hides what it gains on few samples."""
 
@@ -82,7 +82,7 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
             "the calibration samples are all alike, so the ranges will fit no other input. "
             "Calibrate on a hundred or so real, varied samples."
         )
-    tuning = context.splits.get("tuning")
+    tuning, device = context.splits.get("tuning"), torch_device(options.device)
     has_plenty = len(context.splits["calibration"]) >= FEWEST_TO_HALVE and options.scheme.static
     halves = options.bounds or (options.has_budget and has_plenty and is_cheap(graph))
     share = 2 if halves and tuning is None else HELD_OUT_SHARE
@@ -95,40 +95,44 @@ def run(graph: Graph, options: QuantizeOptions, context: Context) -> Graph:
         raise InputError(
             "a budget needs samples of its own. Raise data.calibration or data.tuning."
         )
+
+    def judge_on(split: Split) -> Judge:
+        return Judge(graph, split, fitting, context.task, device)
+
     mixes = options.scheme.activations is None and (decodes or options.max_mb is not None)
     weights, budget = select_layers(graph, options, mixes), None
     if mixes:
         if options.has_budget:
             split = tuning or (held_out if options.bounds else first_tokens(calibration))
-            budget = Budget(options, Judge(graph, split, fitting, context.task), context.warn)
+            budget = Budget(options, judge_on(split), context.warn)
         split = fitting if options.bounds and not tuning else calibration
         return MixedGrids(graph, weights, options, context).result(split, budget)
-    judge = Judge(graph, held_out, fitting, context.task) if len(held_out) else None
+    judge = judge_on(held_out) if len(held_out) else None
     too_few = not (tuning or options.bounds) and len(held_out) < FEWEST_HELD_OUT
     if options.has_budget:
         whole = first_tokens(calibration) if decodes else calibration
         split = tuning or (whole if too_few else held_out)
-        own = judge if judge and split is held_out else Judge(graph, split, fitting, context.task)
+        own = judge if judge and split is held_out else judge_on(split)
         budget = Budget(options, own, context.warn)
     refinement = _Refinement(graph, weights, options, context, fitting, judge)
     graph = refinement.result(calibration if too_few else fitting)
     if too_few:
         return meet_budget(graph, budget, context) if budget else graph
     if budget is None:
-        return _widened(graph, held_out, context)
+        return _widened(graph, held_out, refinement.passes, context)
     graph = meet_budget(graph, budget, context)
     # Only now, so that the budget has seen what clipping costs on samples that ranges did not see.
-    widened = _widened(graph, held_out, context)
+    widened = _widened(graph, held_out, refinement.passes, context)
     return widened if widened is graph or budget.is_met(budget.measure(widened)) else graph
 
 
-def _widened(graph: Graph, held_out: Split, context: Context) -> Graph:
+def _widened(graph: Graph, held_out: Split, passes: Calibration, context: Context) -> Graph:
     """With min-max ranges that hold these samples too."""
     is_static = graph.scheme is not None and graph.scheme.static
     if not is_static or context.facts.get("ranges", "minmax") != "minmax":
         return graph
     widened = graph.copy()
-    _observe(widened, held_out, context, "calibrating", widen_range)
+    passes.widen_ranges(widened, held_out, set())
     return widened
 
 
@@ -159,6 +163,7 @@ class _Refinement:
     ) -> None:
         self.weights, self.options, self.context = weights, options, context
         self.fitting, self.judge = fitting, judge
+        self.passes = Calibration(context, options.device)
         graph.scheme = self.scheme = options.adjusted_scheme
         self.pair_safe = self.scheme.saturates and options.portable
         graph.portable = options.portable or not self.scheme.saturates
@@ -167,32 +172,29 @@ class _Refinement:
 
     def result(self, for_ranges: Split) -> Graph:
         options, can_judge = self.options, self.judge is not None
-        smooths = can_judge and options.smoothing and self.scheme.activations
-        channels = ChannelRanges(find_groups(self.exact, self.weights) if smooths else [])
-        if self.scheme.activations:
-            self.calibrate(for_ranges, channels)
+        smoothable = self.weights if can_judge and options.smoothing else set()
+        channels = self.calibrate(for_ranges, smoothable) if self.scheme.activations else {}
         self.best = self.rounded_to_nearest(self.exact.copy())
-        if channels.by_name:
-            self.try_smoothing(channels.by_name)
+        if channels:
+            self.try_smoothing(channels)
         if can_judge:
-            covariances, histograms = self.statistics()
-            self.try_compensation(covariances)
-            self.try_ranges(histograms)
+            # All of a language model's covariances take as much memory as its weights.
+            compensates = options.rounding == "compensated" and self.context.task.decoding is None
+            weights = self.weights if compensates else set()
+            counts = options.scheme.static and options.ranges != "minmax"
+            found = self.passes.statistics(self.best, self.fitting, weights, counts)
+            self.try_compensation(found.feedbacks)
+            self.try_ranges(found.histograms)
         return self.best
 
-    def calibrate(self, split: Split, channels: ChannelRanges) -> None:
+    def calibrate(self, split: Split, smoothable: set[str]) -> Mapping[str, Array]:
         """Take the ranges. A layer that gets no rows, as a rare expert may, has none to use."""
-        has_rows: dict[Value, bool] = {}
-
-        def note(value: Value, array: Array) -> None:
-            has_rows[value] = has_rows.get(value, False) or array.size > 0
-
-        _observe(self.best, split, self.context, "calibrating", widen_range, channels.add, note)
+        _, channels, has_rows = self.passes.widen_ranges(self.best, split, smoothable)
         unreached = [
             node
             for weight in weights_named(self.best, self.weights)
             for node in filter(has_kernel, weight.users)
-            if not has_rows.get(node["input"], True)
+            if not has_rows.get(node["input"].name, True)
         ]
         if unreached and self.scheme.static:
             self.weights = self.weights - {node["weight"].name for node in unreached}
@@ -200,6 +202,7 @@ class _Refinement:
                 f"no calibration sample reaches {len(unreached)} layer(s), as in "
                 f"'{unreached[0].layer}', so they stay in float. Calibrate on more varied samples."
             )
+        return channels
 
     def try_smoothing(self, channels: Mapping[str, Array]) -> None:
         usual = ALPHAS if any(node.op == "layer_norm" for node in self.exact.nodes) else ALPHAS[:1]
@@ -218,36 +221,17 @@ class _Refinement:
             if self.choose("smoothing_multiplies", "where cheap", {"everywhere": graph}, pays):
                 self.context.facts["smoothing"] = alpha
 
-    def statistics(self) -> tuple[dict[Value, Covariance], dict[str, Histogram]]:
-        options, histograms = self.options, {}
-        weights = weights_named(self.best, self.weights)
-        # All of a language model's covariances take as much memory as its weights.
-        compensates = options.rounding == "compensated" and self.context.task.decoding is None
-        covariances = covariances_for(weights if compensates else [])
-
-        def count(value: Value, array: Array) -> None:
-            is_inner = value.producer is not None and value not in self.best.outputs
-            if is_inner and value.range and any(value.range):
-                if value.name not in histograms:
-                    histograms[value.name] = Histogram(*value.range)
-                histograms[value.name].add(array)
-
-        observers = [count] if options.scheme.static and options.ranges != "minmax" else []
-        if covariances or observers:
-            observers.append(lambda value, array: add_input(covariances, value, array))
-            _observe(self.best, self.fitting, self.context, "gathering statistics", *observers)
-        return covariances, histograms
-
-    def try_compensation(self, covariances: Mapping[Value, Covariance]) -> None:
-        if not covariances:
+    def try_compensation(self, feedbacks: Mapping[str, Feedback | None]) -> None:
+        if not feedbacks:
             return
         candidate = self.best.copy()
-        twins = {value.name: value for value in candidate.constants()}
-        for weight in self.context.track(covariances, "rounding", len(covariances)):
+        weights = weights_named(candidate, set(feedbacks))
+        for weight in self.context.track(weights, "rounding", len(weights)):
             assert weight.data is not None and weight.quantized is not None
-            twins[weight.name].quantized = round_compensated(
-                weight.data, weight.quantized, covariances[weight].take(), self.pair_safe
-            )
+            if feedback := feedbacks[weight.name]:
+                weight.quantized = round_with_feedback(
+                    weight.data, weight.quantized, feedback, self.pair_safe
+                )
         self.choose("rounding", "nearest", {"compensated": candidate}, margin=COMPENSATION_MAY_SEEM)
 
     def try_ranges(self, histograms: Mapping[str, Histogram]) -> None:
@@ -266,6 +250,10 @@ class _Refinement:
                 if value.name in histograms:
                     value.range = methods[name](histograms[value.name])
         share = CLIPPING_MUST_LEAVE if self.options.ranges == "best" else 1.0
+        if share < 1 and self.judge and len(self.judge.split) > 2 * GLANCE_SAMPLES:
+            glance = functools.partial(self.judge.error, samples=GLANCE_SAMPLES)
+            most = GLANCE_MUST_LEAVE * glance(self.best).distance
+            candidates = {name: x for name, x in candidates.items() if glance(x).distance < most}
 
         def convinces(new: Judgement, old: Judgement) -> bool:
             after, before = (self.context.task.infidelity(e.figures) for e in (new, old))
@@ -316,21 +304,3 @@ class _Refinement:
             rounded = round_nearest(weight.data, self.pair_safe)
             return dataclasses.replace(rounded, storage_only=self.scheme.weights != GridSpec())
         return round_table(weight)
-
-
-def _observe(
-    graph: Graph,
-    split: Split,
-    context: Context,
-    doing: str,
-    *observers: Callable[[Value, Array], None],
-) -> None:
-    """Show the observers each float value of the graph, run in float."""
-
-    def show(value: Value, array: Array) -> None:
-        if is_calibrated(value):
-            for observer in observers:
-                observer(value, array)
-
-    for batch in context.track(split.batches(), doing, split.batch_count()):
-        execute(graph, batch.inputs, observe=show)

@@ -25,6 +25,8 @@ class EvaluateOptions(Options):
     examples: int = Field(default=4, ge=0, le=50)
     """How many of each build's worst samples the report shows. With 0, none of your photos or
     texts reach the run's folder or MLflow."""
+    device: str = "cpu"
+    """The torch device that runs the source, such as `cuda`. Builds always run on the CPU."""
 
     @field_validator(
         "metrics", mode="before", json_schema_input_type=dict[str, str | None] | list[str] | str

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -54,7 +55,13 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
     asked = context.task.other_metrics(name for name in options.metrics if name not in own)
     batches = context.track(split.batches(), "evaluating", split.batch_count())
     turns_of_batches = _turns(batches, 1 if context.task.decoding else BATCHES_PER_TURN)
-    answered = ((turn, [model.run(batch.inputs) for batch in turn]) for turn in turns_of_batches)
+    recalled = partial(context.shared.outputs, keep=False)  # `validate` has run some.
+    run_source = model.run_on(options.device)
+    whose = "source" if options.device == "cpu" else options.device
+    answered = (
+        (turn, [recalled(whose, run_source, batch.inputs) for batch in turn])
+        for turn in turns_of_batches
+    )
     turn, expected = next(answered)
     output = _position(builds[0], options.output)
     task = context.task.for_evaluation(
@@ -72,7 +79,7 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
     classes = ClassComparison(task, source.tally)
     decodes = not output  # A task's results come from the first output.
     worst = {id: WorstSamples(task, options.examples, decodes, context.warn) for id in records}
-    remaining = iter(split.indices)
+    remaining, folders = iter(split.indices), {build.id: build.folder for build in builds}
     with start_workers({build.id: build.start for build in builds}) as (workers, errors):
         for turn, expected in turns:
             indices = [list(itertools.islice(remaining, _sample_count(batch))) for batch in turn]
@@ -80,8 +87,9 @@ def run(builds: Sequence[Build], options: EvaluateOptions, context: Context) -> 
                 classes.add(source.add(batch, outputs, outputs))
             for id in [id for id in workers if id not in errors]:
                 try:
+                    results = _run_alone(workers[id], turn, partial(recalled, folders[id]))
                     for batch, places, outputs, wanted in zip(
-                        turn, indices, _run_alone(workers[id], turn), expected, strict=True
+                        turn, indices, results, expected, strict=True
                     ):
                         rows = records[id].add(batch, outputs, wanted)
                         if task.generates:
@@ -169,10 +177,12 @@ def _sample_count(batch: Batch) -> int:
     return len(batch.inputs[0] if batch.raw is None else batch.raw) - batch.filler
 
 
-def _run_alone(worker: Worker, turn: Sequence[Batch]) -> list[list[Array]]:
+def _run_alone(
+    worker: Worker, turn: Sequence[Batch], recalled: Callable[..., list[Array]]
+) -> list[list[Array]]:
     worker.resume()
     try:
-        return [worker.call("run", batch.inputs) for batch in turn]
+        return [recalled(partial(worker.call, "run"), batch.inputs) for batch in turn]
     finally:
         worker.pause()
 

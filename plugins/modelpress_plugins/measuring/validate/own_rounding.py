@@ -1,17 +1,21 @@
-"""How far right results may lie apart in a model that rounds its own activations.
+"""How far right results may lie apart in a model that rounds or ranks its own activations.
 
 A sum that differs in its last bit can round to the next step, and later layers spread that.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from modelpress.api import Array, Builder, Graph, Node, execute
+import numpy as np
+
+from modelpress.api import Array, Builder, Graph, Node, Value, execute
 from modelpress_plugins.measuring.validate.distances import Outputs, max_error
 from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
 
 _ALLOWANCE = 2.0
 """Two results may each be as far from the unrounded one, on either side of it."""
+
+_NEAR, _TIPPINGS = 2e-5, 8
 
 
 def rounding_slack(graph: Graph, results: Mapping[ReferenceRun, Outputs]) -> float:
@@ -29,6 +33,22 @@ def rounding_slack(graph: Graph, results: Mapping[ReferenceRun, Outputs]) -> flo
         if want.dtype.kind == "f"
     ]
     return _ALLOWANCE * max((error for error in errors if error < 1), default=0.0)
+
+
+def with_ties_tipped(graph: Graph, inputs: Sequence[Array]) -> Iterator[Outputs]:
+    """Other right results: those where a top-k of floats orders nearly equal ones differently."""
+    ranked = {node["input"] for node in graph.walk() if node.op == "topk"}
+    ranked = {value for value in ranked if value.dtype == "float32"}
+    rng = np.random.default_rng(0)
+
+    def tip(value: Value, array: Array) -> Array | None:
+        if value not in ranked:
+            return None
+        return array * rng.uniform(1 - _NEAR, 1 + _NEAR, array.shape).astype(array.dtype)
+
+    # Only in a graph that compression made: a source's own ties have a promised order.
+    for _ in range(_TIPPINGS if ranked and graph.lossy else 0):
+        yield execute(graph, inputs, observe=tip)
 
 
 def _is_half(node: Node) -> bool:

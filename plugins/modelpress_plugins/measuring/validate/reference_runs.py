@@ -87,7 +87,8 @@ def _typical(name: str, batch: Batch, context: Context) -> ReferenceRun:
             array[:, :MOST_TOKENS] if spec.name in (decoding.tokens, decoding.mask) else array
             for spec, array in zip(model.inputs, inputs, strict=True)
         ]
-    return ReferenceRun(name, inputs, model.run(inputs), True, batch.filler, batch.raw)
+    source = context.shared.outputs("source", model.run, inputs)
+    return ReferenceRun(name, inputs, source, True, batch.filler, batch.raw)
 
 
 def _evenly(split: Split, count: int) -> list[int]:

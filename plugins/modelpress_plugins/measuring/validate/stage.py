@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from modelpress.api import (
     BuildFindings,
     Context,
     Findings,
+    Inference,
     StageError,
     Worker,
     execute,
@@ -33,7 +33,7 @@ from modelpress_plugins.measuring.validate.fidelity import Fidelity
 from modelpress_plugins.measuring.validate.half_precision import judge_fp16
 from modelpress_plugins.measuring.validate.layers import locate, rank
 from modelpress_plugins.measuring.validate.modules import locate_in_source
-from modelpress_plugins.measuring.validate.own_rounding import rounding_slack
+from modelpress_plugins.measuring.validate.own_rounding import rounding_slack, with_ties_tipped
 from modelpress_plugins.measuring.validate.reference_runs import Answer, ReferenceRun, make_trials
 from modelpress_plugins.measuring.validate.steps import StepCheck
 
@@ -59,7 +59,7 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
             reference = _Reference(build.graph_folder, trials, options.tolerance, context)
         try:
             with build.start() as worker:
-                answer = _answering_once(worker)
+                answer = _answering_once(build, worker, context)
                 found = findings.builds[build.id] = reference.judge(build, worker, answer)
                 fidelity.judge(build, answer, reference.graph, found)
                 if steps and not found.misses:
@@ -74,9 +74,10 @@ def run(builds: Sequence[Build], options: ValidateOptions, context: Context) -> 
     return findings
 
 
-def _answering_once(worker: Worker) -> Answer:
+def _answering_once(build: Build, worker: Worker, context: Context) -> Answer:
     """The checks share their first trials, which the build need not run again."""
-    return functools.cache(lambda trial: worker.call("run", trial.inputs))
+    run = functools.partial(worker.call, "run")
+    return functools.cache(lambda trial: context.shared.outputs(build.folder, run, trial.inputs))
 
 
 class _Reference:
@@ -90,11 +91,11 @@ class _Reference:
         self.sets = context.task.sets
         self.results: Results = {}
         self.misses: list[str] = []
+        # The first runs on NumPy, which shares no kernel with the source or any build.
+        first, rest = functools.partial(execute, self.graph, backend="numpy"), Inference(self.graph)
         for number, trial in enumerate(trials):
-            # The first runs on NumPy, which shares no kernel with the source or any build.
-            backend: Literal["torch", "numpy"] = "torch" if number else "numpy"
             try:
-                self.results[trial] = execute(self.graph, trial.inputs, backend=backend)
+                self.results[trial] = rest(trial.inputs) if number else first(trial.inputs)
             except StageError as error:
                 self.misses = [f"the graph fails on {trial.name}, which the source takes: {error}"]
         self.tolerance += rounding_slack(self.graph, self.results)
@@ -153,7 +154,9 @@ class _Reference:
 
     def _float_misses(self, build: Build, worker: Worker, actual: Results) -> list[str]:
         for trial, outputs in actual.items():
-            if fault := self._float_fault(outputs, self.results[trial]):
+            fault = self._float_fault(outputs, self.results[trial])
+            others = with_ties_tipped(self.graph, trial.inputs)
+            if fault and all(self._float_fault(outputs, other) for other in others):
                 simulation = load_graph(build.simulation_folder)
                 probed = self._probe(build, worker, trial)
                 where = locate(simulation, trial.inputs, probed, self.tolerance)
@@ -165,7 +168,8 @@ class _Reference:
         self, build: Build, worker: Worker, actual: Results, found: BuildFindings
     ) -> None:
         simulation = load_graph(build.simulation_folder)
-        simulated: Results = {trial: execute(simulation, trial.inputs) for trial in actual}
+        simulate = Inference(simulation)
+        simulated: Results = {trial: simulate(trial.inputs) for trial in actual}
         fault = self._rounded_fault(actual, simulated)
         furthest = max(actual, key=lambda trial: self._error(actual[trial], simulated[trial]))
         trial = furthest if fault else next(iter(actual))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from modelpress.api import AbstractModel, Array, Batch, InputError, Samples, read_image, task_of
+from modelpress.api import AbstractModel, Array, InputError, Samples, read_image, task_of
 from modelpress_plugins.sources.data import ImagesOptions, image_files
 from modelpress_plugins.sources.data.classes import class_indices
 from modelpress_plugins.sources.data.image_files import counted
@@ -74,9 +74,7 @@ def load(options: ImagesOptions, model: AbstractModel) -> Samples:
 def image_folder(
     paths: Sequence[Path], preprocessing: ImagePreprocessing, labels: Array | None, notes: list[str]
 ) -> ImageFolder:
-    def read(chosen: list[Path]) -> Batch:
-        return preprocessing.batch([(read_image(path), str(path)) for path in chosen])
-
+    read = preprocessing.reader(lambda path: (read_image(path), str(path)))
     return ImageFolder(paths, read, labels, notes, preprocessing_digest=preprocessing.digest)
 
 

@@ -6,11 +6,12 @@ Only its files are read; it is never imported. The other dependencies ship three
 import hashlib
 import math
 import random
-from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from modelpress.api import Batch, InputError, read_image
+from PIL import Image
+
+from modelpress.api import InputError, read_image
 from modelpress_plugins.sources.data.preprocessing import ImagePreprocessing
 from modelpress_plugins.sources.data.samples import ListedSamples
 
@@ -35,13 +36,13 @@ class PhotoCrops(ListedSamples):
         self._photos = {name: read_image(path) for name, path in paths.items()}
         self._hashes = {n: hashlib.sha256(p.read_bytes()).hexdigest() for n, p in paths.items()}
         self._preprocessing = preprocessing
-        super().__init__(range(count), self._read, notes=(_NOTE, *preprocessing.notes))
-
-    def _read(self, indices: Sequence[int]) -> Batch:
-        crops = map(self._crop, indices)
-        return self._preprocessing.batch(
-            [(self._photos[name].crop(box), f"a crop of {name}") for name, box in crops]
+        super().__init__(
+            range(count), preprocessing.reader(self._read), notes=(_NOTE, *preprocessing.notes)
         )
+
+    def _read(self, index: int) -> tuple[Image.Image, str]:
+        name, box = self._crop(index)
+        return self._photos[name].crop(box), f"a crop of {name}"
 
     def digest(self, index: int) -> str:
         name, box = self._crop(index)

@@ -1,7 +1,9 @@
 """How a model's images are prepared: by its task, or by a function of the user's."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from PIL import Image
 
@@ -27,6 +29,8 @@ _UNKNOWN = (
     "0..1. If it was trained with a mean and std, give them in model.preprocess."
 )
 
+KEPT_BYTES = 200_000_000
+
 Named = Sequence[tuple[Image.Image, str]]
 """RGB images, each with its name for errors."""
 
@@ -36,6 +40,25 @@ class ImagePreprocessing:
     prepare: Callable[[Named], list[Array]]
     digest: str
     notes: tuple[str, ...] = ()
+    is_repeatable: bool = True
+    """False for a function of the user's, which may augment at random."""
+
+    def reader(self, read: Callable[[Any], tuple[Image.Image, str]]) -> Callable[[Any], Batch]:
+        """From samples to their batch. The first stay in memory, as stages come back to them."""
+        kept: dict[tuple[Any, ...], Batch] = {}
+        room = KEPT_BYTES * self.is_repeatable
+
+        def batch_of(samples: Sequence[Any]) -> Batch:
+            nonlocal room
+            if (batch := kept.get(key := tuple(samples))) is None:
+                batch = self.batch(list(map(read, samples)))
+                if room > 0:
+                    kept[key] = batch
+                    room -= sum(array.nbytes for array in batch.inputs)
+                    room -= sum(4 * math.prod(photo.preview.size) for photo in batch.raw or ())
+            return batch._replace(inputs=[array.copy() for array in batch.inputs])
+
+        return batch_of
 
     def batch(self, images: Named) -> Batch:
         return Batch(self.prepare(images)).with_raw([Photo.of(*named) for named in images])
@@ -48,6 +71,7 @@ def image_preprocessing(model: AbstractModel) -> ImagePreprocessing:
         return ImagePreprocessing(
             lambda images: stack([function(*named) for named in images], "model.preprocess"),
             model.preprocess.digest() + inputs,
+            is_repeatable=False,
         )
     task = task_of(model)
 

@@ -34,6 +34,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Write model.tflite, in fp32, fp16 or int8.",
             takes="graph",
             gives="build",
+            side_by_side=True,
             run="modelpress_plugins.targets.litert.stage:run",
             options=LitertOptions,
             packages=("ai-edge-litert", "flatbuffers", "torch"),

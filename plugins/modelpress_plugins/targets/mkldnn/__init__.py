@@ -31,6 +31,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Build for oneDNN inside PyTorch, in fp32, bf16 or int8.",
             takes="graph",
             gives="build",
+            side_by_side=lambda options: options.policy != "profile",
             zero_points=True,
             storage_only=True,
             recommended=True,

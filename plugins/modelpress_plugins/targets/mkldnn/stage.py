@@ -12,6 +12,7 @@ from modelpress.api import (
     avoid_slow_int8,
     check_integer_weights,
     compute_in_float,
+    compute_single_positions,
     dequantize_weights,
     int8_kernel_objection,
     place_quantizers,
@@ -45,6 +46,7 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
         _choose_int8_layers(graph, options, context)
     if warning := onednn.unfused_warning(precision):
         context.warn(warning)
+    run_passes(graph, [compute_single_positions])
     sizes = Sizes(graph)
     given = frozenset(value.name for node in graph.walk() for value in node.outputs)
     roundings: dict[str, list[Callable[[Graph], bool]]] = {

@@ -21,6 +21,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Write model.ncnn.param and model.ncnn.bin, in fp32, fp16 or int8.",
             takes="graph",
             gives="build",
+            side_by_side=True,
             run="modelpress_plugins.targets.ncnn.stage:run",
             options=NcnnOptions,
             # Not calibration, which would take samples from a recipe that has no other use for it.

@@ -15,6 +15,7 @@ from modelpress.api import (
     add_zero_points,
     avoid_slow_int8,
     check_integer_weights,
+    compute_single_positions,
     densify_masked_ops,
     dequantize_weights,
     fold_zero_points,
@@ -52,13 +53,14 @@ def run(graph: Graph, options: NcnnOptions, context: Context) -> Written:
         raise InputError(refusal)
     check_integer_weights(graph, "ncnn", _objection, lowering_rules("ncnn"))
     run_passes(graph, [functools.partial(densify_masked_ops, with_layers=True)])
+    is_narrowed = run_passes(graph, [compute_single_positions])
     batch = batch_dimension(graph)
     axes = batch_axes(graph, batch) if batch else {}
     use_fp16, is_int8 = options.precision == "fp16", graph.scheme is not None
     if is_int8:
         _prepare_int8(graph, options, context, batch if axes else None)
     run_passes(graph, [fp16.round_weights] * use_fp16)
-    simulation = graph.copy() if is_int8 or use_fp16 else None
+    simulation = graph.copy() if is_int8 or use_fp16 or is_narrowed else None
     before = _names(graph)
     offsets = fold_zero_points(graph)
     unsimulated = _names(graph) - before

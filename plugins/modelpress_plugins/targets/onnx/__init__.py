@@ -20,6 +20,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Write model.onnx, in float or, from a quantized graph, as QDQ int8.",
             takes="graph",
             gives="build",
+            side_by_side=True,
             zero_points=True,
             storage_only=True,
             recommended=True,

@@ -20,6 +20,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Write model.xml and model.bin, in fp32, bf16 or int8.",
             takes="graph",
             gives="build",
+            side_by_side=True,
             zero_points=True,
             storage_only=True,
             run="modelpress_plugins.targets.openvino.stage:run",

@@ -25,6 +25,7 @@ def modelpress_stages() -> list[Stage]:
             summary="Write model.pnnx.param, model.pnnx.bin and model_pnnx.py.",
             takes="graph",
             gives="build",
+            side_by_side=True,
             zero_points=True,
             run="modelpress_plugins.targets.pnnx.stage:run",
             options=PnnxOptions,

@@ -13,9 +13,10 @@ from modelpress.testing import build, import_graph, model_of, run_stage, split_o
 from modelpress_plugins.compression.quantize.channels import find_groups
 from modelpress_plugins.compression.quantize.ranges import Histogram
 from modelpress_plugins.compression.quantize.rounding import (
-    round_compensated,
+    feedback_of,
     round_in_groups,
     round_nearest,
+    round_with_feedback,
 )
 from modelpress_plugins.compression.quantize.smoothing import ChannelRanges, smoothed
 from tests.plugins.compression.quantize.networks import SHAPE, Net, graph_of, kl, quantize, samples
@@ -39,7 +40,9 @@ def test_every_rounding_is_pair_safe_and_compensation_lowers_the_output_error(in
     width = weight[0].size
     rows = (rng.normal(size=(300, 1)) + 0.2 * rng.normal(size=(300, width))).astype("f4")
     nearest = round_nearest(weight, pair_safe=True)
-    refined = round_compensated(weight, nearest, torch.from_numpy(rows.T @ rows)[None], True)
+    refined = round_with_feedback(
+        weight, nearest, feedback_of(torch.from_numpy(rows.T @ rows)[None]), True
+    )
     assert is_pair_safe(nearest.integers) and is_pair_safe(refined.integers)
     assert (np.abs(nearest.dequantize() - weight) <= 0.5001 * nearest.steps()).all()
     plain, better = (

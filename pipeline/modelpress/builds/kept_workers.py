@@ -1,0 +1,49 @@
+"""Keeping builds loaded from one measuring stage to the next."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from modelpress.builds.worker import Worker
+from modelpress.cpu import usable_cores
+
+FEW_CORES = 4
+"""With up to so many, a stage that names no threads gets all, as `benchmark` does by default."""
+
+SPARE_BYTES = 3_000_000_000
+"""No worker is kept while less memory than this is available."""
+
+
+class KeptWorkers:
+    """At most one idle worker for each build. They are paused."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Path, tuple[int | None, Worker]] = {}
+        self.keeps = False
+        """Whether a later stage may want the workers that are closed now."""
+
+    def take(
+        self, folder: Path, threads: int | None, start: Callable[[int | None], Worker]
+    ) -> Worker:
+        threads = threads or (usable_cores() if usable_cores() <= FEW_CORES else None)
+        theirs, worker = self._idle.pop(folder, (None, None))
+        if worker is not None and (theirs != threads or not psutil.pid_exists(worker.pid)):
+            worker.close()  # Its last user may have done so twice.
+            worker = None
+        if worker is None:
+            worker = start(threads)
+
+        def keep() -> bool:
+            has_room = psutil.virtual_memory().available > SPARE_BYTES
+            if is_kept := self.keeps and has_room and folder not in self._idle:
+                self._idle[folder] = threads, worker
+            return is_kept
+
+        worker.lend(keep)
+        return worker
+
+    def close(self) -> None:
+        self.keeps = False
+        while self._idle:
+            self._idle.popitem()[1][1].close()
