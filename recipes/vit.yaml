@@ -1,4 +1,4 @@
-# ViT-B/16, in float32 and int8.
+# ViT-B/16, in float32 and int8, and in int8 with fewer tokens.
 # For top-1, give labelled photos: deploy run recipes/vit.yaml --set data.path=FOLDER
 version: 1
 name: vit
@@ -12,6 +12,9 @@ stages:
   - {uses: quantize, id: int8}
   - {uses: onnx, id: onnx-int8}
   - {uses: openvino, id: openvino-int8}
+  - {uses: merge-tokens, id: merged, from: fp32, macs: 0.58}
+  - {uses: quantize, id: merged-int8}
+  - {uses: openvino, id: openvino-merged}
   - uses: validate
   - uses: evaluate
   - uses: benchmark

@@ -62,7 +62,7 @@ def main():
         (options.folder.resolve() / f"{model}-{batch}", model, batch, names)
         for batch in options.batches
         for model in options.models
-        if (names := [name for name in chosen if applies(name, batch)])
+        if (names := [name for name in chosen if applies(name, model, batch)])
     ]
     with ThreadPoolExecutor(options.jobs) as pool:  # The longest first, so that all end together.
         list(

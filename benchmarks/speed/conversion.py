@@ -11,13 +11,14 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from benchmarks.speed import models
 from benchmarks.speed.routes import ROUTES, InTorch, Ours, Peer
 from modelpress.api import Context, StageError, Worker, load_graph, save_graph
 
 CALIBRATION_SAMPLES = 16
-QUICK = {"rounding": "nearest", "ranges": "minmax"}
+QUICK = {"rounding": "nearest", "ranges": "minmax", "budget": None}
 """Conversion is reported at batch 1. Larger batches skip what changes only the accuracy."""
 
 _PACKAGES = ("torch", "onnxruntime", "openvino", "nncf", "pnnx", "ncnn", "ai-edge-litert")
@@ -51,8 +52,18 @@ def stamp(name):
     if not isinstance(route, Ours):
         return _digest(f"benchmarks.peers.{getattr(route, 'module', 'pytorch')}")
     targets = [f"targets.{name}" for name in (route.target, *_BUILT_ON.get(route.target, []))]
-    used = ["importers.torchscript", "compression.simplify", *targets]
-    return _plugins(*used, *["compression.quantize"] * bool(route.scheme))
+    return _plugins(*_stages_before(route), *targets)
+
+
+def _stages_before(route):
+    optional = ["compression.merge_tokens"] * route.merged
+    optional += ["compression.quantize"] * bool(route.scheme)
+    return ["importers.torchscript", "compression.simplify", *optional]
+
+
+def merged_share():
+    stages = yaml.safe_load((Path(__file__).parents[2] / "recipes/vit.yaml").read_bytes())["stages"]
+    return next(stage["macs"] for stage in stages if stage["uses"] == "merge-tokens")
 
 
 def folder_of(root, name):
@@ -117,7 +128,7 @@ class Converter:
         from modelpress.testing import build
 
         route, folder = ROUTES[name], folder_of(self.root, name)
-        graph, earlier = self._graph(route.scheme) if isinstance(route, Ours) else (None, 0.0)
+        graph, earlier = self._graph(route) if isinstance(route, Ours) else (None, 0.0)
         start = _cpu_seconds()
         if isinstance(route, Ours):
             build(route.target, graph, folder, **route.options)
@@ -141,24 +152,23 @@ class Converter:
         start = _cpu_seconds()
         return import_graph(model_of(self.module, self.example)), _cpu_seconds() - start
 
-    def _graph(self, scheme):
+    def _graph(self, route):
         from modelpress.testing import run_stage, split_of
 
-        if scheme is None:
+        if (scheme := route.scheme) is None:
             return self._imported
-        folder, current = (
-            self.root / f"graph-{scheme}",
-            _plugins("importers.torchscript", "compression.simplify", "compression.quantize"),
-        )
+        folder = self.root / (f"graph-{scheme}" + "-merged" * route.merged)
+        current = _plugins(*_stages_before(route))
         if (record := read_record(folder)).get("stamp") == current:
             return load_graph(folder), record["seconds"]
         graph, earlier = self._imported
         start = _cpu_seconds()
         arrays = map(np.concatenate, zip(*self.calibration, strict=True))
         context = Context(folder, splits={"calibration": split_of(*arrays, fixed_batch=self.batch)})
-        graph = run_stage(
-            "quantize", graph, context, scheme=scheme, **({} if self.batch == 1 else QUICK)
-        )
+        if route.merged:  # Noise cannot choose a schedule.
+            graph = run_stage("merge-tokens", graph, macs=merged_share())
+        options = {} if self.batch == 1 and not route.merged else QUICK
+        graph = run_stage("quantize", graph, context, scheme=scheme, **options)
         seconds = earlier + _cpu_seconds() - start
         save_graph(graph, folder)
         write_record(folder, current, seconds=seconds)

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.speed.routes import PAIRS, ROUTES
 
-WRONG = {"fp32": 0.001, "bf16": 0.2, "int8": 1.0}
+WRONG = {"fp32": 0.001, "bf16": 0.2, "int8": 1.0, "merged": 1.0}
 """Above this `max_error` against eager, a time is marked: the route computes something else."""
 
 

@@ -12,6 +12,8 @@ class Ours:
     options: dict = field(default_factory=dict)
     scheme: str | None = None
     """That of the `quantize` stage before the target, if there is one."""
+    merged: bool = False
+    """Whether `merge-tokens` comes first, as in recipes/vit.yaml."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ ROUTES = {
     "onnx-int8": Ours("onnx", scheme="affine"),
     "openvino-fp32": Ours("openvino"),
     "openvino-int8": Ours("openvino", scheme="affine"),
+    "openvino-merged": Ours("openvino", scheme="affine", merged=True),
     "ncnn-fp32": Ours("ncnn"),
     "ncnn-int8": Ours("ncnn", scheme="ncnn"),
     "litert-fp32": Ours("litert"),
@@ -64,14 +67,17 @@ PAIRS = [
     ("onnx-int8", "peer-onnxruntime-int8"),
     ("openvino-fp32", "peer-openvino-fp32"),
     ("openvino-int8", "peer-nncf-int8"),
+    ("openvino-merged", "peer-nncf-int8"),
     ("ncnn-fp32", "peer-pnnx-fp32"),
     ("litert-fp32", "peer-litert-torch-fp32"),
     ("litert-fp32", "onnx-fp32"),
 ]
 
 
-def applies(name, batch):
+def applies(name, model, batch):
     """ncnn has no batch axis, and emulated bf16 says nothing of the real thing."""
+    if name.endswith("merged") and model != "vit":
+        return False
     if "litert-torch" in name and not os.environ.get("LITERT_TORCH_PYTHON"):
         return False
     if name.endswith("bf16") and "bf16" not in cpu_name():

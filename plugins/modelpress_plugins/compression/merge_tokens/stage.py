@@ -1,8 +1,8 @@
 """The `merge-tokens` stage: the best of some schedules, as strong as the goal asks or allows."""
 
 import bisect
+import dataclasses
 import functools
-from typing import Any
 
 from modelpress.api import (
     Budget,
@@ -30,14 +30,14 @@ def run(graph: Graph, options: MergeTokensOptions, context: Context) -> Graph:
             "merge-tokens was given a quantized graph. Put it before quantize, or name a float "
             "graph with `from`."
         )
-    search = _Search(graph, context, torch_device(options.device))
+    search = _Search(graph, options, context)
     if options.macs == 1:
         context.warn("the graph meets the goal as it is, so no tokens were merged.")
         return graph
     if options.macs:
         schedule, strength = search.best_at(options.macs)
     else:
-        schedule, strength = search.within(options)
+        schedule, strength = search.within_budget()
     if not (counts := schedule.counts(strength)):
         context.warn("the budget allows no merging, so the graph stays as it is. Widen it.")
         return graph
@@ -52,8 +52,9 @@ def _macs(graph: Graph) -> int:
 
 
 class _Search:
-    def __init__(self, graph: Graph, context: Context, device: Any) -> None:
-        self._graph, self._context, self._device = graph, context, device
+    def __init__(self, graph: Graph, options: MergeTokensOptions, context: Context) -> None:
+        self._graph, self._options, self._context = graph, options, context
+        self._device = torch_device(options.device)
         blocks, self._axes = find_blocks(graph)
         assert isinstance(self._axes.count, int)
         self._schedules = schedules(blocks, self._axes.count, self._axes.protected)
@@ -65,6 +66,8 @@ class _Search:
         splits = self._context.splits
         if (split := splits.get("tuning") or splits.get("calibration")) is None:
             return None
+        if self._options.macs:
+            split = dataclasses.replace(split, indices=split.indices[:CHOOSING_SAMPLES])
         return Judge(self._graph, split, split, self._context.task, self._device)
 
     def graph_of(self, schedule: Schedule, strength: int) -> Graph:
@@ -96,11 +99,11 @@ class _Search:
             bisect.bisect(STRENGTHS, False, key=lambda n: self._share(schedule, n) <= share)
         ]
 
-    def within(self, options: MergeTokensOptions) -> tuple[Schedule, int]:
+    def within_budget(self) -> tuple[Schedule, int]:
         """The greatest strength that meets the budget, which may be 0."""
         if self._judge is None:
             raise InputError("a budget needs samples. Add `data`, or give macs.")
-        budget = Budget(options, self._judge, self._context.warn)
+        budget = Budget(self._options, self._judge, self._context.warn)
         schedule, _ = self.best_at(max(CHOOSING_SHARE, self._least))
         # Counts are rounded, so neighbouring strengths can be one.
         distinct = {tuple(schedule.counts(n).items()): n for n in (0, *STRENGTHS)}

@@ -55,7 +55,7 @@ def modelpress_stages() -> list[Stage]:
     return [
         Stage(
             name="prune",
-            summary="Remove channels, heads and residual blocks, to a MAC or latency goal or a budget.",
+            summary="Remove channels, heads and residual blocks, down to a goal or a budget.",
             takes="graph",
             gives="graph",
             run="modelpress_plugins.compression.prune.stage:run",
