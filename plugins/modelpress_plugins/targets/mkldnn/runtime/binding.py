@@ -19,6 +19,7 @@ from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import (
     settings_of,
 )
 from modelpress_plugins.targets.mkldnn.runtime.primitives import library
+from modelpress_plugins.targets.mkldnn.runtime.primitives.attention import Attention
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
 from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import PrimitiveLayer
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import as_kernel
@@ -51,6 +52,8 @@ class Binder:
         if node.op == dialect.RUN:
             return self.run(node, Post.of(node))
         call = _on_torch(node)
+        if self._primitives and node.op == "scaled_dot_product_attention":
+            return call._replace(function=Attention(node["scale"], call.function))
         if not self._primitives or (found := primitive_selection.primitive_op_of(node)) is None:
             return call
         step, operands = found

@@ -56,11 +56,34 @@ def _reorder(node: Node) -> Found:
     return partial(steps.reorder, order=rules.axes_of(node["format"])), [node["input"]]
 
 
-def _flatten(node: Node) -> Found:
-    """Of an image of one pixel, as before a classifier. Any other might need a copy."""
-    if node["input"].shape[2:] != (1, 1) or not node.output.type.is_static:
+def _is_sequence(value: Value) -> bool:
+    """Whether a linear layer made it, so that its layout is plain."""
+    maker = value.producer
+    return (
+        _from_layer(value) and maker is not None and dialect.layer_args(maker)["weight"].rank == 2
+    )
+
+
+def _reshape(node: Node) -> Found:
+    """Into heads, or of an image of one pixel, as before a classifier. Others might need a copy."""
+    x = node["input"]
+    if not (x.shape[2:] == (1, 1) or _is_sequence(x)) or not node.output.type.is_static:
         return None
-    return partial(steps.reshape, shape=cast(Sequence[int], node.output.shape)), [node["input"]]
+    return partial(steps.reshape, shape=cast(Sequence[int], node.output.shape)), [x]
+
+
+def _permute(node: Node) -> Found:
+    maker = node["input"].producer
+    if maker is None or maker.op != "reshape" or not _is_sequence(maker["input"]):
+        return None
+    return _reshape(maker) and (partial(steps.permute, dims=node["dims"]), [node["input"]])
+
+
+def _layer_norm(node: Node) -> Found:
+    operands = [node[name] for name in ("input", "weight", "bias")]
+    if None in operands or node["weight"].rank != 1 or not _is_sequence(node["input"]):
+        return None
+    return partial(steps.layer_norm, eps=node["eps"]), operands
 
 
 def _max_pool(node: Node) -> Found:
@@ -115,7 +138,9 @@ _FINDERS: dict[str, Callable[[Node], Found]] = {
     dialect.TO_BF16: partial(_convert, torch.bfloat16),
     dialect.TO_FLOAT: partial(_convert, torch.float32),
     dialect.REORDER: _reorder,
-    "reshape": _flatten,
+    "reshape": _reshape,
+    "permute": _permute,
+    "layer_norm": _layer_norm,
     "max_pool": _max_pool,
     "mean": _average,
     "adaptive_avg_pool": _average,

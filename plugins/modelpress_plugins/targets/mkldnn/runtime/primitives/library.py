@@ -67,11 +67,16 @@ class Dnnl(IntEnum):
     eltwise_clip = 46
     eltwise_gelu_erf = 49
     eltwise_hardswish = 52
+    softmax_accurate = 196608
+    use_scale = 2
+    use_shift = 4
     ARG_SRC = 1
     ARG_SRC_1 = 2
     ARG_DST = 17
     ARG_WEIGHTS = 33
     ARG_BIAS = 41
+    ARG_SCALE = 51
+    ARG_SHIFT = 52
     ARG_SCRATCHPAD = 80
     ARG_ATTR_SCALES = 4096
     ARG_ATTR_ZERO_POINTS = 8192
@@ -117,6 +122,8 @@ SIGNATURES = {
     "pooling_forward_primitive_desc_create": "i ppiipppppppp",
     "binary_primitive_desc_create": "i ppipppp",
     "eltwise_forward_primitive_desc_create": "i ppiippffp",
+    "softmax_forward_primitive_desc_create": "i ppiippip",
+    "layer_normalization_forward_primitive_desc_create": "i ppipppfip",
     "reorder_primitive_desc_create": "i pppppp",
     "primitive_desc_query_md": "p pii",
     "primitive_create": "i pp",

@@ -54,6 +54,22 @@ def reshape(x: Spec, *, shape: Sequence[int]) -> View:
     return View(Spec.plain(x.shape, x.dtype), Spec.plain(shape, x.dtype))
 
 
+def permute(x: Spec, *, dims: Sequence[int]) -> View:
+    shape, strides = (tuple(sizes[axis] for axis in dims) for sizes in (x.shape, x.strides))
+    return View(x, Spec(shape, strides, x.dtype))
+
+
+def layer_norm(x: Spec, weight: Spec, bias: Spec, *, eps: float) -> PrimitiveCall:
+    """Along the last axis."""
+    if x.dtype != torch.float32 or not weight == bias == Spec.plain(x.shape[-1:], x.dtype):
+        raise Refused("it is not float32, with a weight and a bias for the last axis")
+    x, rows = Spec.plain(x.shape, x.dtype), [math.prod(x.shape[:-1]), x.shape[-1]]
+    matrix, flags = Spec.plain(rows, x.dtype).layout(), Dnnl.use_scale | Dnnl.use_shift
+    args = Dnnl.forward_inference, matrix, matrix, None, eps, flags
+    operands: dict[int, Spec] = {Dnnl.ARG_SRC: x, Dnnl.ARG_SCALE: weight, Dnnl.ARG_SHIFT: bias}
+    return PrimitiveCall(PrimitiveDescriptor("layer_normalization_forward", *args), operands, x)
+
+
 def convert(
     x: Spec,
     *,
