@@ -76,6 +76,6 @@ def test_damaged_bytes_never_give_a_traceback(saved, name, at, junk):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "graph.json").write_text('{"format": 3}')
+    (tmp_path / "graph.json").write_text('{"format": 4}')
     with pytest.raises(InputError, match="Upgrade modelpress"):
         load_graph(tmp_path)

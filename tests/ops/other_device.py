@@ -90,7 +90,7 @@ def main():
 
     compare("source", lambda device: model.run_on(device)([samples[:1]])[0])
     stage("quantize")
-    stage("prune", macs=0.7, multiple=2)
+    stage("prune", blocks=1)  # Gradients, which weigh channels, would ask for a real driver.
     print(json.dumps(errors))
 
 

@@ -17,6 +17,7 @@ EXEMPT = (
     "plugins/modelpress_plugins/targets/mkldnn/runtime/onednn.py",
     "plugins/modelpress_plugins/targets/litert/delegation.py",  # LiteRT's, not torch's.
     "plugins/modelpress_plugins/mlflow/",  # It never touches torch.
+    "plugins/modelpress_plugins/sources/models/generators.py",  # transformers', not torch's.
 )
 OF_PYTHON = {"_replace", "_asdict", "_fields", "_make", "_getframe", "_exit"}
 

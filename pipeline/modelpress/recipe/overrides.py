@@ -23,13 +23,13 @@ def apply_overrides(document: Document, overrides: Overrides) -> None:
         raise InputError(
             f"{document.path}: --set is given over {MAX_ENTRIES} times. Put these in the recipe."
         )
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, settings)
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(split_setting, settings)
     for dotted, value in pairs:
         count = functools.partial(document.size.add, f"{document.path}, --set {dotted:.80}")
         _set(document, dotted, _from_outside(value, count, dotted.count(".") + 1, dotted))
 
 
-def _split(setting: str) -> tuple[str, Any]:
+def split_setting(setting: str) -> tuple[str, Any]:
     dotted, equals, text = setting.partition("=")
     if not equals:
         raise InputError(f"--set {setting:.80}: expected KEY=VALUE, such as data.path=photos.")

@@ -97,6 +97,7 @@ class Samples(ABC):
 
 
 def arrays_digest(arrays: Sequence[Array]) -> str:
+    """A hash of the arrays' types and contents."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(f"{array.dtype}{array.shape}".encode())

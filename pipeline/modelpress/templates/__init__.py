@@ -8,7 +8,7 @@ from modelpress.host.registry import suggest
 TEMPLATES = (
     *("resnet", "checkpoint", "transformer", "edge", "pruning"),
     *("detection", "segmentation", "embeddings", "reranker", "tagging", "answering"),
-    "speech",
+    *("generation", "speech"),
 )
 
 

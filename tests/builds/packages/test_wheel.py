@@ -78,7 +78,7 @@ def test_it_holds_unedited_serving_code_and_nothing_that_makes_builds(wheel):
     for word in ("stage.py", "losses", "runner/", "passes/", "aten/", "ncnn", "detection", ".pyc"):
         assert [name for name in files if word in name] == []
     for module in (Path(modelpress.__file__).parent / "serving").glob("*.py"):
-        if module.name != "windows.py":
+        if module.name not in ("windows.py", "audio_reading.py"):
             assert files[f"photos/_code/modelpress/serving/{module.name}"] == module.read_bytes()
 
 

@@ -89,6 +89,8 @@ def importance_by_samples(
                 return importance_by_weights(channels)
             try:
                 (slopes,) = torch.autograd.grad(projections, gates)
+            except (torch.OutOfMemoryError, torch.AcceleratorError):
+                raise
             except RuntimeError:  # An op has no derivative.
                 return importance_by_weights(channels)
         importance += slopes.cpu().double().square().nan_to_num(0, 0).numpy()

@@ -40,7 +40,7 @@ class Calibration:
 
             def add(value: Value, array: Array) -> None:
                 has_rows[value.name] = has_rows.get(value.name, False) or array.size > 0
-                widen_range(value, array, channels.add(value, array))
+                widen_range(value, array, channels.widen(value, array))
 
             self._observe(graph, split, "calibrating", add)
             return Ranges({v.name: v.range for v in _values(graph)}, channels.by_name, has_rows)

@@ -34,7 +34,7 @@ class ChannelRanges:
         self._axes = {value: group.axis(value) for group in groups for value in group.values}
         self.by_name: dict[str, Array] = {}
 
-    def add(self, value: Value, array: Array) -> Array | None:
+    def widen(self, value: Value, array: Array) -> Array | None:
         """Return this array's own, if it is one of those values."""
         if value not in self._axes or not array.size:
             return None

@@ -53,7 +53,7 @@ class StepCheck:
         if not error <= allowed:
             found.misses.append(
                 f"step by step, its logits have an error of {error:.3g}, and its pass over the "
-                f"whole sequence allows {allowed:.3g}. Give its target `cache: false`."
+                f"whole sequence allows {allowed:.3g}. Give its target `kv_cache: false`."
             )
 
     @cached_property

@@ -8,7 +8,7 @@ from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 class OnnxOptions(Int8Options):
     opset: int = Field(default=21, ge=13, le=25)
     """The version of the ONNX operator set. Lower it for an older runtime."""
-    cache: bool = True
+    kv_cache: bool = True
     """Whether a model that generates also gets a decoder with a key-value cache."""
 
 

@@ -66,7 +66,7 @@ def _write(
 ) -> dict[str, ir.Model]:
     """The whole graph and, for a model that generates, its parts, with one file of weights."""
     graphs, shared, models = {FILE: graph}, None, {}
-    if cached := parts.parts_of(graph, options.cache, context):
+    if cached := parts.parts_of(graph, options.kv_cache, context):
         assert context.task.decoding is not None
         parts.fuse(cached, context.task.decoding.context)
         write_genai_files(context.folder, cached, context.task)

@@ -8,7 +8,7 @@ from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 class OpenVinoOptions(Int8Options):
     precision: Literal["fp32", "bf16"] = "fp32"
     """What float layers compute in. A quantized graph gives int8, with this for the rest."""
-    cache: bool = True
+    kv_cache: bool = True
     """Whether a model that generates also gets a decoder with a key-value cache."""
 
 

@@ -47,7 +47,7 @@ def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     if in_blocks := context.task.decoding is not None and has_low_bits(graph):
         rules |= low_bits.RULES
         properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = str(low_bits.ROUNDED_GROUP)
-    if cached := parts_of(graph, options.cache, context):
+    if cached := parts_of(graph, options.kv_cache, context):
         cached_attention.mark_cached_attention(cached)
         rules |= cached_attention.RULES
         graphs |= {DECODER: cached.decoder} | ({ENCODER: cached.encoder} if cached.encoder else {})

@@ -20,7 +20,7 @@ INT4 = {"scheme": "weights", "bits": 4}
 
 @pytest.fixture(scope="module")
 def subject_of(tmp_path_factory):
-    return functools.cache(lambda family: Subject(tmp_path_factory.mktemp(family), family))
+    return functools.cache(lambda family: Subject.of(tmp_path_factory.mktemp(family), family))
 
 
 @pytest.fixture

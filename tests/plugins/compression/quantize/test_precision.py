@@ -170,7 +170,7 @@ def test_where_nothing_fits_the_default_budget_the_graph_stays_float_with_a_warn
     ("budget", "message"),
     [
         ({"agrement": 99}, "Did you mean 'agreement'"),
-        ({"latency_ms": 3}, "no metric that quantize can measure"),
+        ({"latency_ms": 3}, "no metric that a budget can measure"),
         ({"kl": {}}, "Give min or max"),
         ({"kl": "small"}, "valid number"),
         ({"top1": 90}, "a budget on top1 needs labelled samples"),

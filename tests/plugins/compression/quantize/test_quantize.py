@@ -73,7 +73,11 @@ def test_smoothing_leaves_the_float_model_as_it_was(name, everywhere):
     graph = CASES[name].graph()
     weights = {n["weight"].name for n in graph.nodes if n.op in ("convolution", "linear")}
     seen = ChannelRanges(find_groups(graph, weights))
-    execute(graph, CASES[name].trials()[0], observe=seen.add)
+
+    def observe(value, array):
+        seen.widen(value, array)
+
+    execute(graph, CASES[name].trials()[0], observe=observe)
     for ranges in seen.by_name.values():
         ranges[:, 0] = -50, 50
     changed = smoothed(graph, weights, seen.by_name, 0.7, everywhere) or graph

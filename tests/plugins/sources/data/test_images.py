@@ -140,7 +140,8 @@ def test_the_digest_follows_content_label_and_preprocessing_but_not_names(load, 
     assert hashes()[0] != digest and hashes()[1] == identity
 
 
-def test_reading_keeps_no_pixels(load, classifier, put):
+def test_reading_keeps_only_the_first_pixels(load, classifier, put, monkeypatch):
+    monkeypatch.setattr("modelpress_plugins.sources.data.preprocessing.KEPT_BYTES", 1)
     for index in range(40):
         put(f"{index}.png")
     samples = load("images", classifier(inputs=[[1, 3, 128, 128]]), path="photos")
@@ -149,6 +150,10 @@ def test_reading_keeps_no_pixels(load, classifier, put):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < size / 5
+    first = samples.batch([0]).inputs[0]
+    expected, first[:] = first.copy(), -1
+    samples.raw[0].unlink()
+    assert np.array_equal(samples.batch([0]).inputs[0], expected)
 
 
 def test_without_a_path_there_are_distinct_repeatable_crops(load, classifier):

@@ -172,7 +172,7 @@ def test_validation_finds_a_decoder_that_is_wrong(llama, context):
     ("family", "target", "options"),
     [
         ("bloom", "onnx", {}),
-        ("gpt2", "onnx", {"cache": False}),
+        ("gpt2", "onnx", {"kv_cache": False}),
         *(("llama", target, {}) for target in ("mkldnn", "ncnn", "pnnx", "litert")),
     ],
 )
