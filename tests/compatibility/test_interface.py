@@ -17,6 +17,9 @@ IMPORTS = {name for release in RELEASES for name in (release / "imports.txt").re
 SAME_MEANING = {
     # The scheme supplies the bits: `test_a_scheme_rounds_to_the_bits_that_it_did`.
     "recipe/stages/[]/uses=quantize/bits: default was '8', and is 'null'",
+    # One more empty list: builds without it open in `test_formats`.
+    "modelpress.api/BuildInfo/(input_checks): default was 'InputChecks(lookups=[], no_nan={}, "
+    "formulas={})', and is 'InputChecks(lookups=[], no_nan={}, narrowed=[], formulas={})'",
 }
 
 

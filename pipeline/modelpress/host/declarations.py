@@ -64,8 +64,8 @@ class Stage(Declaration):
     """For a recommended target that lacks some ops: a `"module:function"` from a graph to whether
     the target can express it. A refusal offers the target only if so."""
     side_by_side: bool | Callable[[Any], bool] = False
-    """Whether it may share the machine with other such stages, or a function of its options that
-    says so. It must time nothing. A target may then run in a fork, with one thread for torch."""
+    """Whether a target may run beside its like, or a function of its options that says so. It must
+    time nothing, and may run in a fork, with one thread for torch."""
 
     def __post_init__(self) -> None:
         if (self.takes, self.gives) not in _FLOWS:
@@ -78,9 +78,9 @@ class Stage(Declaration):
         return self.takes != "graph" or self.needs_model
 
     def runs_beside(self, options: Options) -> bool:
-        """`side_by_side`, with these options. A stage that takes builds waits for them all."""
+        """`side_by_side`, with these options. Other stages than targets use all cores alone."""
         declared = self.side_by_side(options) if callable(self.side_by_side) else self.side_by_side
-        return declared and self.takes != "builds"
+        return declared and self.gives == "build"
 
     def metric_names(self, options: Options) -> list[str]:
         """The metrics that it can measure with these options."""

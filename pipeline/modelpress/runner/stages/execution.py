@@ -46,7 +46,7 @@ class Execution:
     """Their background work would disturb a stage that measures time."""
     subplans_of: Callable[[Step, "Execution"], Subplans | None] = lambda *_: None
     forks: bool = False
-    """Whether targets may run beside later stages."""
+    """Whether targets may run side by side."""
     records: list[StageRecord] = field(default_factory=list)
     findings: dict[str, Findings] = field(default_factory=dict)
     _unreported: list[_Attempt] = field(default_factory=list)
@@ -134,8 +134,7 @@ class Execution:
             self._store(attempt, notes or self._perform(runner, attempt))
 
     def _suits_a_fork(self, step: Step, inputs: dict[str, Artifact]) -> bool:
-        """Only a target does: a graph depends in its last bits on the threads that made it."""
-        if step.stage.gives != "build" or not step.stage.runs_beside(step.options):
+        if not step.stage.runs_beside(step.options):
             return False
         size = sum(file.stat().st_size for x in inputs.values() for file in files_in(x.folder))
         return has_room(sum(attempt.fork is not None for attempt in self._unreported), size)

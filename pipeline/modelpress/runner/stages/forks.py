@@ -1,4 +1,4 @@
-"""Running a stage in a fork, beside the stages that follow it.
+"""Running a target in a fork, beside the targets that follow it.
 
 A fork has the model, the samples and the libraries at no cost, and leaves its result on disk.
 """

@@ -43,7 +43,6 @@ def modelpress_stages() -> list[Stage]:
             summary="Fine-tune a pruned or quantized graph against its source.",
             takes="graph",
             gives="graph",
-            side_by_side=True,
             run="modelpress_plugins.compression.distill.stage:run",
             options=DistillOptions,
             splits=("train", "tuning"),

@@ -29,7 +29,6 @@ def modelpress_stages() -> list[Stage]:
             summary="Merge tokens between a vision transformer's blocks, without training.",
             takes="graph",
             gives="graph",
-            side_by_side=True,
             run="modelpress_plugins.compression.merge_tokens.stage:run",
             options=MergeTokensOptions,
             splits=("calibration", "tuning"),

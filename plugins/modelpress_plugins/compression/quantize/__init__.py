@@ -123,7 +123,6 @@ def modelpress_stages() -> list[Stage]:
             summary="Calibrate activations and round weights to int8 or int4.",
             takes="graph",
             gives="graph",
-            side_by_side=True,
             run="modelpress_plugins.compression.quantize.stage:run",
             options=QuantizeOptions,
             splits=("calibration", "tuning"),

@@ -11,7 +11,6 @@ def modelpress_stages() -> list[Stage]:
             summary="Fold constants and batch norms, and remove what does nothing.",
             takes="graph",
             gives="graph",
-            side_by_side=True,
             run="modelpress_plugins.compression.simplify.stage:run",
             packages=("torch",),
         )
