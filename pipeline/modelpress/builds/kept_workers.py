@@ -1,11 +1,12 @@
 """Keeping builds loaded from one measuring stage to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import psutil
 
 from modelpress.builds.worker import Worker
+from modelpress.builds.worker_pool import start_workers
 from modelpress.cpu import usable_cores
 
 FEW_CORES = 4
@@ -35,15 +36,25 @@ class KeptWorkers:
             worker = start(threads)
 
         def keep() -> bool:
-            has_room = psutil.virtual_memory().available > SPARE_BYTES
-            if is_kept := self.keeps and has_room and folder not in self._idle:
+            if is_kept := self.keeps and _has_room() and folder not in self._idle:
                 self._idle[folder] = threads, worker
             return is_kept
 
         worker.lend(keep)
         return worker
 
+    def preload(self, starters: Mapping[str, Callable[[], Worker]]) -> None:
+        """Several at once, which is quicker than a stage that takes them in turn. It is the stage
+        that reports a build's failure to start."""
+        if self.keeps and not self._idle and usable_cores() > 1 and _has_room():
+            with start_workers(starters):
+                pass
+
     def close(self) -> None:
         self.keeps = False
         while self._idle:
             self._idle.popitem()[1][1].close()
+
+
+def _has_room() -> bool:
+    return psutil.virtual_memory().available > SPARE_BYTES

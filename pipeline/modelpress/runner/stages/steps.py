@@ -93,7 +93,9 @@ class StepRunner:
         if step.stage.takes == "graph":
             return load_graph(self.done[step.inputs[0]].folder / "graph")
         builds = [self.build(id) for id in step.inputs if id in self.done]
-        return [replace(build, workers=self.workers) for build in builds]
+        builds = [replace(build, workers=self.workers) for build in builds]
+        self.workers.preload({build.id: build.start for build in builds})
+        return builds
 
     def build(self, id: str) -> Build:
         (given,) = next(step.inputs for step in self.plan.steps if step.id == id)

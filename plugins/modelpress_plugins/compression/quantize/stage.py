@@ -7,7 +7,6 @@ the end-to-end error on samples that took no part in it.
 import dataclasses
 import functools
 import logging
-import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -64,8 +63,6 @@ rare ones much, and few of those are held out."""
 
 GLANCE_SAMPLES, GLANCE_MUST_LEAVE = 6, 0.95
 """Clipping that leaves more of the error on so many samples is not tried on the rest."""
-
-DECODER_COVARIANCE_BYTES = 500_000_000
 
 COMPENSATION_MAY_SEEM = 1.1
 """This much worse, and still stay: the activations' noise hides what it gains on few samples."""
@@ -181,21 +178,14 @@ class _Refinement:
         if channels:
             self.try_smoothing(channels)
         if can_judge:
-            weights = self.weights if options.rounding == "compensated" and self.has_room else set()
+            # All of a language model's covariances take as much memory as its weights.
+            compensates = options.rounding == "compensated" and self.context.task.decoding is None
+            weights = self.weights if compensates else set()
             counts = options.scheme.static and options.ranges != "minmax"
             found = self.passes.statistics(self.best, self.fitting, weights, counts)
             self.try_compensation(found.feedbacks)
             self.try_ranges(found.histograms)
         return self.best
-
-    @property
-    def has_room(self) -> bool:
-        """For all covariances at once. A language model's take as much memory as its weights."""
-        shapes = [
-            self.exact.captured_shape(x.shape) for x in weights_named(self.exact, self.weights)
-        ]
-        size = sum(4 * math.prod(shape[1:]) ** 2 for shape in shapes)
-        return self.context.task.decoding is None or size <= DECODER_COVARIANCE_BYTES
 
     def calibrate(self, split: Split, smoothable: set[str]) -> Mapping[str, Array]:
         """Take the ranges. A layer that gets no rows, as a rare expert may, has none to use."""

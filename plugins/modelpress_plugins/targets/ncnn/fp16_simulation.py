@@ -4,6 +4,7 @@ ncnn itself computes each layer, in float32, and its blobs are rounded in betwee
 layer is simulated, and so is all that a rule does inside one op.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ from modelpress_plugins.targets.ncnn.runtime import Session
 
 _ROUNDING_ERROR = 0.42 * 2**-11
 """The RMS error of rounding a number to fp16, over the number."""
+_LARGEST_FP16, _NOISE_LENGTH = 65504, 1 << 20
 
 
 def load(folder: Path, info: BuildInfo, threads: int | None) -> Callable[..., list[Array]] | None:
@@ -59,7 +61,7 @@ class Fp16Session(Session):
                 continue
             if line.name in self.in_fp16 and operands:
                 array = _with_inner_errors(line, operands[0], array, random)
-            unread[blob] = np.ascontiguousarray(array.astype(np.float16), np.float32)
+            unread[blob] = rounded_to_fp16(array)
             extractor.input(blob, ncnn.Mat(unread[blob]).clone())
         return extractor
 
@@ -92,6 +94,31 @@ class Fp16Session(Session):
                     yield line, blob, self.blob(extractor, blob)
 
 
+def rounded_to_fp16(array: Array) -> Array:
+    """As float32. Adding a number 2¹³ times as large rounds, far faster than NumPy converts."""
+    array = np.ascontiguousarray(array, np.float32)
+    if not (array.size and -_LARGEST_FP16 <= array.min() <= array.max() <= _LARGEST_FP16):
+        return array.astype(np.float16).astype(np.float32)
+    large = (array.view(np.uint32) & 0x7F800000).view(np.float32)
+    np.maximum(large, 2.0**-14, out=large)
+    large *= 1.5 * 2**13
+    result = array + large
+    result -= large
+    return result
+
+
+@functools.cache
+def _noise() -> Array:
+    return np.random.default_rng(0).standard_normal(2 * _NOISE_LENGTH, np.float32)
+
+
+def _normal(shape: Sequence[int], random: np.random.Generator) -> Array:
+    """A stretch of one table, as drawing anew would take most of a simulation's time."""
+    start, count = random.integers(_NOISE_LENGTH), math.prod(shape)
+    stretch = _noise()[start : start + count]
+    return stretch.reshape(shape) if len(stretch) == count else np.resize(stretch, shape)
+
+
 def _integer(line: Line, id: int) -> int:
     return int(line.params.get(id, 0))
 
@@ -107,7 +134,7 @@ def _with_inner_errors(
                 return function(operand, scalar) if code == plain else function(scalar, operand)
     if line.type == "Convolution" and (terms := _winograd_terms(line, len(operand))):
         # Some places in a tile err far more than others.
-        by_place = random.standard_normal(result.shape[1:], np.float32)
+        by_place = _normal(result.shape[1:], random)
         return result + _error_of_sums(result, terms, random) * by_place
     if "onvolution" in line.type:
         terms = _integer(line, 6) // max(1, _integer(line, 0))
@@ -136,5 +163,8 @@ def _error_of_sums(result: Array, terms: int, random: np.random.Generator) -> Ar
     """
     within_channel = (1, 2) if result.ndim == 3 else (0,)
     size = np.sqrt(np.square(result).mean(within_channel, keepdims=True))
-    noise = random.standard_normal(result.shape, np.float32) * (result != 0)
-    return noise * (size * np.float32(_ROUNDING_ERROR * math.sqrt(terms / 2)))
+    noise = _normal(result.shape, random) * (
+        size * np.float32(_ROUNDING_ERROR * math.sqrt(terms / 2))
+    )
+    noise *= result != 0
+    return noise

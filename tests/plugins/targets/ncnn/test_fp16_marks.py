@@ -1,5 +1,6 @@
 """Which layers a file keeps from fp16, and how `validate` checks the rest. See also tests/arm."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -8,6 +9,7 @@ import modelpress
 from modelpress.api import Builder, Graph, TensorType
 from modelpress.testing import build
 from modelpress_plugins.targets.ncnn.files import read_param
+from modelpress_plugins.targets.ncnn.fp16_simulation import rounded_to_fp16
 from tests.arm.builds import build_with_data, samples_of
 from tests.plugins.targets.ncnn.test_precisions import quantized
 from tests.plugins.targets.pnnx.builds import RESNET, case_of, findings, plugin_rules
@@ -124,3 +126,13 @@ def test_a_kind_of_layer_that_is_not_known_is_marked(tmp_path):
     with plugin_rules("ncnn", {"aten::selu": lambda net, self: self.through("SELU")}):
         built = build_with_data("ncnn", graph, [[torch.ones(1, 3).numpy()]], tmp_path)
     assert in_fp16(built.folder) == []
+
+
+@pytest.mark.parametrize("largest", [4.8, 6])
+def test_the_simulation_rounds_as_numpy_does(largest):
+    rng = np.random.default_rng(0)
+    numbers = (rng.uniform(-1, 1, 50_000) * 10 ** rng.uniform(-9, largest, 50_000)).astype("f")
+    halves = np.arange(0x7BFF, dtype=np.uint16).view(np.float16).astype(np.float32)
+    numbers = np.concatenate([numbers, (halves[1:] + halves[:-1]) / 2])
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(rounded_to_fp16(numbers), numbers.astype(np.float16))
