@@ -182,6 +182,7 @@ def _before_repeating(value: Value) -> Value:
             return value
         chain.append(node["input"])
     source, spread = chain[-1], chain[1]
+    assert node is not None
     is_repeat = node["dim"] == 2 and source.rank == 4 and source.shape[2:] == value.shape[2:]
     return source if is_repeat and spread.shape[1] == source.shape[1] else value
 

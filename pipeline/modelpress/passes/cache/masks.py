@@ -32,7 +32,7 @@ def window_of(on: Dependence, mask: Value, context: int) -> int | None:
     if values.shape[-2:] != (length, length) or values.size != length**2:
         return None
     values = values.reshape(length, length)
-    window = np.count_nonzero(values[-1] == 0)
+    window = int(np.count_nonzero(values[-1] == 0))
     seen = np.tri(length, dtype=bool) & ~np.tri(length, k=-window, dtype=bool)
     if not np.where(seen, values == 0, values < _HIDDEN).all():
         return None

@@ -99,7 +99,9 @@ def _try_out(graph: Graph, decoding: Decoding) -> None:
         parts = _split(on, decoding.context)
         encoded = execute(parts.encoder, given) if parts.encoder else []
         empty = (value for layer in parts.layers for value in layer.past)
-        cache = [np.zeros([0 if d == "past" else d for d in v.shape], v.dtype) for v in empty]
+        cache = [
+            np.zeros([d if isinstance(d, int) else 0 for d in v.shape], v.dtype) for v in empty
+        ]
         for start, end in itertools.pairwise([0, *ends]):
             step = [tokens[None, start:end], np.ones((1, end), np.int64), *encoded, *cache]
             logits, *cache = execute(parts.decoder, step)

@@ -89,7 +89,7 @@ class _Merger:
         rows = self._as_rows(order)
         parts = self._slice(rows, 0, count), self._slice(rows, count, None)
         kept, gone = self._take(self._stream, parts)
-        shares = self._shares(*self._take(self._directions(keys), parts))
+        shares = self._shares(count, *self._take(self._directions(keys), parts))
         held = self._constant(1)
         if old is not None:
             held, given = self._take(old.patches, parts)
@@ -124,9 +124,9 @@ class _Merger:
         lengths = op("sqrt", input=op("add", input=squares, other=self._constant(1e-12)))
         return op("div", input=sums, other=lengths)
 
-    def _shares(self, kept: Value, gone: Value) -> Value:
+    def _shares(self, count: int, kept: Value, gone: Value) -> Value:
         """[batch, gone, kept]. The protected tokens get none."""
-        op, is_protected = self._op, np.arange(kept.shape[1]) < self._axes.protected
+        op, is_protected = self._op, np.arange(count) < self._axes.protected
         gone = op("mul", input=gone, other=self._constant(SHARPNESS))
         scores = op("matmul", input=gone, other=op("permute", input=kept, dims=[0, 2, 1]))
         scores = op("add", input=scores, other=self._constant(is_protected * _NEVER))

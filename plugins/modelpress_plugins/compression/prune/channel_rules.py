@@ -252,7 +252,10 @@ def reshape(node: Node, trace: Trace) -> bool:
         if length % len(track.channels) == 0:
             channels = track.channels.repeat(length // len(track.channels))
         elif _divides_in_three(new[axis:], len(track.channels)):
-            axis, by_head = axis + 1, track.channels.reshape(length, new[axis + 1], -1)
+            axis, by_head = (
+                axis + 1,
+                track.channels.reshape(length, _elements([new[axis + 1]]) or 1, -1),
+            )
             channels = trace.bundle(by_head.swapaxes(0, 1).ravel(), by_head.shape[1])
         elif len(track.channels) % length == 0:
             channels = trace.bundle(track.channels, length)

@@ -240,10 +240,10 @@ class Emitter:
         capture, lists = self.capture, [self.capture.box([]) for _ in range(collected)]
 
         def step(index: Number, variables: list[Any]) -> tuple[Number, list[Any]]:
-            again, variables, items = body(index, self.wrap(variables))
+            again, after, items = body(index, self.wrap(variables))
             for box, item in zip(lists, items, strict=True):
                 capture.call(aten.append.t, [box, item.stand_in])
-            return again, self.unwrap(variables)
+            return again, self.unwrap(list(after))
 
         last = capture.loop(count, condition, self.unwrap(list(carried)), step)
         return self.wrap(last), [self.wrap(capture.call(aten.list.t, [box])) for box in lists]

@@ -37,7 +37,7 @@ class GeneratingModel(Model):
         def step(tokens: Sequence[int]) -> Array:
             arguments["decoder_input_ids" if is_paired else "input_ids"] = torch.tensor([tokens])
             with torch.no_grad():
-                result = super(type(module), module).forward(**arguments, use_cache=True)
+                result = type(module).__mro__[1].forward(module, **arguments, use_cache=True)
             arguments["cache"] = result.cache
             return result.logits[0, -1].numpy()
 

@@ -69,7 +69,9 @@ class Lowering:
         if value not in self.tensors:
             operand = self.net.constant(value.data, _computed_dtype(value), value.name)
             if value.quantized is not None:
-                operand.steps = np.broadcast_to(value.quantized.steps(), np.shape(operand.data))
+                operand.steps = np.broadcast_to(
+                    value.quantized.steps(), value.quantized.integers.shape
+                )
             self.tensors[value] = Tensor.of(self.net, operand)
         return self.tensors[value]
 

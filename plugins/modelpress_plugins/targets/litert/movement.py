@@ -217,9 +217,9 @@ def reduced(code: str, x: Tensor, dims: Sequence[int], keepdim: bool = True) -> 
     shape = [1 if axis in axes else size for axis, size in enumerate(x.operand.shape)]
     if keepdim:
         return x.holding(x.net.op(code, [x.operand, axes], shape, keepDims=True))
-    kept = [size for axis, size in enumerate(shape) if axis not in axes]
-    result = x.net.op(code, [x.operand, axes], kept, keepDims=False)
-    return Tensor(x.net, result, without_axes(x.order, dims))
+    left = [size for axis, size in enumerate(shape) if axis not in axes]
+    reduced = x.net.op(code, [x.operand, axes], left, keepDims=False)
+    return Tensor(x.net, reduced, without_axes(x.order, dims))
 
 
 def cumsum(x: Tensor, dim: int) -> Tensor:

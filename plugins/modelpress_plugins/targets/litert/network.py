@@ -109,7 +109,7 @@ class Network:
         """A size is a number, -1, or an int32 tensor of rank 0."""
         shape = resolved(x.shape, sizes)
         if x.data is not None and None not in shape:
-            return x.rearranged(lambda array: array.reshape(shape))
+            return x.rearranged(lambda array: array.reshape([size or 0 for size in shape]))
         if earlier := x.made_by("RESHAPE"):
             x = earlier.inputs[0]
         if shape.count(None) > 1 or (None in shape and 0 in shape):

@@ -39,7 +39,7 @@ class SharedWeights:
                     self.add(tensor.tobytes()),
                     tensor.nbytes,
                     tensor.dtype,
-                    shape=ir.Shape(tensor.shape),
+                    shape=ir.Shape(tensor.shape.numpy()),
                     name=str(value.name),
                     base_dir=self.path.parent,
                 )

@@ -6,6 +6,7 @@ All samples wait at the same layer. Memory holds their live tensors, and that la
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -114,7 +115,7 @@ class _Run:
     @torch.no_grad()
     def advance(self, place: int, rounded: Callable[[Value], torch.Tensor]) -> Tensors:
         for node in self._nodes[self._place : place]:
-            weight = node["weight"] if node.op == "linear" else None
+            weight: Any = node["weight"] if node.op == "linear" else None
             if weight is not None and weight.quantized is not None:
                 self._live[weight] = rounded(weight)
             next(self._steps)

@@ -53,7 +53,8 @@ def factors_of(node: Node) -> tuple[float, list[Value]]:
         return (1.0, [node["input"]] * int(number)) if number in (2, 3) else (1.0, [node.output])
     if node.op == "div" and not number:
         return 1.0, [node.output]
-    factor, values = number if node.op == "mul" and number else 1 / (number or 1), []
+    factor = number if node.op == "mul" and number else 1 / (number or 1)
+    values: list[Value] = []
     for operand in node.inputs[: 1 if number else 2]:
         inner, more = product_in(operand)
         factor, values = factor * inner, values + more

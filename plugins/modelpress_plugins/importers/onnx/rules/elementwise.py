@@ -43,7 +43,6 @@ for _name, _op in _SAME_IN_ATEN.items():
 rule("Identity")(lambda g, x: [x])
 rule("Erf")(lambda g, x: x.erf().to(x.dtype))
 rule("Mod")(lambda g, x, y, fmod=0: x.fmod(y) if fmod else x.remainder(y))
-rule("Mean")(lambda g, *xs: variadic(g, *xs, op="add") / len(xs))
 
 
 @rule("Sum", op="add")
@@ -94,3 +93,8 @@ def cast(g: Emitter, x: Tensor, *, to: int) -> Tensor:
 
 
 rule("CastLike")(lambda g, x, other: x.to(other.dtype))
+
+
+@rule("Mean")
+def mean(g: Emitter, *xs: Tensor) -> Tensor:
+    return variadic(g, *xs, op="add") / len(xs)

@@ -6,6 +6,7 @@ noted. `keep_scales` makes a quantized graph of those.
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
@@ -95,17 +96,18 @@ def dequantize(
     is_stored = result.data is not None and result.rank > 1 and dtype == FLOAT
     if is_stored and stored.is_integer() and stored.bitwidth <= 8 and min(scale.tolist()) > 0:
         result = Tensor(g, result.stand_in)
-        result.value.parameter = node and node.inputs[0] and node.inputs[0].name
-        arrays = (setting.value.data for setting in (scale, zero))
-        g.weight_grids[result.value] = WeightGrid(*arrays, *integer_bounds(stored))
+        result.value.parameter = getattr(node and node.inputs[0], "name", None)
+        steps, zeros = (np.asarray(setting.value.data) for setting in (scale, zero))
+        g.weight_grids[result.value] = WeightGrid(steps, zeros, *integer_bounds(stored))
     return result
 
 
 @rule("QLinearConv")
 def quantized_conv(g: Emitter, *inputs: Tensor, **settings: Any) -> Tensor:
-    x, weight = dequantize(g, *inputs[:3]), dequantize(g, *inputs[3:6], axis=0)
-    bias = inputs[8].to(FLOAT) * (inputs[1] * inputs[4]) if inputs[8:] else None
-    return quantize(g, conv(g, x, weight, bias, **settings), *inputs[6:8])
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *biases = inputs
+    x, w = dequantize(g, x, x_scale, x_zero), dequantize(g, w, w_scale, w_zero, axis=0)
+    bias = biases[0].to(FLOAT) * (x_scale * w_scale) if biases else None
+    return quantize(g, conv(g, x, w, bias, **settings), scale, zero)
 
 
 @rule("QLinearMatMul")

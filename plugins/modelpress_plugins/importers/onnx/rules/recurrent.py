@@ -61,9 +61,11 @@ def recurrent(
     else:
         runs = []
         for way in range(count):
-            own = [part and part.select(0, way) for part in (w, biases[0], r, biases[1], peepholes)]
+            own: list[Any] = [
+                part and part.select(0, way) for part in (w, biases[0], r, biases[1], peepholes)
+            ]
             named = functions[way * len(usual) // count :]
-            cell = _cell(g, kind, *own[2:], named, bool(linear_before_reset))
+            cell = _cell(g, kind, own[2], own[3], own[4], named, bool(linear_before_reset))
             backward, initial = way or direction == "reverse", [s.select(0, way) for s in states]
             runs.append(_steps(g, cell, x.linear(*own[:2]), initial, lengths, bool(backward)))
         y, *last = (

@@ -77,7 +77,10 @@ class Axis:
 @rule("Upsample")
 def upsample(g: Emitter, x: Tensor, scales: Any, mode: str = "nearest") -> Tensor:
     scales = scales if isinstance(scales, Tensor) else g.tensor(scales, FLOAT)
-    settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    settings: dict[str, Any] = {
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "floor",
+    }
     return resize(g, x, None, scales, mode=mode, opset=11, **settings)
 
 
@@ -137,8 +140,11 @@ def _axes(
         factors = [functools.reduce(op, factors)] * len(dims)
         sizes = [_scaled(g, old, factors[0], 0.5) for old in olds]
     ends = [roi and (roi.select(0, at), roi.select(0, at + len(dims))) for at in range(len(dims))]
-    columns = zip(dims, olds, sizes, factors, ends, strict=True)
-    return [Axis(*axis, policy != "stretch", region) for *axis, region in columns]
+    columns: Any = zip(dims, olds, sizes, factors, ends, strict=True)
+    return [
+        Axis(dim, old, new, scale, policy != "stretch", region)
+        for dim, old, new, scale, region in columns
+    ]
 
 
 def _scaled(g: Emitter, size: Number, scale: Tensor, half: float) -> Number:

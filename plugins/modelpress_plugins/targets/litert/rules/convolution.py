@@ -27,7 +27,7 @@ class Window(NamedTuple):
     def extent(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
-    def count(self, size: int | None) -> int | None:
+    def places(self, size: int | None) -> int | None:
         if size is None:
             return None
         return (size + self.before + self.after - self.extent) // self.stride + 1
@@ -38,7 +38,7 @@ class Window(NamedTuple):
             return self.stride == 1 and (self.before, self.after) == _halves(self.extent - 1)
         count = -(-size // self.stride)
         total = max((count - 1) * self.stride + self.extent - size, 0)
-        return self.count(size) == count and self.before == _halves(total)[0]
+        return self.places(size) == count and self.before == _halves(total)[0]
 
     def taps(self, x: Tensor, dim: int) -> list[Tensor]:
         """What each position of the kernel meets in a tensor that is already padded."""
@@ -86,7 +86,7 @@ def _convolve(
     if len(windows) == 3:
         return _convolve_volume(x, weight, bias, windows, groups)
     (height, width), net = windows, x.net
-    shape = (x.shape[0], *map(Window.count, windows, x.shape[2:]), weight.shape[0])
+    shape = (x.shape[0], *map(Window.places, windows, x.shape[2:]), weight.shape[0])
     x, is_same = Tensor(net, x.arranged(NHWC), NHWC), uses_same(x, windows)
     if not is_same:
         x = padded(x, [(window.before, window.after) for window in windows])

@@ -51,7 +51,7 @@ def _pool(code: str, x: Tensor, windows: Sequence[Window], padding: str = "VALID
     if all(window.kernel == window.stride == 1 for window in windows):
         return x
     height, width = (w if padding == "SAME" else w._replace(before=0, after=0) for w in windows)
-    shape = (x.shape[0], height.count(x.shape[2]), width.count(x.shape[3]), x.shape[1])
+    shape = (x.shape[0], height.places(x.shape[2]), width.places(x.shape[3]), x.shape[1])
     options: dict[str, Any] = {
         **{"filterHeight": height.kernel, "strideH": height.stride},
         **{"filterWidth": width.kernel, "strideW": width.stride},

@@ -48,7 +48,10 @@ def _interpolate(
         and x.rank == 4
         and (follows_sizes or align_corners)
     ):
-        corners = {"alignCorners": align_corners, "halfPixelCenters": not align_corners}
+        corners: dict[str, Any] = {
+            "alignCorners": align_corners,
+            "halfPixelCenters": not align_corners,
+        }
         shape = (x.shape[0], *news, x.shape[1])
         return Tensor(
             net, net.op("RESIZE_BILINEAR", [x.arranged(NHWC), size], shape, **corners), NHWC

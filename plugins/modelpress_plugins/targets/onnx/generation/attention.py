@@ -32,7 +32,8 @@ def fuse_cached_attention(parts: CachedParts, context: int) -> None:
     for layer in parts.layers:
         node, builder = layer.node, Builder.at(layer.node)
         size = _head_size(layer)
-        query, key, tables = node["query"], layer.new[0], [None, None]
+        query, key = node["query"], layer.new[0]
+        tables: list[Value | None] = [None, None]
         rotation = _shared_rotation(query, key, parts.start, size)
         if rotation:
             query, key = (each.input for each in rotation)

@@ -22,7 +22,7 @@ def write_genai_files(folder: Path, parts: CachedParts, task: TaskHandler) -> No
         side: {f"{side}_{kind}_names": stem + kind for kind in ("key", "value")}
         for side, stem in names.items()
     }
-    decoder = {
+    decoder: dict[str, Any] = {
         "filename": DECODER,
         "session_options": {"provider_options": []},
         "head_size": size,

@@ -90,7 +90,7 @@ def _operands(onnx: Emitter, value: Value, blocks: Blocks) -> list[Tensor | None
     count = weight.integers.shape[1] // blocks.size
     repeats = count // blocks.scales.shape[1]
     data = onnx.weight(f"{value.name}/blocks", lambda: blocks.packed(weight.integers))
-    scales = onnx.weight(f"{value.name}/scales", lambda: blocks.scales)
+    scales: Tensor = onnx.weight(f"{value.name}/scales", lambda: blocks.scales)
     if blocks.scales.dtype != np.float32:
         scales = onnx.cast(scales, "float32")
     if repeats > 1:
