@@ -27,6 +27,7 @@ class GeneratingModel(Model):
         module, is_paired = self.module, self.module.config.is_encoder_decoder
         if getattr(module, "_is_stateful", False):  # Its cache has another name and form.
             return None
+        original: Any = type(module).__mro__[1]  # The source gave it a subclass, for tracing.
         names = [spec.name for spec in self.inputs if not spec.name.startswith("decoder_")]
         arguments: dict[str, Any] = dict(zip(names, map(torch.tensor, given), strict=False))
         if is_paired:
@@ -37,7 +38,7 @@ class GeneratingModel(Model):
         def step(tokens: Sequence[int]) -> Array:
             arguments["decoder_input_ids" if is_paired else "input_ids"] = torch.tensor([tokens])
             with torch.no_grad():
-                result = type(module).__mro__[1].forward(module, **arguments, use_cache=True)
+                result = original.forward(module, **arguments, use_cache=True)
             arguments["cache"] = result.cache
             return result.logits[0, -1].numpy()
 
