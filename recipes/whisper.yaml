@@ -9,7 +9,7 @@ stages:
   - uses: torchscript
   - {uses: simplify, id: fp32}
   - {uses: onnx, id: onnx-fp32}
-  - {uses: quantize, id: int8, scheme: dynamic}
+  - {uses: quantize, id: int8, scheme: weights}
   - {uses: onnx, id: onnx-int8}
   - {uses: validate, samples: 4}
   - uses: evaluate

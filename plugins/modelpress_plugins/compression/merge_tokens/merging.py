@@ -1,10 +1,12 @@
 """Rewriting a graph to carry fewer tokens.
 
-The tokens that the class token attends to least go. Each is averaged into the kept ones whose keys
-are most like its own, weighted by how many patches each holds. Later attention adds the logarithm
-of that number to its scores, so that a merged token counts as all its patches would.
+Merging a token errs by about the attention that it gets, times its distance from the token that
+takes it in. Those go for which that is least. Each is averaged into the kept ones whose keys are
+most like its own, weighted by how many patches each holds. Later attention adds the logarithm of
+that number to its scores, so that a merged token counts as all its patches would.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -17,6 +19,9 @@ from modelpress_plugins.compression.merge_tokens.token_axes import ATTENTION, To
 SHARPNESS = 30.0
 """A token is shared out by a softmax of this times the cosines. Taking only the best match would
 let a runtime's last bit change the result."""
+
+LEAD = 0.01
+"""A token can take in another if it gets more attention by this share, and in part if by less."""
 
 _NEVER = -1e4
 
@@ -83,13 +88,13 @@ class _Merger:
 
     def merge(self, attention: Node, old: _Weights | None, count: int) -> tuple[Value, _Weights]:
         op, keys = self._op, self._by_token(attention["key"])
-        _, order = self._builder.ops(
-            "topk", input=self._attended(attention, keys, old), k=self._count, dim=1, largest=True
-        )
+        directions = self._directions(keys)
+        errors = self._errors(self._attended(attention, keys, old), directions)
+        _, order = self._builder.ops("topk", input=errors, k=self._count, dim=1, largest=True)
         rows = self._as_rows(order)
         parts = self._slice(rows, 0, count), self._slice(rows, count, None)
         kept, gone = self._take(self._stream, parts)
-        shares = self._shares(count, *self._take(self._directions(keys), parts))
+        shares = self._shares(count, *self._take(directions, parts))
         held = self._constant(1)
         if old is not None:
             held, given = self._take(old.patches, parts)
@@ -103,7 +108,7 @@ class _Merger:
         return op("add", input=own, other=others), _Weights(count, patches, logarithms, mask)
 
     def _attended(self, attention: Node, keys: Value, old: _Weights | None) -> Value:
-        """By the class token or else by the mean query, summed over the heads."""
+        """By the class token or else by the mean query, averaged over the heads."""
         op, queries = self._op, self._by_token(attention["query"])
         if self._axes.reads_first:
             query = self._slice(queries, 0, 1)
@@ -113,16 +118,35 @@ class _Merger:
         scores = op("sum", input=op("mul", input=keys, other=query), dims=[3], keepdim=False)
         if old is not None:
             scores = op("add", input=scores, other=old.logarithms)
-        attended = op("sum", input=op("softmax", input=scores, dim=1), dims=[2], keepdim=False)
-        ranks = (self._axes.protected - np.arange(self._count)).clip(0)
-        return op("add", input=attended, other=self._constant(ranks * 2 * keys.shape[2]))
+        return op("mean", input=op("softmax", input=scores, dim=1), dims=[2], keepdim=False)
+
+    def _errors(self, attended: Value, directions: Value) -> Value:
+        """Of merging each token. The protected ones have the largest, in their order."""
+        op, constant, places = self._op, self._constant, np.arange(self._count)
+        cosines = op(
+            "matmul", input=directions, other=op("permute", input=directions, dims=[0, 2, 1])
+        )
+        logarithms = op("log", input=op("add", input=attended, other=constant(1e-12)))
+        standing = op("mul", input=logarithms, other=constant(2 / LEAD))
+        takers = op(
+            "add", input=standing, other=constant((places < self._axes.protected) * _NEVER - 2)
+        )
+        lacking = op(
+            "sub",
+            input=op("unsqueeze", input=standing, dim=2),
+            other=op("unsqueeze", input=takers, dim=1),
+        )
+        cosines = op("sub", input=cosines, other=op("clamp", input=lacking, min=0.0, max=2.0))
+        nearest = op("amax", input=cosines, dims=[2], keepdim=False)
+        errors = op("mul", input=attended, other=op("sub", input=constant(1.0001), other=nearest))
+        return op("add", input=errors, other=constant(5 * (self._axes.protected - places).clip(0)))
 
     def _directions(self, keys: Value) -> Value:
-        op = self._op
-        sums = op("sum", input=keys, dims=[2], keepdim=False)
-        squares = op("sum", input=op("mul", input=sums, other=sums), dims=[2], keepdim=True)
+        op, width = self._op, math.prod(self._builder.graph.captured_shape(keys.shape[2:]))
+        rows = op("reshape", input=keys, shape=[-1, self._count, width])
+        squares = op("sum", input=op("mul", input=rows, other=rows), dims=[2], keepdim=True)
         lengths = op("sqrt", input=op("add", input=squares, other=self._constant(1e-12)))
-        return op("div", input=sums, other=lengths)
+        return op("div", input=rows, other=lengths)
 
     def _shares(self, count: int, kept: Value, gone: Value) -> Value:
         """[batch, gone, kept]. The protected tokens get none."""

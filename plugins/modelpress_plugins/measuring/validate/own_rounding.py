@@ -15,7 +15,7 @@ from modelpress_plugins.measuring.validate.reference_runs import ReferenceRun
 _ALLOWANCE = 2.0
 """Two results may each be as far from the unrounded one, on either side of it."""
 
-_NEAR, _TIPPINGS = 2e-5, 8
+_NEAR, _TIPPINGS = 1e-4, 8
 
 
 def rounding_slack(graph: Graph, results: Mapping[ReferenceRun, Outputs]) -> float:

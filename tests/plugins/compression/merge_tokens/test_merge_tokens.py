@@ -19,7 +19,7 @@ from modelpress.testing import (
     run_stage,
     split_of,
 )
-from modelpress_plugins.compression.merge_tokens.merging import SHARPNESS
+from modelpress_plugins.compression.merge_tokens.merging import LEAD, SHARPNESS
 from tests.zoo.case import max_error
 
 IMAGES = np.random.default_rng(0).standard_normal((12, 3, 32, 32), np.float32)
@@ -70,8 +70,11 @@ def merged_by_hand(module, image, counts):
         if count := counts.get(f"blocks.{number}.attn"):
             query = q[:, :1] if module.global_pool == "token" else q.mean(1, keepdim=True)
             attended = (query @ k.mT * block.attn.scale + patches.log()).softmax(-1).sum(0)[0]
-            order = [0, *(attended[1:].argsort(descending=True) + 1).tolist()]
-            kept, keys = order[:count], functional.normalize(k.mean(0), dim=1)
+            keys = functional.normalize(k.transpose(0, 1).flatten(1), dim=1)
+            leads = ((attended[1:] / attended[:, None]).log() / LEAD).clamp(0, 1)
+            errors = attended * (1.0001 - (keys @ keys[1:].T - 2 * (1 - leads)).amax(1))
+            order = [0, *(errors[1:].argsort(descending=True) + 1).tolist()]
+            kept = order[:count]
             sums, held = x[kept] * patches[kept, None], patches[kept]
             for token in order[count:]:
                 shares = patches[token] * (SHARPNESS * keys[kept[1:]] @ keys[token]).softmax(0)
