@@ -1,5 +1,6 @@
 """Python on an ARM core: this machine's own if it has one, else a phone's, emulated by QEMU."""
 
+import contextlib
 import functools
 import getpass
 import hashlib
@@ -12,10 +13,13 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+from modelpress.files.atomic_writes import write_atomically
+
 IS_NATIVE = platform.machine() in ("aarch64", "arm64")
 CORES = ("native",) if IS_NATIVE else ("cortex-a76", "cortex-a53")
 """The A76 has fp16 arithmetic and dot products. The A53 has neither, but can store fp16."""
 
+_PARTS = {"cortex-a76": "0xd0b", "cortex-a53": "0xd03"}
 _DEBIAN_PACKAGES = ("python3-minimal", "libpython3-stdlib", "libstdc++6", "libgomp1")
 _WHEELS = ("numpy", "ncnn", "ai-edge-litert")
 """Each in the version that is installed here."""
@@ -39,7 +43,21 @@ def python_on(core: str) -> list[str]:
     settings = ["-E", f"PYTHONHOME={root / 'usr'}", "-E", f"PYTHONPATH={root / 'wheels'}"]
     # Without its compiled files, each start would spend most of its time compiling NumPy.
     settings += ["-U", "PYTHONDONTWRITEBYTECODE"]
-    return [_qemu(), "-cpu", core, "-L", str(root), *settings, str(root / "usr/bin/python3")]
+    prefix = _with_cpuinfo(root, core)
+    return [_qemu(), "-cpu", core, "-L", str(prefix), *settings, str(root / "usr/bin/python3")]
+
+
+def _with_cpuinfo(root, core):
+    """QEMU shows a program the host's /proc/cpuinfo, and LiteRT crashes on that of an x86 CPU."""
+    prefix = root / core
+    (prefix / "proc").mkdir(parents=True, exist_ok=True)
+    for name in ("etc", "lib", "usr"):
+        with contextlib.suppress(FileExistsError):
+            (prefix / name).symlink_to(f"../{name}")
+    facts = f"CPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: {_PARTS[core]}\n"
+    entries = (f"processor\t: {number}\n{facts}\n" for number in range(os.cpu_count()))
+    write_atomically(prefix / "proc/cpuinfo", "".join(entries))
+    return prefix
 
 
 def _qemu():

@@ -18,6 +18,10 @@ _PADDING_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
 _MOST_PIECES = 1024
 _LONGEST_ROW, _FOLDED_ROW = 2**20, 2**10
 
+PERMUTED_GRID = 3
+"""GridSample's parameter for a grid with its coordinates first. Without it, the kernel that ARM
+uses writes past its buffer if the grid has fewer rows than coordinates."""
+
 
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
     if x.data is not None:
@@ -240,7 +244,7 @@ def _take_by_grid_sample(x: Tensor, dim: int, index: Tensor) -> Tensor:
         row = unary("floor", index * (1 / _FOLDED_ROW))
         across = (2 * (index - row * _FOLDED_ROW) + 1) * (1 / _FOLDED_ROW)
         grid = concat([across, (2 * row + 1) / net.number(height)], 1) - 1
-    inputs = [image.view(layouts.planes(image.shape, 2)), grid.view((1, count, 2))]
+    inputs = [image.view(layouts.planes(image.shape, 2)), move_axis(grid, 1, 0).view((2, 1, count))]
     layout, shape = (math.prod(outer), 1, count), (*outer, count)
-    taken = net.layer("GridSample", inputs, layout, {0: 2, 1: 2}, shape=shape)
+    taken = net.layer("GridSample", inputs, layout, {0: 2, 1: 2, PERMUTED_GRID: 1}, shape=shape)
     return move_axis(taken, -1, dim)

@@ -7,7 +7,15 @@ import numpy as np
 
 from modelpress.api import Array, Builder, Graph, execute
 from modelpress_plugins.targets.ncnn import layouts
-from modelpress_plugins.targets.ncnn.data_movement import concat, pad_axis, pad_planes, split, take
+from modelpress_plugins.targets.ncnn.data_movement import (
+    PERMUTED_GRID,
+    concat,
+    move_axis,
+    pad_axis,
+    pad_planes,
+    split,
+    take,
+)
 from modelpress_plugins.targets.ncnn.elementwise import unary
 from modelpress_plugins.targets.ncnn.linear_algebra import matmul, matmul_along
 from modelpress_plugins.targets.ncnn.network import Network, Tensor
@@ -175,6 +183,8 @@ def _grid_sample(
         padding_mode = min(padding_mode, _BORDER)
     params = {0: interpolation_mode + 1, 1: padding_mode + 1, 2: int(align_corners)}
     layout, ones = (input.shape[1], *grid.shape[1:-1]), [1] * int(input.shape[0])
+    if not (is_fixed(grid.shape[1]) and grid.shape[1] >= grid.shape[-1]):
+        grid, params[PERMUTED_GRID] = move_axis(grid, -1, 1), 1
     results = []
     for image, points in zip(split(input, 0, ones), split(grid, 0, ones), strict=True):
         blobs = [tensor.view(tensor.shape[1:]) for tensor in (image, points)]
