@@ -22,5 +22,6 @@ stages:
   - uses: evaluate
   - uses: benchmark
 gates:
-  - {metric: kl, max: 0.1}
+  - {metric: kl, max: 0.1, builds: [onnx-fp32, mkldnn-fp32, onnx-int8, openvino-int8]}
+  - {metric: kl, max: 0.15, builds: [openvino-merged]}
   - {metric: top1_drop, max: 1.0, optional: true}

@@ -26,6 +26,8 @@ def jobs(request, tmp_path_factory):
     for kind, name in dict.fromkeys((params["kind"], params["name"]) for params in tests):
         case, (target, options, has_data, _) = MODELS[name], BUILDS[kind]
         samples, folder = samples_of(case) if has_data else None, tmp_path_factory.mktemp(name)
+        if any(node.op == "topk" for node in case.graph().walk()):
+            options = {}  # Weights in fp16 would reorder near ties, on any CPU.
         try:
             built = build_with_data(target, case.graph(), samples, folder, **options)
         except UnsupportedOp:
