@@ -18,7 +18,7 @@ from benchmarks.speed.routes import ROUTES, InTorch, Ours, Peer
 from modelpress.api import Context, StageError, Worker, load_graph, save_graph
 
 CALIBRATION_SAMPLES = 16
-QUICK = {"rounding": "nearest", "ranges": "minmax", "budget": None}
+QUICK = {"rounding": "nearest", "ranges": "minmax"}
 """Conversion is reported at batch 1. Larger batches skip what changes only the accuracy."""
 
 _PACKAGES = ("torch", "onnxruntime", "openvino", "nncf", "pnnx", "ncnn", "ai-edge-litert")
@@ -168,7 +168,8 @@ class Converter:
         if route.merged:  # Noise cannot choose a schedule.
             graph = run_stage("merge-tokens", graph, macs=merged_share())
         options = {} if self.batch == 1 and not route.merged else QUICK
-        graph = run_stage("quantize", graph, context, scheme=scheme, **options)
+        # A budget judged on noise would leave layers in float that real samples do not.
+        graph = run_stage("quantize", graph, context, scheme=scheme, budget=None, **options)
         seconds = earlier + _cpu_seconds() - start
         save_graph(graph, folder)
         write_record(folder, current, seconds=seconds)
