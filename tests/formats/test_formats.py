@@ -61,3 +61,9 @@ def test_a_graph_with_zero_points_opens_without_its_schemes_plugin(tmp_path):
     for format, folder in ((2, example), (1, EXAMPLES[0] / "graph")):
         save_graph(load_graph(folder), tmp_path)
         assert json.loads((tmp_path / "graph.json").read_text())["format"] == format
+
+
+def test_a_graph_in_parts_opens():
+    graph = load_graph(Path(__file__).parent / "graph-v3")
+    # Its one layer has 256 x 256 integers of 2 with a scale of 0.25, and no float weights on disk.
+    np.testing.assert_array_equal(execute(graph, [np.ones((1, 256), np.float32)])[0], [[128] * 256])

@@ -13,6 +13,7 @@ from modelpress.builds.worker import Worker
 from modelpress.host.declarations import Runtime
 from modelpress.host.registry import implementation, registry
 from modelpress.ir.types import Array
+from modelpress.memory import release_memory
 from modelpress.serving.build_info import BuildInfo
 
 
@@ -77,6 +78,11 @@ class ServedBuild:
             return None
         load_in_fp16 = implementation(self._runtime.load_in_fp16)
         return load_in_fp16(self._build.folder, self._build.info, self._threads)
+
+    def tidy(self) -> None:
+        """Before it waits for another stage, let go of what checking it took."""
+        vars(self).pop("_in_fp16", None)
+        release_memory()
 
     def route(self) -> str | None:
         return self._build.route

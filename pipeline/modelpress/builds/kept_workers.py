@@ -8,6 +8,7 @@ import psutil
 from modelpress.builds.worker import Worker
 from modelpress.builds.worker_pool import start_workers
 from modelpress.cpu import usable_cores
+from modelpress.errors import StageError
 
 FEW_CORES = 4
 """With up to so many, a stage that names no threads gets all, as `benchmark` does by default."""
@@ -36,9 +37,15 @@ class KeptWorkers:
             worker = start(threads)
 
         def keep() -> bool:
-            if is_kept := self.keeps and _has_room() and folder not in self._idle:
-                self._idle[folder] = threads, worker
-            return is_kept
+            if not (self.keeps and _has_room()) or folder in self._idle:
+                return False
+            worker.resume()
+            try:
+                worker.call("tidy")
+            except StageError:
+                return False
+            self._idle[folder] = threads, worker
+            return True
 
         worker.lend(keep)
         return worker

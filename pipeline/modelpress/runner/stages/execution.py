@@ -1,9 +1,7 @@
 """Runs a plan's steps: from the cache where possible, and some side by side."""
 
 import contextlib
-import ctypes
 import dataclasses
-import gc
 import logging
 import shutil
 import time
@@ -14,6 +12,7 @@ from pathlib import Path
 from modelpress.errors import InputError, describe
 from modelpress.files.hashes import files_in, folder_digests
 from modelpress.host.registry import implementation
+from modelpress.memory import release_memory
 from modelpress.results.manifest import StageRecord
 from modelpress.runner.caching.cache import NOTES, Artifact
 from modelpress.runner.planning.plan import Step
@@ -60,9 +59,10 @@ class Execution:
                 self._collect(wait=not step.stage.runs_beside(step.options))
                 workers.keeps = following is not None and following.stage.takes == "builds"
                 self._start(step, following)
-                if workers.keeps and step.stage.takes != "builds":  # They need the memory.
+                is_last_use = step.stage.takes != "builds" or not (following and following.cache)
+                if workers.keeps and is_last_use:  # The workers need the memory.
                     self.runner.shared = SharedResults()
-                    _release_memory()
+                    release_memory()
                 if not workers.keeps:
                     workers.close()
                 self._collect(wait=following is None)
@@ -79,7 +79,7 @@ class Execution:
         with self._recording(attempt):
             self._fetch_or_perform(attempt, may_fork=self.forks and is_shared)
         if record.seconds > 1:  # Quicker stages leave too little to be worth the search.
-            _release_memory()
+            release_memory()
 
     def _collect(self, wait: bool) -> None:
         """Take the results of the forks that have ended, and report what is next in order."""
@@ -164,10 +164,3 @@ class Execution:
 def _timed(perform: Callable[[], Notes]) -> tuple[Notes, float]:
     started = time.perf_counter()
     return perform(), time.perf_counter() - started
-
-
-def _release_memory() -> None:
-    """Graphs hold cycles, and glibc keeps freed memory, which the workers to come will need."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
