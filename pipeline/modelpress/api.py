@@ -29,9 +29,10 @@ from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ops.builder import Builder
 from modelpress.ops.devices import torch_device
+from modelpress.ops.dims import element_count
 from modelpress.ops.executor import Executor, execute, run_node
 from modelpress.ops.inference import Inference
-from modelpress.ops.macs import macs_by_node
+from modelpress.ops.macs import count_macs, macs_by_node
 from modelpress.ops.origins import origins
 from modelpress.ops.registry import ops_tagged, trait
 from modelpress.ops.trait import Trait, UnsupportedOp
@@ -210,11 +211,13 @@ __all__ = [
     "class_scores",
     "compute_in_float",
     "compute_single_positions",
+    "count_macs",
     "cpu_name",
     "densify_masked_ops",
     "dequantize_weights",
     "describe",
     "echo",
+    "element_count",
     "example_of",
     "execute",
     "first_tokens",

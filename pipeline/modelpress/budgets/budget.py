@@ -9,7 +9,7 @@ from modelpress.budgets.options import Bound, BudgetOptions
 from modelpress.errors import InputError
 from modelpress.host.metric_catalog import installed_metrics
 from modelpress.ir.graph import Graph
-from modelpress.ops.macs import macs_by_node
+from modelpress.ops.macs import count_macs
 from modelpress.sources.user_metrics import MetricFunction
 
 SPREAD_ALONE = 0.1
@@ -32,7 +32,7 @@ CHEAP_MACS = 1_000_000_000
 
 def is_cheap(graph: Graph) -> bool:
     """Whether it has under a billion multiply-accumulates a sample, so that trials are quick."""
-    return sum(macs_by_node(graph).values()) < CHEAP_MACS
+    return count_macs(graph) < CHEAP_MACS
 
 
 class Budget:

@@ -1,5 +1,6 @@
 """Reasoning about sizes that may be symbolic. Every answer is provable, or else None."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -129,3 +130,9 @@ def transposed_size(
 def ints(sizes: Sequence[int]) -> list[int]:
     """Size arguments at run time, when some are tensors or arrays of rank 0."""
     return [int(size) for size in sizes]
+
+
+def element_count(shape: Sequence[Dim]) -> int | None:
+    """How many elements the shape has, or None if any of its sizes is not fixed."""
+    sizes = [size for size in shape if isinstance(size, int)]
+    return math.prod(sizes) if len(sizes) == len(shape) else None

@@ -11,7 +11,7 @@ from modelpress.api import (
     InputError,
     Judge,
     StageError,
-    macs_by_node,
+    count_macs,
     torch_device,
 )
 from modelpress_plugins.compression.merge_tokens import MergeTokensOptions
@@ -42,13 +42,9 @@ def run(graph: Graph, options: MergeTokensOptions, context: Context) -> Graph:
         context.warn("the budget allows no merging, so the graph stays as it is. Widen it.")
         return graph
     result = search.graph_of(schedule, strength)
-    context.facts["macs"] = f"{_macs(graph):,} to {_macs(result):,}"
+    context.facts["macs"] = f"{count_macs(graph):,} to {count_macs(result):,}"
     context.facts["tokens"] = [f"{count} after {block.layer}" for block, count in counts.items()]
     return result
-
-
-def _macs(graph: Graph) -> int:
-    return sum(macs_by_node(graph).values())
 
 
 class _Search:
@@ -58,7 +54,8 @@ class _Search:
         blocks, self._axes = find_blocks(graph)
         assert isinstance(self._axes.count, int)
         self._schedules = schedules(blocks, self._axes.count, self._axes.protected)
-        self._share = functools.cache(lambda *plan: _macs(self.graph_of(*plan)) / _macs(graph))
+        whole = count_macs(graph)
+        self._share = functools.cache(lambda *plan: count_macs(self.graph_of(*plan)) / whole)
         self._least = min(self._share(each, STRENGTHS[-1]) for each in self._schedules)
 
     @functools.cached_property

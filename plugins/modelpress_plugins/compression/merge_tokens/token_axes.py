@@ -4,11 +4,10 @@ They may if every op treats them alike and in any order, until only the first fe
 their mean, or an attention over them.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from modelpress.api import Dim, Graph, InputError, Node, Value, ops_tagged
+from modelpress.api import Graph, InputError, Node, Value, element_count, ops_tagged
 
 ATTENTION = "scaled_dot_product_attention"
 
@@ -104,17 +103,12 @@ def _unsqueeze(node: Node, axes: TokenAxes) -> Tokens:
     return tokens._replace(axis=tokens.axis + (node["dim"] <= tokens.axis))
 
 
-def _elements(shape: Sequence[Dim]) -> int | None:
-    sizes = [size for size in shape if isinstance(size, int)]
-    return math.prod(sizes) if len(sizes) == len(shape) else None
-
-
 def _reshape(node: Node, axes: TokenAxes) -> Tokens:
     tokens, old, new = axes.in_input(node), node["input"].shape, node.output.shape
-    before, after = old[: tokens.axis], _elements(old[tokens.axis + 1 :])
+    before, after = old[: tokens.axis], element_count(old[tokens.axis + 1 :])
     for axis in (axis for axis, size in enumerate(new) if size == old[tokens.axis]):
         starts_alike = None not in before and before == new[:axis]
-        if starts_alike or (after and after == _elements(new[axis + 1 :])):
+        if starts_alike or (after and after == element_count(new[axis + 1 :])):
             return tokens._replace(axis=axis)
     raise Mixes
 

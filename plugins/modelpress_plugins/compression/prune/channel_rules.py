@@ -4,12 +4,11 @@ A rule returns False, before it records anything, for a node that it does not un
 that such a node reads keeps its channels, as does all that an op without a rule reads.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from modelpress.api import Array, Dim, Graph, Node, Value, ops_tagged
+from modelpress.api import Array, Dim, Graph, Node, Value, element_count, ops_tagged
 from modelpress_plugins.compression.prune.channel_groups import Trace, Track, key
 
 Rule = Callable[[Node, Trace], bool]
@@ -223,13 +222,8 @@ def expand(node: Node, trace: Trace) -> bool:
     return True
 
 
-def _elements(shape: Sequence[Dim]) -> int | None:
-    sizes = [size for size in shape if isinstance(size, int)]
-    return math.prod(sizes) if len(sizes) == len(shape) else None
-
-
 def _divides_in_three(shape: Sequence[Dim], count: int) -> bool:
-    return len(shape) == 3 and shape[0] == 3 and 1 not in shape and _elements(shape) == count
+    return len(shape) == 3 and shape[0] == 3 and 1 not in shape and element_count(shape) == count
 
 
 def reshape(node: Node, trace: Trace) -> bool:
@@ -242,9 +236,9 @@ def reshape(node: Node, trace: Trace) -> bool:
     track, old, new = trace.of(node["input"]), node["input"].shape, node.output.shape
     if track is None:
         return False
-    before, onwards = old[: track.axis], _elements(old[track.axis :])
+    before, onwards = old[: track.axis], element_count(old[track.axis :])
     for axis, length in enumerate(new):
-        starts_alike = (onwards and onwards == _elements(new[axis:])) or (
+        starts_alike = (onwards and onwards == element_count(new[axis:])) or (
             None not in before and before == new[:axis]
         )
         if not starts_alike or not isinstance(length, int) or length < 2:
@@ -252,11 +246,11 @@ def reshape(node: Node, trace: Trace) -> bool:
         if length % len(track.channels) == 0:
             channels = track.channels.repeat(length // len(track.channels))
         elif _divides_in_three(new[axis:], len(track.channels)):
-            axis, by_head = (
-                axis + 1,
-                track.channels.reshape(length, _elements([new[axis + 1]]) or 1, -1),
-            )
-            channels = trace.bundle(by_head.swapaxes(0, 1).ravel(), by_head.shape[1])
+            axis += 1
+            heads = element_count(new[axis : axis + 1])
+            assert heads is not None
+            by_head = track.channels.reshape(length, heads, -1).swapaxes(0, 1)
+            channels = trace.bundle(by_head.ravel(), heads)
         elif len(track.channels) % length == 0:
             channels = trace.bundle(track.channels, length)
         else:

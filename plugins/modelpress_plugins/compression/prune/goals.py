@@ -12,9 +12,9 @@ import numpy as np
 from modelpress.api import (
     Array,
     Graph,
+    count_macs,
     cpu_name,
     interleave,
-    macs_by_node,
     usable_cores,
     write_build,
 )
@@ -27,10 +27,6 @@ SMALLEST_TIMED_STEP = 0.03
 
 MARGIN = 0.02
 """Pruning stops at the first timing that is good enough, which tends to be a lucky one."""
-
-
-def count_macs(graph: Graph) -> int:
-    return sum(macs_by_node(graph).values())
 
 
 class MacGoal:

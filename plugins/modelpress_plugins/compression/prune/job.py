@@ -17,13 +17,14 @@ from modelpress.api import (
     Node,
     Split,
     StageError,
+    count_macs,
     suggest,
     torch_device,
 )
 from modelpress_plugins.compression.prune import PruneOptions
 from modelpress_plugins.compression.prune.blocks import ResidualBlock, find_blocks, without_blocks
 from modelpress_plugins.compression.prune.channels import Channels
-from modelpress_plugins.compression.prune.goals import Goal, LatencyGoal, MacGoal, count_macs
+from modelpress_plugins.compression.prune.goals import Goal, LatencyGoal, MacGoal
 from modelpress_plugins.compression.prune.importance import (
     Reference,
     importance_by_samples,

@@ -1,10 +1,9 @@
 """The `prune` stage."""
 
-from modelpress.api import Context, Graph, InputError
+from modelpress.api import Context, Graph, InputError, count_macs
 from modelpress_plugins.compression.prune import PruneOptions
 from modelpress_plugins.compression.prune.blocks import without_blocks
 from modelpress_plugins.compression.prune.budgeted import within_budget
-from modelpress_plugins.compression.prune.goals import count_macs
 from modelpress_plugins.compression.prune.job import Job
 
 

@@ -1,15 +1,12 @@
 """Chains of ops on tensors of any rank, so that each op meets its input in any order of axes."""
 
-import math
-import random
-
 import numpy as np
 import pytest
 import torch
 
 import modelpress
 from modelpress.testing import import_graph, model_of
-from tests.plugins.targets.ncnn.test_random_programs import SIZES, random_step
+from tests.plugins.targets.ncnn.test_random_programs import random_chain
 from tests.zoo.case import Function
 
 SEEDS = [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 400))]
@@ -23,21 +20,7 @@ def is_stable(step, x):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_chain_matches_torch(seed, write):
-    dice = random.Random(seed)
-    torch.manual_seed(seed)
-    shape = [dice.choice([1, 1, 2]), *(dice.choice(SIZES) for _ in range(dice.randint(2, 5)))]
-    while math.prod(shape) > 8000:
-        shape.pop()
-    steps, results = [], [torch.randn(shape)]
-    while len(steps) < 6:
-        step = random_step(dice, results[-1])
-        try:
-            result = step(results[-1])
-        except (RuntimeError, ValueError, IndexError, AttributeError):
-            continue
-        if result.dim() > 2 and 0 < result.numel() < 30_000 and is_stable(step, results[-1]):
-            steps.append(step)
-            results.append(result)
+    steps, results = random_chain(seed, 6, is_stable)
     # XNNPACK rewrites only what is no output, so half of the chains give just their end.
     first = 0 if seed % 2 else -1
 

@@ -71,23 +71,29 @@ def random_step(dice, x):
     )
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_a_random_chain_matches_torch(seed, tmp_path):
+def random_chain(seed, length, accepts=lambda step, x: True):
+    """The steps, and the input followed by the result of each."""
     dice = random.Random(seed)
     torch.manual_seed(seed)
     shape = [dice.choice([1, 1, 2]), *(dice.choice(SIZES) for _ in range(dice.randint(2, 5)))]
     while math.prod(shape) > 8000:
         shape.pop()
     steps, results = [], [torch.randn(shape)]
-    while len(steps) < 5:
+    while len(steps) < length:
         step = random_step(dice, results[-1])
         try:
             result = step(results[-1])
         except (RuntimeError, ValueError, IndexError, AttributeError):
             continue
-        if result.dim() > 2 and 0 < result.numel() < 30_000:
+        if result.dim() > 2 and 0 < result.numel() < 30_000 and accepts(step, results[-1]):
             steps.append(step)
             results.append(result)
+    return steps, results
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_random_chain_matches_torch(seed, tmp_path):
+    steps, results = random_chain(seed, 5)
 
     def chain(x):
         return tuple(x := step(x) for step in steps)
