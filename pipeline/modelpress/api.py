@@ -11,7 +11,7 @@ from modelpress.builds.timing import interleave
 from modelpress.builds.worker import Worker, run_isolated
 from modelpress.builds.worker_pool import start_workers
 from modelpress.builds.writing import Written
-from modelpress.cpu import cpu_name, usable_cores
+from modelpress.cpu import cpu_name, int8_saturates, usable_cores
 from modelpress.errors import InputError, StageError, describe
 from modelpress.host.commands import Command, echo
 from modelpress.host.declarations import DataSource, ModelSource, Runtime, Stage
@@ -229,6 +229,7 @@ __all__ = [
     "insert_quantizer",
     "installed_metrics",
     "int8_kernel_objection",
+    "int8_saturates",
     "integer_only_grid",
     "interleave",
     "is_cheap",

@@ -71,6 +71,36 @@ def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> to
     return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
 
 
+def int8_layer(
+    weight: torch.Tensor,
+    scales: torch.Tensor,
+    bias: torch.Tensor,
+    zero_point: int,
+    geometry: Sequence[Any],
+    size: Sequence[int],
+    dtype: torch.dtype,
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    """scales * sum(weight * (x - zero_point)) + bias, for a uint8 x, as float32 or uint8.
+
+    Without a geometry it is a linear layer. It is packed for an input of that size.
+    """
+    onednn, zeros = torch.ops.onednn, torch.zeros(len(scales), dtype=torch.int64)
+    result = 1.0, 0, None if dtype == torch.uint8 else dtype, "none", [], ""
+    if not geometry:
+        packed = onednn.qlinear_prepack(weight, list(size))
+        args = 1.0, zero_point, packed, scales, zeros, bias, *result
+        return lambda x: onednn.qlinear_pointwise(x, *args)
+    geometry = geometry[1], geometry[0], *geometry[2:]
+    packed = onednn.qconv_prepack(weight, scales, 1.0, zero_point, *geometry, list(size))
+    args = 1.0, zero_point, packed, scales, zeros, bias, *geometry, *result
+    return lambda x: onednn.qconv_pointwise(x.contiguous(memory_format=torch.channels_last), *args)
+
+
+def int8_product(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """Of two int8 matrices, in int32. It is fast only with AVX-512 VNNI."""
+    return torch._int_mm(first, second)
+
+
 # Operators
 
 

@@ -15,6 +15,7 @@ from modelpress.ir.graph import Graph, Node, Value
 from modelpress.ir.types import Array
 from modelpress.ops.executor import Executor
 from modelpress.ops.inference import Inference
+from modelpress.ops.integer_inference import IntegerInference
 from modelpress.passes.quantizers import insert_dynamic_quantizers, is_quantized
 from modelpress.passes.simulation import simulated
 from modelpress.sources.samples import Batch, Split
@@ -140,7 +141,7 @@ class Judge:
     def _simulation(self, graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
         """A decoder's weights are widened a layer at a time, to spare memory a third set."""
         if self.task.decoding is None or graph.scheme is None or graph.scheme.static:
-            return Inference(simulated(graph, dynamic=True), self._device)
+            return IntegerInference(simulated(graph, dynamic=True), self._device)
         graph = graph.copy()
         if graph.scheme and graph.scheme.activations:
             layers = list(filter(is_quantized, graph.nodes))

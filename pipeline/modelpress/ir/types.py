@@ -94,7 +94,10 @@ class QuantizedWeight:
 
     def dequantize(self) -> Array:
         """The float32 weights that the integers stand for."""
-        return (self.integers.astype(np.float32) - self.offsets()) * self.steps()
+        real = self.integers.astype(np.float32)
+        if self.zero_point is not None:
+            real -= self.offsets()
+        return np.multiply(real, self.steps(), out=real)
 
     def _spread(self, array: Array) -> Array:
         if array.ndim == 2:

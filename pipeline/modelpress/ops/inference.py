@@ -22,7 +22,7 @@ class Inference:
     """
 
     def __init__(self, graph: Graph, device: Any = "cpu") -> None:
-        self._graph, self._run = graph, _PackedRun(device)
+        self._graph, self._run = graph, PackedRun(device)
 
     def __call__(self, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
         """The outputs, as new arrays."""
@@ -30,32 +30,36 @@ class Inference:
             return run_on_arrays(self._run, self._graph, inputs, observe)
 
 
-class _PackedRun(TorchRun):
+class PackedRun(TorchRun):
     def __init__(self, device: Any) -> None:
         from modelpress import torch_internals
 
         super().__init__(device)
-        self._onednn = torch_internals
-        self._packs = self.device.type == "cpu" and torch_internals.has_onednn()
+        self.onednn = torch_internals
+        self.packs = self.device.type == "cpu" and torch_internals.has_onednn()
         self._packed: dict[Node, tuple[Any, Any]] = {}
 
     def call(self, step: ScheduledNode, args: dict[str, Any]) -> list[Any]:
         node = step.node
-        if self._packs and node.op in ("convolution", "linear") and _has_float_weights(node):
+        if self.packs and node.op in ("convolution", "linear") and _has_float_weights(node):
             x, weight = args["input"], args["weight"]
             if node.op == "linear" and x.numel() * len(weight) >= FEWEST_MACS and x.ndim > 1:
-                return [self._onednn.onednn_linear(x, weight, args["bias"])]
-            if node.op == "convolution" and _is_ordinary(node, x.shape):
+                return [self.onednn.onednn_linear(x, weight, args["bias"])]
+            if node.op == "convolution" and is_ordinary(node, x.shape):
                 return [self._convolve(node, x, weight, args["bias"])]
         if node.op == "convolution" or "::" in node.op:  # These may depend on the layout.
             args = self.tensors.contiguous(args)
         return super().call(step, args)
 
+    @staticmethod
+    def geometry(node: Node) -> list[Any]:
+        return [node[name] for name in ("padding", "stride", "dilation", "groups")]
+
     def _convolve(self, node: Node, x: Any, weight: Any, bias: Any) -> Any:
-        geometry = [node[name] for name in ("padding", "stride", "dilation", "groups")]
+        geometry = self.geometry(node)
         if self._packed.get(node, [None])[0] != x.shape[1:]:  # The best layout depends on it.
-            self._packed[node] = x.shape[1:], self._onednn.pack_filter(weight, geometry, x.shape)
-        return self._onednn.onednn_convolution(x, self._packed[node][1], bias, geometry)
+            self._packed[node] = x.shape[1:], self.onednn.pack_filter(weight, geometry, x.shape)
+        return self.onednn.onednn_convolution(x, self._packed[node][1], bias, geometry)
 
 
 def _has_float_weights(node: Node) -> bool:
@@ -64,7 +68,7 @@ def _has_float_weights(node: Node) -> bool:
     return fits and weight.data is not None and weight.dtype == "float32"
 
 
-def _is_ordinary(node: Node, shape: Sequence[int]) -> bool:
+def is_ordinary(node: Node, shape: Sequence[int]) -> bool:
     """oneDNN gets some windows wrong that lie mostly in the padding, or make a single column."""
     if node["transposed"] or len(shape) != 4 or not math.prod(shape):
         return False

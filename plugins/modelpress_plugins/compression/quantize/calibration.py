@@ -1,11 +1,16 @@
 """Passes over the samples in float, and what they show. A run's stages share the results."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Set
+from functools import partial
 from typing import Any, NamedTuple
 
 from modelpress.api import Array, Context, Graph, Inference, Split, Value, arrays_digest
 from modelpress_plugins.compression.quantize.channels import find_groups
-from modelpress_plugins.compression.quantize.covariances import add_input, covariances_for
+from modelpress_plugins.compression.quantize.covariances import (
+    Covariance,
+    add_input,
+    covariances_for,
+)
 from modelpress_plugins.compression.quantize.layers import weights_named
 from modelpress_plugins.compression.quantize.ranges import Histogram, is_calibrated, widen_range
 from modelpress_plugins.compression.quantize.rounding import Feedback, feedback_of
@@ -20,27 +25,32 @@ class Ranges(NamedTuple):
     has_rows: Mapping[str, bool]
 
 
-class Statistics(NamedTuple):
-    """By the values' names."""
-
-    feedbacks: Mapping[str, Feedback | None]
-    """For compensated rounding."""
-    histograms: Mapping[str, Histogram]
-
-
 class Calibration:
     def __init__(self, context: Context, device: Any) -> None:
         self._context, self._device = context, device
+        self._gathered: tuple[Graph, Split, dict[Value, Covariance]] | None = None
 
-    def widen_ranges(self, graph: Graph, split: Split, smoothed: set[str]) -> Ranges:
-        """Make the ranges hold these samples. The inputs of `smoothed` get channels' ranges too."""
+    def widen_ranges(
+        self,
+        graph: Graph,
+        split: Split,
+        smoothed: Set[str] = frozenset(),
+        compensated: Set[str] = frozenset(),
+    ) -> Ranges:
+        """Make the ranges hold these samples. The inputs of `smoothed` get channels' ranges too.
+
+        On the way it gathers what `feedbacks` will need for the weights that are `compensated`.
+        """
 
         def measure() -> Ranges:
             channels, has_rows = ChannelRanges(find_groups(graph, smoothed)), dict[str, bool]()
+            covariances = covariances_for(weights_named(graph, compensated), self._device)
+            self._gathered = (graph, split, covariances) if covariances else None
 
             def add(value: Value, array: Array) -> None:
                 has_rows[value.name] = has_rows.get(value.name, False) or array.size > 0
                 widen_range(value, array, channels.widen(value, array))
+                add_input(covariances, value, array)
 
             self._observe(graph, split, "calibrating", add)
             return Ranges({v.name: v.range for v in _values(graph)}, channels.by_name, has_rows)
@@ -50,30 +60,48 @@ class Calibration:
             value.range = found.whole[value.name]
         return found
 
-    def statistics(self, graph: Graph, split: Split, weights: set[str], counts: bool) -> Statistics:
-        """Of these weights' inputs and, if it `counts`, of every inner value."""
+    def feedbacks(
+        self, graph: Graph, split: Split, weights: Set[str], divisors: Mapping[str, Array]
+    ) -> Mapping[str, Feedback | None]:
+        """For compensated rounding, by weight, once its inputs are divided by its `divisors`."""
+        gathered, self._gathered = self._gathered, None
+        covariances = gathered[2] if gathered and gathered[:2] == (graph, split) else {}
+        del gathered
 
-        def measure() -> Statistics:
-            covariances = covariances_for(weights_named(graph, weights), self._device)
-            histograms: dict[str, Histogram] = {}
+        def measure() -> dict[str, Feedback | None]:
+            if not covariances:
+                covariances.update(covariances_for(weights_named(graph, weights), self._device))
+                self._observe(
+                    graph, split, "gathering covariances", partial(add_input, covariances)
+                )
+            wanted = [weight for weight in covariances if weight.name in weights]
+            return {
+                weight.name: feedback_of(covariances[weight].take(divisors.get(weight.name)))
+                for weight in self._context.track(wanted, "factoring", len(wanted))
+            }
+
+        settings = frozenset(weights), tuple(divisors), arrays_digest(list(divisors.values()))
+        return self._context.shared.get(self._key(graph, split, settings), measure)
+
+    def histograms(self, graph: Graph, split: Split) -> Mapping[str, Histogram]:
+        """Of every inner value, by name."""
+
+        def measure() -> dict[str, Histogram]:
+            found = {
+                value.name: Histogram(*value.range, split.batch_count())
+                for value in _values(graph)
+                if value.producer and value not in graph.outputs
+                if value.range and any(value.range)
+            }
 
             def add(value: Value, array: Array) -> None:
-                add_input(covariances, value, array)
-                is_inner = value.producer is not None and value not in graph.outputs
-                if counts and is_inner and value.range and any(value.range):
-                    if value.name not in histograms:
-                        histograms[value.name] = Histogram(*value.range, split.batch_count())
-                    histograms[value.name].add(array)
+                if value.name in found:
+                    found[value.name].add(array)
 
-            if covariances or counts:
-                self._observe(graph, split, "gathering statistics", add)
-            each = self._context.track(covariances, "factoring", len(covariances))
-            return Statistics(
-                {x.name: feedback_of(covariances[x].take()) for x in each}, histograms
-            )
+            self._observe(graph, split, "gathering histograms", add)
+            return found
 
-        key = self._key(graph, split, (frozenset(weights), counts))
-        return self._context.shared.get(key, measure)
+        return self._context.shared.get(self._key(graph, split, "histograms"), measure)
 
     def _key(self, graph: Graph, split: Split, settings: Hashable) -> Hashable:
         weights = arrays_digest([v.data for v in graph.constants() if v.data is not None])

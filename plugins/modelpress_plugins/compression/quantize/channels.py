@@ -7,6 +7,7 @@ swish or a `cat`, a multiplication has to be added. After squeeze-and-excitation
 free, since the gate can take it.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from modelpress.api import Graph, Node, Value, gate_of, ops_tagged
@@ -34,7 +35,7 @@ class ScaleGroup:
         return value.rank - 1 if self.last_axis else min(1, value.rank - 1)
 
 
-def find_groups(graph: Graph, weights: set[str]) -> list[ScaleGroup]:
+def find_groups(graph: Graph, weights: Set[str]) -> list[ScaleGroup]:
     """A group for each input of the layers with these weights."""
     groups: list[ScaleGroup] = []
     seen: set[Value] = set()

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from modelpress.api import Array, Node, Value, torch_internals
+from modelpress.api import Array, Node, Value
 from modelpress_plugins.compression.quantize.layers import has_kernel
+from modelpress_plugins.compression.quantize.linear_algebra import add_gram, mirror
 
 PATCHES_PER_SAMPLE = 196
 """Neighbouring patches say much the same, and each costs as much as one of a 14 x 14 map."""
@@ -20,11 +21,15 @@ WIDEST_COVARIANCE = 8192
 class Covariance:
     """The sum of x xᵀ over the vectors x that each group of a weight's rows is multiplied with."""
 
-    _ROWS_PER_UPDATE = 512
-    _BLOCK = 512
+    _ROWS_PER_UPDATE = 1024
 
-    def __init__(self, width: int, groups: int = 1, device: Any = "cpu") -> None:
-        self._lower = torch.zeros(groups, width, width, device=device)
+    def __init__(
+        self, width: int, groups: int = 1, device: Any = "cpu", exact: bool = True
+    ) -> None:
+        """Unless it must be `exact`, it may be summed in int8, in a third of the time."""
+        self._exact = exact
+        # NumPy asks for huge pages, which are several times as quick to touch first.
+        self._lower = torch.from_numpy(np.zeros((groups, width, width), np.float32)).to(device)
         self._pending: list[torch.Tensor] = []
         self._rng = np.random.default_rng(0)
 
@@ -43,20 +48,24 @@ class Covariance:
         if sum(map(len, self._pending)) >= self._ROWS_PER_UPDATE:
             self._update()
 
-    def take(self) -> torch.Tensor:
-        """The matrices, (groups, width, width). They can be taken once."""
+    def take(self, divisors: Array | None = None) -> torch.Tensor:
+        """The matrices, (groups, width, width). They can be taken once.
+
+        With `divisors`, they are those of the inputs with each channel divided by its own.
+        """
         self._update()
-        lower, self._lower = self._lower.tril_(), torch.empty(0)
-        return lower.add_(lower.tril(-1).mT).cpu()
+        matrices, self._lower = mirror(self._lower).cpu(), torch.empty(0)
+        if divisors is not None:
+            groups, width, _ = matrices.shape
+            gains = torch.from_numpy(1 / divisors.repeat(groups * width // len(divisors)))
+            matrices.mul_(gains.reshape(groups, 1, width)).mul_(gains.reshape(groups, width, 1))
+        return matrices
 
     def _update(self) -> None:
         if not self._pending:
             return
-        columns = torch.cat(self._pending).to(self._lower.device).permute(1, 2, 0).contiguous()
-        self._pending = []
-        for start in range(0, columns.shape[1], self._BLOCK):
-            end = start + self._BLOCK
-            self._lower[:, start:end, :end] += _products(columns[:, start:end], columns[:, :end])
+        rows, self._pending = torch.cat(self._pending).to(self._lower.device), []
+        add_gram(self._lower, rows.transpose(0, 1), self._exact)
 
     def _draw(self, count: int, samples: int) -> Array:
         return self._rng.permutation(count)[: PATCHES_PER_SAMPLE * samples]
@@ -76,18 +85,6 @@ class Covariance:
         return windows[np.unravel_index(self._draw(int(np.prod(places)), len(padded)), places)]
 
 
-def _products(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-    """first @ second.mT"""
-    if (
-        len(first) == 1
-        and first.is_cpu
-        and first.numel() >= 1 << 16
-        and torch_internals.has_onednn()
-    ):
-        return torch_internals.onednn_linear(first, second[0])
-    return first @ second.mT
-
-
 def covariances_for(weights: Iterable[Value], device: Any = "cpu") -> dict[Value, Covariance]:
     """An empty covariance for each weight that can have one."""
     found = {}
@@ -96,7 +93,7 @@ def covariances_for(weights: Iterable[Value], device: Any = "cpu") -> dict[Value
         groups = {node.args.get("groups", 1) for node in weight.users}
         is_narrow = weight.data[0].size <= WIDEST_COVARIANCE
         if len(groups) == 1 and is_narrow and all(map(has_kernel, weight.users)):
-            found[weight] = Covariance(weight.data[0].size, groups.pop(), device)
+            found[weight] = Covariance(weight.data[0].size, groups.pop(), device, exact=False)
     return found
 
 

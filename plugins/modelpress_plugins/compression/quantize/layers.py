@@ -1,5 +1,6 @@
 """Choosing the layers to quantize."""
 
+from collections.abc import Set
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -34,7 +35,7 @@ def select_layers(graph: Graph, options: QuantizeOptions, mixes: bool = False) -
     return {_own_weight(graph, weight, nodes).name for weight, nodes in layers.items()}
 
 
-def weights_named(graph: Graph, names: set[str]) -> list[Value]:
+def weights_named(graph: Graph, names: Set[str]) -> list[Value]:
     return [value for value in graph.constants() if value.name in names]
 
 

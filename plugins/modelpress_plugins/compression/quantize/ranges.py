@@ -4,7 +4,6 @@ import itertools
 import math
 
 import numpy as np
-import torch
 
 from modelpress.api import Array, Graph, InputError, Value
 
@@ -49,8 +48,11 @@ class Histogram:
         steps = itertools.count(array.size // self._per_batch | 1)
         step = next(n for n in steps if math.gcd(n, array.size or 1) == 1)  # It meets all channels.
         some = array.ravel("K")[::step].astype(np.float32)
-        nonzero = torch.from_numpy(some[some != 0])
-        self.counts += torch.histc(nonzero, 2 * BINS, -self.reach, self.reach).numpy()
+        magnitudes = np.abs(some)
+        places = (some / self.reach + 1) * BINS
+        counted = (magnitudes > 0) & (magnitudes <= self.reach)
+        bins = np.where(counted, np.minimum(places, 2 * BINS - 1), 2 * BINS).astype(np.intp)
+        self.counts += np.bincount(bins, minlength=2 * BINS + 1)[:-1]
 
     def percentile(self, percent: float) -> tuple[float, float]:
         """The range that leaves out 100 - `percent` of the elements at each end."""

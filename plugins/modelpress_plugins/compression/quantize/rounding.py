@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from modelpress.api import Array, GridSpec, QuantizedWeight, Value
+from modelpress_plugins.compression.quantize.linear_algebra import factor_in_place
 
 LARGEST = 127
 PAIR_SUM = 128
@@ -80,7 +81,7 @@ class Feedback(NamedTuple):
     order: torch.Tensor
     """The columns, from the quietest input to the loudest."""
     shares: Array
-    """L_ij / L_jj at [group, j, i], in that order."""
+    """L_ij / L_jj at [group, j, i] for i > j, in that order."""
     variances: torch.Tensor
     """H_jj, in the columns' own order."""
     pivots: torch.Tensor
@@ -93,11 +94,11 @@ def feedback_of(covariance: torch.Tensor) -> Feedback | None:
     order = torch.argsort(variances.sum(0), stable=True)
     level = variances.mean(1, keepdim=True)
     variances += torch.where(level > 0, DAMPING * level, 1.0)
-    factor, failed = torch.linalg.cholesky_ex(covariance[:, order[:, None], order])
-    if failed.any():
+    factor = torch.from_numpy(covariance.numpy().take(order, axis=1).take(order, axis=2))
+    if not factor_in_place(factor):
         return None
     roots = factor.diagonal(dim1=1, dim2=2).clone()
-    shares = factor.div_(roots.unsqueeze(1)).mT.contiguous().numpy()
+    shares = factor.div_(roots.unsqueeze(1)).mT.numpy()
     return Feedback(order, shares, variances.clone(), roots.square()[:, order.argsort()])
 
 
@@ -132,8 +133,9 @@ def round_with_feedback(
         start = max(0, end - _BLOCK)
         carried = torch.from_numpy(feedback[:, start:end, end:]) @ torch.from_numpy(error[:, end:])
         wanted = exact[:, start:end] + carried.numpy()
+        near = np.ascontiguousarray(feedback[:, start:end, None, start:end])
         for j in reversed(range(start, end)):
-            pushed = np.einsum("gi,gir->gr", feedback[:, j, j + 1 : end], error[:, j + 1 : end])
+            pushed = (near[:, j - start, :, j - start + 1 :] @ error[:, j + 1 : end])[:, 0]
             if paired:
                 high = np.minimum(LARGEST, PAIR_SUM - np.abs(integers[:, partners[j]]))
                 low = -high

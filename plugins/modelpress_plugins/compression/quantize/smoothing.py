@@ -5,6 +5,7 @@ that reads it, both relative to their neighbours' (as in SmoothQuant). A depthwi
 scale of its own, so before one s = a. The float model is unchanged.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -38,11 +39,20 @@ class ChannelRanges:
         """Return this array's own, if it is one of those values."""
         if value not in self._axes or not array.size:
             return None
-        others = tuple(axis for axis in range(array.ndim) if axis != self._axes[value])
-        low, high = array.min(others), array.max(others)
+        low, high = _extremes(array, self._axes[value])
         known = self.by_name.get(value.name, (low, high))
         self.by_name[value.name] = np.stack([np.fmin(low, known[0]), np.fmax(high, known[1])])
         return np.stack([low, high])
+
+
+def _extremes(array: Array, axis: int) -> tuple[Array, Array]:
+    """Of each channel. NumPy is slow on short rows, so several positions are laid side by side."""
+    channels, last = array.shape[axis], np.moveaxis(array, axis, -1)
+    if last.flags.c_contiguous:
+        wide = last.reshape(-1, channels * math.gcd(array.size // channels, 16))
+        return wide.min(0).reshape(-1, channels).min(0), wide.max(0).reshape(-1, channels).max(0)
+    others = tuple(range(array.ndim - 1))
+    return last.min(others), last.max(others)
 
 
 class Rescaling(NamedTuple):
@@ -55,14 +65,21 @@ class Rescaling(NamedTuple):
     has_outliers: bool
 
 
+class Smoothed(NamedTuple):
+    graph: Graph
+    divisors: Mapping[str, Array] | None
+    """What each weight's input channels were divided by. None if some were also moved."""
+
+
 def smoothed(
     graph: Graph, weights: set[str], seen: Mapping[str, Array], alpha: float, everywhere: bool
-) -> Graph | None:
+) -> Smoothed | None:
     """Nodes are added for gates and sequences, where they cost little, and only else `everywhere`.
 
     None if nothing changes or, with `everywhere`, if that makes no difference.
     """
-    graph, is_new = graph.copy(), False
+    graph, is_new, is_moved = graph.copy(), False, False
+    divisors: dict[str, Array] = {}
     for group in find_groups(graph, weights):
         if not all(v.name in seen and np.isfinite(seen[v.name]).all() for v in group.values):
             continue
@@ -82,7 +99,9 @@ def smoothed(
                 chosen, is_new = plain, True
         if chosen:
             _rescale(group, chosen.factors, chosen.centres, spans)
-    return graph if is_new else None
+            divisors |= {node["weight"].name: chosen.factors for node in group.readers}
+            is_moved |= chosen.centres is not None
+    return Smoothed(graph, None if is_moved else divisors) if is_new else None
 
 
 def _splits_integers(group: ScaleGroup) -> bool:

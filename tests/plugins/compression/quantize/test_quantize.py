@@ -80,7 +80,7 @@ def test_smoothing_leaves_the_float_model_as_it_was(name, everywhere):
     execute(graph, CASES[name].trials()[0], observe=observe)
     for ranges in seen.by_name.values():
         ranges[:, 0] = -50, 50
-    changed = smoothed(graph, weights, seen.by_name, 0.7, everywhere) or graph
+    changed, _ = smoothed(graph, weights, seen.by_name, 0.7, everywhere) or (graph, None)
     assert_matches(lambda *inputs: execute(changed, inputs), CASES[name])
 
 
