@@ -48,7 +48,7 @@ ROUTES = {
     "onnx-int8": Ours("onnx", scheme="affine"),
     "openvino-fp32": Ours("openvino"),
     "openvino-int8": Ours("openvino", scheme="affine"),
-    "openvino-merged": Ours("openvino", scheme="affine", merged=True),
+    "openvino-merged": Ours("openvino", {"int8_attention": True}, "affine", merged=True),
     "ncnn-fp32": Ours("ncnn"),
     "ncnn-int8": Ours("ncnn", scheme="ncnn"),
     "litert-fp32": Ours("litert"),

@@ -20,5 +20,5 @@ def test_stages_compute_on_the_device_and_give_what_the_cpu_gives():
 def test_a_device_that_is_not_there_is_refused(stage, options, tmp_path):
     model = small_model()
     context = Context(tmp_path, splits={"calibration": split_of(*model.random_inputs())})
-    with pytest.raises(InputError, match="torch cannot use the device 'cuda:99'"):
+    with pytest.raises(InputError, match="the device is 'cuda:99'"):
         run_stage(stage, import_graph(model), context, device="cuda:99", **options)

@@ -91,7 +91,7 @@ def test_inputs_constants_and_new_tensors_are_on_the_device_and_sizes_stay_reada
 def test_a_missing_device_and_a_wrong_input_are_explained(graph):
     x = np.zeros((1, 2, 4), "float32")
     for device in ("gpu", "cuda:99"):
-        with pytest.raises(InputError, match=f"cannot use the device '{device}'"):
+        with pytest.raises(InputError, match=f"the device is '{device}'"):
             execute(graph, [x], device=device)
     with pytest.raises(InputError, match="Use the torch backend"):
         execute(graph, [x], backend="numpy", device="meta")

@@ -14,9 +14,12 @@ def torch_device(name: Any) -> Any:
     try:
         return torch.device("cpu") if name == "cpu" else torch.empty(0, device=name).device
     except Exception as error:  # Each backend that torch lacks raises another kind.
+        found = torch.accelerator.current_accelerator(check_available=True)
+        others = [f"{found.type}:{n}" for n in range(torch.accelerator.device_count()) if found]
         raise InputError(
-            f"torch cannot use the device '{name}' ({describe(error):.200}). Name another, such as "
-            "'cpu', or install a build of torch for that device."
+            f"the device is '{name}', and torch finds only {', '.join(['cpu', *others])} on this "
+            f"machine ({describe(error):.200}). Name one of those, or install a build of torch for "
+            "that device."
         ) from error
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from modelpress.errors import describe
+from modelpress.memory import present_objects_kept
 from modelpress.recipe.overrides import Overrides
 from modelpress.reports.writing import append_step_summary, write_reports
 from modelpress.results.manifest import Manifest, StageRecord
@@ -45,7 +46,7 @@ def run_plan(plan: Plan, artifacts: Path, use_cache: bool) -> Manifest:
         runner = _open(plan, cache, reporter)
     directory = artifacts / plan.name / run_id
     trackers = Trackers(artifacts, plan.name, reporter.warn)
-    with cache.in_use() as scratch:
+    with cache.in_use() as scratch, present_objects_kept():
         try:
             trackers.start(run_id)
             execution = Execution(

@@ -1,6 +1,6 @@
 """From raw inputs to results: read, sort, batch, run and decode."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +13,8 @@ from modelpress.serving.tokenizer import Tokenizer
 IMAGES_PER_BATCH, TEXTS_PER_BATCH = 8, 32
 TOKENS_PER_BATCH = 512
 """More gain nothing on a CPU: a layer's results then no longer fit in its cache."""
+SORTED_TEXTS = 4096
+"""So many are tokenized ahead, and held in memory."""
 CALL_IN_TOKENS = 24
 """About what a call costs besides its tokens."""
 
@@ -69,17 +71,19 @@ def _batches(
             yield numbers, [task.read(items[number]) for number in numbers]
         return
     texts = list(map(task.read, items))
-    lengths = task.tokenize.lengths(texts)
-    order = sorted(range(len(texts)), key=lengths.__getitem__)
     if not task.tokenize.masks_padding:
         size = 1
     elif size is None and isinstance(task.inputs[0].shape[-1], int):
         size = TEXTS_PER_BATCH
-    for numbers in _alike(order, lengths) if size is None else _chunks(order, size):
-        yield numbers, [texts[number] for number in numbers]
+    for part in _chunks(range(len(texts)), SORTED_TEXTS):
+        with task.tokenize.measuring([texts[number] for number in part]) as counts:
+            lengths = dict(zip(part, counts, strict=True))
+            order = sorted(part, key=lengths.__getitem__)
+            for numbers in _alike(order, lengths) if size is None else _chunks(order, size):
+                yield numbers, [texts[number] for number in numbers]
 
 
-def _alike(order: Sequence[int], lengths: Sequence[int]) -> Iterator[Sequence[int]]:
+def _alike(order: Sequence[int], lengths: Mapping[int, int]) -> Iterator[Sequence[int]]:
     """A batch ends before its padding would cost more than another call."""
     batch: list[int] = []
     tokens = 0

@@ -1,8 +1,9 @@
 """From texts to a model's inputs, by a `tokenizer.json` and without transformers."""
 
+import contextlib
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Tokenizer:
         self.inputs = inputs
         """The model's."""
         self._backend = functools.cache(self._load)
+        self._ahead: dict[str, Any] = {}
         self._unknown_id = functools.cache(self._find_unknown_id)
 
     @property
@@ -75,9 +77,21 @@ class Tokenizer:
         """How many tokens each text or pair has, as far as the model takes them."""
         return [len(self.encode(text)) for text in texts]
 
+    @contextlib.contextmanager
+    def measuring(self, texts: Sequence[Any]) -> Iterator[list[int]]:
+        """Give their `lengths`. Within the block, a call with one of them reuses that work."""
+        encodings = list(map(self.encode, texts))
+        self._ahead = {t: e for t, e in zip(texts, encodings, strict=True) if isinstance(t, str)}
+        try:
+            yield list(map(len, encodings))
+        finally:
+            self._ahead = {}
+
     def __call__(self, texts: Sequence[Any]) -> list[Array]:
         """An array for each input, with a row for each text."""
-        return self.arrays([self.encode(text) for text in texts])
+        # Padding changes an encoding, so each serves once.
+        known = [self._ahead.pop(text, None) if isinstance(text, str) else None for text in texts]
+        return self.arrays([e or self.encode(t) for t, e in zip(texts, known, strict=True)])
 
     def encode(self, text: Any, *, in_words: bool = False, **truncation: Any) -> Any:
         """The `tokenizers.Encoding` of a text or a pair or, `in_words`, of a list of words.

@@ -7,11 +7,10 @@ import logging
 import numpy as np
 import torch
 
-from modelpress.api import Context, Graph, InputError, Split, StageError, describe
+from modelpress.api import Context, Graph, InputError, Split, StageError, describe, torch_internals
 from modelpress_plugins.compression.distill import DistillOptions
 from modelpress_plugins.compression.distill.augmentation import is_image
 from modelpress_plugins.compression.distill.batching import Way, at_once, one_by_one, vectorized
-from modelpress_plugins.compression.distill.devices import has_bf16
 from modelpress_plugins.compression.distill.loss import Loss
 from modelpress_plugins.compression.distill.student import Student, channels_last
 from modelpress_plugins.compression.distill.teacher import make_teacher
@@ -51,7 +50,7 @@ class Objective:
         # `vmap` is right by construction, but refuses control flow and sizes that depend on data.
         ways: list[Way] = [vectorized, one_by_one] if self._size else [at_once]
         # bf16 has no more bits than the integers whose rounding is to be simulated.
-        automatic = [True, False] if has_bf16(device) and graph.scheme is None else [False]
+        automatic = [True, False] if _has_bf16(device) and graph.scheme is None else [False]
         precisions = {"auto": automatic, "bf16": [True], "fp32": [False]}[options.precision]
         *faster, last = [(way, bf16) for way in ways for bf16 in precisions]
         self._way, self.bf16 = next((pair for pair in faster if self._works(example, *pair)), last)
@@ -106,3 +105,10 @@ def _splits(context: Context) -> tuple[Split, Split]:
         dataclasses.replace(train, indices=train.indices[:-count]),
         dataclasses.replace(train, indices=train.indices[-count:]),
     )
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Whether the hardware computes in bf16. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch_internals.cpu_has_bf16()

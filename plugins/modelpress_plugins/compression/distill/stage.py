@@ -4,9 +4,8 @@ import contextlib
 
 import torch
 
-from modelpress.api import Context, Graph
+from modelpress.api import Context, Graph, torch_device
 from modelpress_plugins.compression.distill import DistillOptions
-from modelpress_plugins.compression.distill.devices import open_device
 from modelpress_plugins.compression.distill.objective import Objective
 from modelpress_plugins.compression.distill.training import Training
 
@@ -14,7 +13,7 @@ FLOAT_RATE, QUANTIZED_RATE = 0.01, 0.0005
 
 
 def run(graph: Graph, options: DistillOptions, context: Context) -> Graph:
-    device = open_device(options.device)
+    device = torch_device(options.device)
     rate = options.learning_rate or (FLOAT_RATE if graph.scheme is None else QUANTIZED_RATE)
     # Kernels that make tensors, such as `arange`, make them on the default device.
     with torch.enable_grad(), contextlib.nullcontext() if device.type == "cpu" else device:

@@ -105,6 +105,7 @@ class _Merger:
         others = op("matmul", input=op("div", input=shares, other=patches), other=gone)
         logarithms = op("log", input=patches)
         mask = op("unsqueeze", input=op("permute", input=logarithms, dims=[0, 2, 1]), dim=1)
+        mask = op("clamp", input=mask, min=0.0, max=None)  # So targets see that it hides nothing.
         return op("add", input=own, other=others), _Weights(count, patches, logarithms, mask)
 
     def _attended(self, attention: Node, keys: Value, old: _Weights | None) -> Value:

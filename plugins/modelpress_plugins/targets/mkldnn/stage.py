@@ -31,6 +31,7 @@ from modelpress_plugins.targets.mkldnn.passes.conversions import absorb_conversi
 from modelpress_plugins.targets.mkldnn.passes.fusion import fuse_post_ops
 from modelpress_plugins.targets.mkldnn.passes.in_place import accumulate_in_place
 from modelpress_plugins.targets.mkldnn.passes.layouts import insert_reorders
+from modelpress_plugins.targets.mkldnn.passes.masks import share_masks
 from modelpress_plugins.targets.mkldnn.passes.memory_formats import Sizes
 from modelpress_plugins.targets.mkldnn.passes.pooling import average_by_convolution
 from modelpress_plugins.targets.mkldnn.passes.prepack import insert_prepacks, name_weights
@@ -59,6 +60,7 @@ def run(graph: Graph, options: MkldnnOptions, context: Context) -> Written:
         graph,
         [
             partial(broadcasts.undo_broadcasts, sizes=sizes),
+            share_masks,
             remove_dead_code,  # An unread `expand` would count as a reader of its source.
             broadcasts.align_constant_ranks,
             *roundings.get(precision, []),

@@ -8,6 +8,9 @@ from modelpress.api import Int8Options, Runtime, Stage, hookimpl
 class OpenVinoOptions(Int8Options):
     precision: Literal["fp32", "bf16"] = "fp32"
     """What float layers compute in. A quantized graph gives int8, with this for the rest."""
+    int8_attention: bool = False
+    """Whether attention's queries and keys are rounded too, by their calibrated ranges. It saves a
+    ViT about 5% of its time, and adds an error that `quantize` has not judged."""
     kv_cache: bool = True
     """Whether a model that generates also gets a decoder with a key-value cache."""
 

@@ -10,6 +10,7 @@ from packaging.version import Version
 from modelpress.api import (
     Context,
     Graph,
+    InputError,
     Node,
     Written,
     avoid_slow_int8,
@@ -29,7 +30,7 @@ from modelpress_plugins.targets.openvino.bf16 import round_to_bf16
 from modelpress_plugins.targets.openvino.float_layers import slower_in_int8
 from modelpress_plugins.targets.openvino.merging import merge_weights
 from modelpress_plugins.targets.openvino.names import DECODER, ENCODER, FILE, WEIGHTS
-from modelpress_plugins.targets.openvino.quantizers import quantize_activations
+from modelpress_plugins.targets.openvino.quantizers import quantize_activations, quantize_attention
 from modelpress_plugins.targets.openvino.rules import RULES
 from modelpress_plugins.targets.openvino.sequences import pack_sequences
 
@@ -38,7 +39,13 @@ OPSET = 21
 
 def run(graph: Graph, options: OpenVinoOptions, context: Context) -> Written:
     precision = prepare_weights(graph, "openvino")
+    if options.int8_attention and not (graph.scheme and graph.scheme.static):
+        raise InputError(
+            "int8_attention needs calibrated ranges. Put quantize with `scheme: affine` before it."
+        )
     changed = run_passes(graph, [pack_sequences, compute_single_positions])
+    if options.int8_attention and not run_passes(graph, [quantize_attention]):
+        context.warn("the graph has no scaled_dot_product_attention for int8_attention to round.")
     if faster := avoid_slow_int8(graph, options, slower_in_int8):
         context.facts["faster_in_float"] = faster
     changed |= run_passes(graph, [quantize_activations, dequantize_weights])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from torch import nn
 
-from modelpress.api import execute, load_graph
+from modelpress.api import InputError, execute, load_graph
 from modelpress.testing import build
 from modelpress_plugins.targets.openvino.runtime import Session
 from tests.plugins.targets.onnx import checks
@@ -57,6 +57,33 @@ def test_bf16_is_as_close_as_its_simulation(case, tmp_path):
     real, foreseen, _ = checks.errors(built, case)
     assert built.info.precision == "bf16"
     assert real < 2 * foreseen and 1e-4 < foreseen < 0.05
+
+
+def test_int8_attention_is_as_simulated(tmp_path):
+    case = Case("attention", "int8", Attention, [[2, 40, 64]])
+    graph = checks.quantized(case, tmp_path, budget=None)
+    plain = build("openvino", graph, tmp_path / "plain")
+    built = build("openvino", graph, tmp_path / "rounded", int8_attention=True)
+    ops = [[node.op for node in load_graph(b.simulation_folder).nodes] for b in (plain, built)]
+    assert ops[1].count("fake_quantize") == ops[0].count("fake_quantize") + 2
+    real, foreseen, apart = checks.errors(built, case)
+    assert real < 0.05 and apart < 0.5 * foreseen
+    assert not checks.misses(built, case)
+
+
+def test_int8_attention_needs_ranges(tmp_path):
+    with pytest.raises(InputError, match="int8_attention needs calibrated ranges"):
+        build("openvino", PERCEPTRON.graph(), tmp_path, int8_attention=True)
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.projections = nn.ModuleList(nn.Linear(64, 64) for _ in range(3))
+
+    def forward(self, x):
+        heads = (layer(x).unflatten(2, (4, 16)).transpose(1, 2) for layer in self.projections)
+        return nn.functional.scaled_dot_product_attention(*heads)
 
 
 def loud_layers():

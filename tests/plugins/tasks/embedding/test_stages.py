@@ -12,6 +12,7 @@ from sentence_transformers.sentence_transformer import modules
 
 import modelpress
 from modelpress.api import InputError, Model, Rows, Tally, execute, task_of
+from modelpress.serving import prediction
 from modelpress.testing import build, import_graph, run_stage
 from tests.plugins.tasks.tiny_text import (
     add_noise,
@@ -112,6 +113,13 @@ def test_the_metrics_are_scipys_at_any_batch_size(folder, reference, tmp_path, b
     cosines = (ours * theirs).sum(1)
     expected = {"spearman": after, "spearman_drop": before - after, "cosine": cosines.mean()}
     assert found == pytest.approx(expected | {"cosine_min": cosines.min()}, abs=1e-5)
+
+
+def test_more_texts_than_are_sorted_at_once_and_repeated_ones(model, reference, monkeypatch):
+    monkeypatch.setattr(prediction, "SORTED_TEXTS", 5)
+    texts = [FIRST[0], *FIRST[:7], SECOND[0] * 3, FIRST[0], FIRST[0], *SECOND[:3]]
+    vectors = prediction.predict(task_of(model), lambda *inputs: model.run(inputs), texts, 2)
+    np.testing.assert_allclose(vectors, reference.encode(texts), atol=1e-5)
 
 
 def test_the_cosine_is_quantizes_budget(model, graph, context):

@@ -1,6 +1,6 @@
 """From a node to the function that computes it. Prepacks are folded to constants here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import (
     settings_of,
 )
 from modelpress_plugins.targets.mkldnn.runtime.primitives import library
-from modelpress_plugins.targets.mkldnn.runtime.primitives.attention import Attention
+from modelpress_plugins.targets.mkldnn.runtime.primitives.attention import Attention, hides_no_row
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
 from modelpress_plugins.targets.mkldnn.runtime.primitives.layers import PrimitiveLayer
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import as_kernel
@@ -40,23 +40,31 @@ class BoundKernel(NamedTuple):
     operands: list[Value]
     named: dict[str, Any]
     step: PrimitiveOp | None = None
-    """The same as one oneDNN primitive, which can run in a segment with its neighbours."""
+    """The same as oneDNN's primitives, which can run in a segment with its neighbours."""
+    checks: Sequence[tuple[Callable[[Tensor], bool], Value]] = ()
+    """What must hold of operands from outside that segment, for `step` to be right."""
 
 
 class Binder:
     def __init__(self, precision: str) -> None:
         self._primitives = onednn.has_kernels(precision) and library.is_available()
+        self._in_bf16 = precision == "bf16"
         self._packed: dict[str, Packed] = {}
 
     def __call__(self, node: Node) -> BoundKernel:
         if node.op == dialect.RUN:
             return self.run(node, Post.of(node))
         call = _on_torch(node)
-        if self._primitives and node.op == "scaled_dot_product_attention":
-            return call._replace(function=Attention(node["scale"], call.function))
+        if is_attention := self._primitives and node.op == primitive_selection.ATTENTION:
+            call = call._replace(function=Attention(node["scale"], call.function))
         if not self._primitives or (found := primitive_selection.primitive_op_of(node)) is None:
             return call
+        if self._in_bf16 and node.op in primitive_selection.ONLY_FLOAT32:
+            return call
         step, operands = found
+        if is_attention:
+            checks = [(hides_no_row, mask) for mask in operands[3:]]
+            return BoundKernel(_positional(call, operands), operands, {}, step, checks)
         kernel = as_kernel(step, len(operands), _positional(call, operands))
         return BoundKernel(kernel, operands, {}, step)
 

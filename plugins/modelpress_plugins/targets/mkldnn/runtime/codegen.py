@@ -14,7 +14,7 @@ import torch
 from modelpress.api import Block, Graph, Node, StageError, Value, describe
 from modelpress_plugins.targets.mkldnn.dialect import PREPACK
 from modelpress_plugins.targets.mkldnn.runtime.binding import BoundKernel
-from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import WiredOp
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import WiredOp
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import Segment
 
 _FILE = "<mkldnn build>"
@@ -137,7 +137,9 @@ class _Writer:
             if call.step
         ]
         segment = self.held(Segment(steps, [index[value] for value in outputs]))
-        self.line(depth, f"if (results := {segment}({self.targets(inputs)})) is not None:")
+        checks = dict.fromkeys(check for call in calls.values() for check in call.checks)
+        holds = "".join(f"{self.held(test)}({self.read(value)}) and " for test, value in checks)
+        self.line(depth, f"if {holds}(results := {segment}({self.targets(inputs)})) is not None:")
         first, *_, last = calls
         self.places[len(self.lines)] = f"the layers from '{first.layer}' to '{last.layer}'"
         self.line(depth + 1, f"({self.targets(outputs)}) = results")
@@ -146,7 +148,7 @@ class _Writer:
         self.line(depth, "else:")
 
     def call(self, node: Node, bound: BoundKernel, depth: int) -> None:
-        function, operands, named, _ = bound
+        function, operands, named, *_ = bound
         pairs = ", ".join(f"{self.held(name)}: {self.read(item)}" for name, item in named.items())
         call = f"{self.held(function)}({self.targets(operands)}{f'**{{{pairs}}}' if named else ''})"
         if operands or [value.type.sequence for value in node.outputs] == [True]:

@@ -15,11 +15,16 @@ from modelpress.api import Node, Value
 from modelpress_plugins.targets.mkldnn import dialect, rules
 from modelpress_plugins.targets.mkldnn.post_ops import POST_OPS, Site
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Post, settings_of
-from modelpress_plugins.targets.mkldnn.runtime.primitives import steps
+from modelpress_plugins.targets.mkldnn.runtime.primitives import attention, steps
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp
 
 LARGEST_AVERAGE = 4096
 """oneDNN adds a window's pixels one by one in float32, so the error grows with their number."""
+
+ATTENTION = "scaled_dot_product_attention"
+ONLY_FLOAT32 = (ATTENTION, "layer_norm")
+"""On bfloat16 their steps would refuse, and with them the whole segment."""
+_MASK_MAKERS = ("where", "expand", "slice", "clamp")
 
 Found = tuple[PrimitiveOp, list[Value]] | None
 """The step and its operands."""
@@ -57,8 +62,10 @@ def _reorder(node: Node) -> Found:
 
 
 def _is_sequence(value: Value) -> bool:
-    """Whether a linear layer made it, so that its layout is plain."""
+    """Whether its layout is plain, as a linear layer or attention made it."""
     maker = value.producer
+    if maker is not None and maker.op == "permute" and maker["dims"] == [0, 2, 1, 3]:
+        return _is_attended(maker["input"])
     return (
         _from_layer(value) and maker is not None and dialect.layer_args(maker)["weight"].rank == 2
     )
@@ -73,10 +80,37 @@ def _reshape(node: Node) -> Found:
 
 
 def _permute(node: Node) -> Found:
-    maker = node["input"].producer
-    if maker is None or maker.op != "reshape" or not _is_sequence(maker["input"]):
+    x = node["input"]
+    fits = _is_in_heads(x) or _is_attended(x)
+    return (partial(steps.permute, dims=node["dims"]), [x]) if fits else None
+
+
+def _is_in_heads(value: Value) -> bool:
+    maker = value.producer
+    if maker is None or maker.op != "reshape" or not value.type.is_static:
+        return False
+    return _from_layer(maker["input"]) and _is_sequence(maker["input"])
+
+
+def _attention(node: Node) -> Found:
+    """Straight after its projections, and with so few scores that the batch need not be parted."""
+    heads, mask = [node[name] for name in ("query", "key", "value")], node["attn_mask"]
+    makers = [x.producer for x in heads]
+    if not all(x and x.op == "permute" and _is_in_heads(x["input"]) for x in makers):
         return None
-    return _reshape(maker) and (partial(steps.permute, dims=node["dims"]), [node["input"]])
+    query, key, value = (x.shape for x in heads)
+    scores = math.prod(query[:3]) * key[2]
+    if not query[:2] == key[:2] == value[:2] or scores > attention.MOST_SCORES:
+        return None
+    # A mask is checked before the segment runs, so the segment must not make it.
+    if mask and (mask.rank != 4 or (mask.producer and mask.producer.op not in _MASK_MAKERS)):
+        return None
+    return partial(attention.attention, scale=node["scale"]), [*heads, *[mask] * bool(mask)]
+
+
+def _is_attended(value: Value) -> bool:
+    maker = value.producer
+    return maker is not None and maker.op == ATTENTION and _attention(maker) is not None
 
 
 def _layer_norm(node: Node) -> Found:
@@ -140,6 +174,7 @@ _FINDERS: dict[str, Callable[[Node], Found]] = {
     dialect.REORDER: _reorder,
     "reshape": _reshape,
     "permute": _permute,
+    ATTENTION: _attention,
     "layer_norm": _layer_norm,
     "max_pool": _max_pool,
     "mean": _average,

@@ -72,6 +72,13 @@ def _mul(onnx: Emitter, node: Node) -> Tensor:
     return arithmetic.RULES["mul"](onnx, node)
 
 
+def _hides_no_row(mask: Value) -> bool:
+    if mask.data is not None:
+        return not np.isneginf(mask.data).all(-1).any()
+    node = mask.producer
+    return bool(node and node.op == "clamp" and node["min"] is not None and node["min"] > -np.inf)
+
+
 def attention(onnx: Emitter, node: Node, softmax: Callable[..., Tensor] | None = None) -> Tensor:
     """ONNX Runtime takes the transposition and the scale into the first product."""
     query, value, mask = node["query"], node["value"], node["attn_mask"]
@@ -83,7 +90,7 @@ def attention(onnx: Emitter, node: Node, softmax: Callable[..., Tensor] | None =
 
     if mask is None:
         return attend(scores)
-    if mask.data is not None and not np.isneginf(mask.data).all(-1).any():
+    if _hides_no_row(mask):
         return attend(onnx.Add(scores, mask))
     # Softmax makes NaN of a fully masked row, where torch gives zeros. Working on the mask, which
     # layers share, costs less than searching the weights for NaN.

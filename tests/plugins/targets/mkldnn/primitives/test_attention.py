@@ -1,9 +1,12 @@
+import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional
 
-from modelpress_plugins.targets.mkldnn.runtime.primitives import attention
+from modelpress_plugins.targets.mkldnn.runtime.primitives import attention, library
 from modelpress_plugins.targets.mkldnn.runtime.primitives.attention import Attention
+from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import CompiledSegment
 
 LAYOUTS = {
     "plain": lambda n: torch.randn(3, 4, n, 8),
@@ -33,3 +36,36 @@ def test_a_row_that_is_masked_whole_gives_what_torch_gives(fill):
     named = {name: torch.randn(1, 4, 70, 8) for name in ("query", "key", "value")}
     named["attn_mask"] = torch.zeros(70, 70).index_fill(0, torch.tensor([5]), fill)
     torch.testing.assert_close(Attention(0.3, attend)(**named), attend(**named), atol=1e-5, rtol=0)
+
+
+class Blocks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(
+            nn.ModuleList(nn.Linear(32, 32) for _ in range(4)) for _ in range(2)
+        )
+
+    def forward(self, x, hidden):
+        seen = (hidden < 1)[:, None]
+        for *projections, out in self.blocks:
+            heads = (layer(x).unflatten(2, (4, 8)).transpose(1, 2) for layer in projections)
+            x = x + out(attend(*heads, seen).transpose(1, 2).flatten(2))
+        return x
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_blocks_run_as_one_segment_unless_a_row_is_masked_whole(
+    precision, make, noise, monkeypatch
+):
+    if not library.is_available():
+        pytest.skip("there are no segments without oneDNN's C interface")
+    made, segments = make(Blocks(), (2, 9, 32), (2, 9, 9), precision=precision), []
+    run = CompiledSegment.run
+    monkeypatch.setattr(CompiledSegment, "run", lambda *a: segments.append(a[0]) or run(*a))
+    x, hidden = noise(2, 9, 32), noise(2, 9, 9)
+    reference = made.eager if precision == "fp32" else made.simulate
+    for is_masked_whole in (False, True):
+        hidden[1, 4] = 2 * is_masked_whole
+        segments.clear()
+        assert np.isclose(made.run(x, hidden)[0], reference(x, hidden)[0], atol=1e-4).mean() > 0.97
+        assert (len(segments) > 2) == is_masked_whole

@@ -1,19 +1,20 @@
 """Attention as two products and a softmax. torch's calls MKL, which is slow on AMD's CPUs."""
 
+import math
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel
-from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import WiredOp
 from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     Attributes,
     PrimitiveCall,
     PrimitiveDescriptor,
     Spec,
+    WiredOp,
 )
-from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Dnnl
+from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Dnnl, Refused
 from modelpress_plugins.targets.mkldnn.runtime.primitives.segment import Segment
 
 FEWEST_SCORES, MOST_SCORES = 1 << 14, 1 << 21
@@ -26,24 +27,14 @@ class Attention:
     """`otherwise` is torch's kernel, which takes what this one does not."""
 
     def __init__(self, scale: float, otherwise: Kernel) -> None:
-        self._otherwise, scores = otherwise, partial(_scores, scale=scale)
-        self._segments = {
-            count: Segment(
-                [
-                    WiredOp(scores, [0, 1, *range(3, count)]),
-                    WiredOp(_softmax, [count]),
-                    WiredOp(_weighted_sum, [count + 1, 2]),
-                ],
-                [count + 2],
-            )
-            for count in (3, 4)
-        }
+        self._otherwise, step = otherwise, partial(attention, scale=scale)
+        self._segments = {n: Segment([WiredOp(step, range(n))], [n]) for n in (3, 4)}
 
     def __call__(self, **named: Tensor) -> Tensor:
         query, key, value = (named[name] for name in ("query", "key", "value"))
         operands, scores = [query, key, value], query.shape[1] * query.shape[2] * key.shape[2]
         fits = query.shape[:2] == key.shape[:2] == value.shape[:2] and len(query) > 0
-        if not (fits and query.dtype == torch.float32 and FEWEST_SCORES <= scores <= MOST_SCORES):
+        if not (fits and FEWEST_SCORES <= scores <= MOST_SCORES):
             return self._otherwise(**named)
         if (mask := named.get("attn_mask")) is not None:
             operands.append(mask[(None,) * (4 - mask.ndim)])
@@ -55,6 +46,22 @@ class Attention:
                 return self._otherwise(**named)
             parts.append(results[0].permute(_BY_TOKEN))
         return (parts[0] if len(parts) == 1 else torch.cat(parts)).permute(_BY_TOKEN)
+
+
+def attention(query: Spec, key: Spec, value: Spec, *mask: Spec, scale: float) -> list[WiredOp]:
+    """It is right only for a mask that `hides_no_row`."""
+    if query.dtype != torch.float32:
+        raise Refused("attention is not in float32")
+    count = 3 + len(mask)
+    return [
+        WiredOp(partial(_scores, scale=scale), [0, 1, *range(3, count)]),
+        WiredOp(_softmax, [count]),
+        WiredOp(_weighted_sum, [count + 1, 2]),
+    ]
+
+
+def hides_no_row(mask: Tensor) -> bool:
+    return math.isfinite(mask.amax(-1).mul_(0).sum())
 
 
 def _usual(heads: Spec) -> Spec:

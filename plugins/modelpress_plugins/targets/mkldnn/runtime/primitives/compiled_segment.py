@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +15,7 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
     PrimitiveOp,
     Spec,
     View,
+    WiredOp,
     size_of,
 )
 from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
@@ -24,12 +24,6 @@ from modelpress_plugins.targets.mkldnn.runtime.primitives.library import (
     Handle,
     library,
 )
-
-
-class WiredOp(NamedTuple):
-    step: PrimitiveOp
-    operands: Sequence[int]
-    """Indices into the inputs, followed by the result of each step."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +64,7 @@ class CompiledSegment:
         self._calls: list[_Call] = []
         self._memories: dict[Buffer, list[Handle]] = {}
         values = [_Placed(spec, Buffer(spec.nbytes)) for spec in inputs]
-        for step, operands in steps:
-            values.append(self._add_step(step, [values[index] for index in operands]))
+        values = self._add_steps(steps, values)
 
         # A view or a sum in place has its operand's buffer, which may be an input's.
         owners = values[: len(inputs)]
@@ -95,8 +88,16 @@ class CompiledSegment:
         self._point = library().functions["memory_set_data_handle"]
         self._execute = library().functions["primitive_execute"]
 
+    def _add_steps(self, steps: Sequence[WiredOp], inputs: list[_Placed]) -> list[_Placed]:
+        values = list(inputs)
+        for step, operands in steps:
+            values.append(self._add_step(step, [values[index] for index in operands]))
+        return values
+
     def _add_step(self, step: PrimitiveOp, operands: list[_Placed]) -> _Placed:
         described = step(*(operand.spec for operand in operands))
+        if isinstance(described, list):
+            return self._add_steps(described, operands)[-1]
         if isinstance(described, View):
             return _Placed(described.result, self._in_layout(operands[0], described.operand))
         buffers = {

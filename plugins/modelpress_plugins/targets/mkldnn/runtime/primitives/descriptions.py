@@ -174,5 +174,14 @@ class View(NamedTuple):
     result: Spec
 
 
-PrimitiveOp = Callable[..., PrimitiveCall | View]
-"""A node as at most one primitive, given a dense `Spec` of each operand. It may raise `Refused`."""
+class WiredOp(NamedTuple):
+    step: PrimitiveOp
+    operands: Sequence[int]
+    """Indices into the inputs, followed by the result of each step."""
+
+
+PrimitiveOp = Callable[..., PrimitiveCall | View | list[WiredOp]]
+"""A node as primitives, given a dense `Spec` of each operand. It may raise `Refused`.
+
+Of several, the last gives the result.
+"""

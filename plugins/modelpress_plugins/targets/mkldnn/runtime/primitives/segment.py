@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from modelpress_plugins.targets.mkldnn.runtime.kernel_spec import Kernel
-from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import (
-    CompiledSegment,
+from modelpress_plugins.targets.mkldnn.runtime.primitives.compiled_segment import CompiledSegment
+from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import (
+    PrimitiveOp,
+    Spec,
     WiredOp,
 )
-from modelpress_plugins.targets.mkldnn.runtime.primitives.descriptions import PrimitiveOp, Spec
 from modelpress_plugins.targets.mkldnn.runtime.primitives.library import Refused, creation_lock
 
 SIZES_KEPT = 64
