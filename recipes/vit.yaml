@@ -13,8 +13,7 @@ stages:
   - {uses: onnx, id: onnx-int8}
   - {uses: openvino, id: openvino-int8}
   - {uses: merge-tokens, id: merged, from: fp32, macs: 0.58}
-  # Any rounding changes which tokens merge, which the default budget takes for harm.
-  - {uses: quantize, id: merged-int8, budget: null}
+  - {uses: quantize, id: merged-int8}
   - {uses: openvino, id: openvino-merged, int8_attention: true}
   - {uses: validate, from: [onnx-fp32, mkldnn-fp32, onnx-int8, openvino-int8]}
   # Merging is meant to lose a little, and loses most on the sample photos, which show no class.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modelpress.budgets.token_orders import TokenOrders
 from modelpress.errors import StageError
 from modelpress.host.metrics import Metric
 from modelpress.ir.graph import Graph, Node, Value
@@ -87,7 +88,8 @@ class Judge:
         """The samples."""
         self.task = task
         """The model's."""
-        self._device, self._exact = device, Inference(graph.copy(), device)
+        self._device, self._run_exact = device, Inference(graph.copy(), device)
+        self._orders = TokenOrders(graph)
         self._room = REMEMBERED_BYTES
         self.remembered = self._remember(split)
         """The first batches, each with the float graph's outputs."""
@@ -138,10 +140,14 @@ class Judge:
         figures |= {name: function(arguments) for name, function in (functions or {}).items()}
         return Judgement(distance, figures, tally.standard_errors())
 
+    def _exact(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run_exact(inputs, self._orders.recorder(inputs))
+
     def _simulation(self, graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
         """A decoder's weights are widened a layer at a time, to spare memory a third set."""
         if self.task.decoding is None or graph.scheme is None or graph.scheme.static:
-            return IntegerInference(simulated(graph, dynamic=True), self._device)
+            simulate = IntegerInference(simulated(graph, dynamic=True), self._device)
+            return lambda inputs: simulate(inputs, self._orders.replayer(inputs))
         graph = graph.copy()
         if graph.scheme and graph.scheme.activations:
             layers = list(filter(is_quantized, graph.nodes))

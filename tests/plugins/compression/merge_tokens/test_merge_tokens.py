@@ -1,5 +1,7 @@
 """`merge-tokens`, against the same method written in PyTorch."""
 
+from pathlib import Path
+
 import numpy as np
 import pydantic
 import pytest
@@ -10,7 +12,15 @@ from torch import nn
 from torch.nn import functional
 
 import modelpress
-from modelpress.api import Context, InputError, StageError, execute, kl_divergence, macs_by_node
+from modelpress.api import (
+    Context,
+    InputError,
+    Judge,
+    StageError,
+    execute,
+    kl_divergence,
+    macs_by_node,
+)
 from modelpress.testing import (
     assert_stage_conforms,
     build,
@@ -207,3 +217,13 @@ def test_merged_int8_builds_pass_validation(project):
     builds = project.run()["builds"]
     assert [(x["verdict"], x["misses"]) for x in builds.values()] == [("passed", [])] * 2
     assert builds["openvino"]["precision"] == "int8"
+
+
+def test_a_judge_does_not_count_which_of_two_tokens_goes(merged):
+    other = merged.copy()
+    for node in other.nodes:
+        if node.op == "topk":
+            node.update(largest=False)
+    split, inputs = split_of(IMAGES[:4], fixed_batch=1), [IMAGES[:1]]
+    assert not np.allclose(execute(other, inputs)[0], execute(merged, inputs)[0], atol=1e-3)
+    assert Judge(merged, split, split, Context(Path()).task).error(other).distance < 1e-4

@@ -1,0 +1,41 @@
+"""Making a candidate merge the tokens that the float graph merges.
+
+Any rounding changes which of two nearly tied tokens goes. Either choice is as good, yet the two
+results lie further apart than rounding moves them, which would hide what a candidate really loses.
+"""
+
+from collections.abc import Hashable, Sequence
+
+from modelpress.ir.graph import Graph, Node, Value
+from modelpress.ir.types import Array
+from modelpress.ops.executor import Observer
+from modelpress.sources.samples import arrays_digest
+
+
+class TokenOrders:
+    def __init__(self, graph: Graph) -> None:
+        self._names = {node.outputs[1].name for node in graph.nodes if graph.lossy and _sorts(node)}
+        self._seen: dict[Hashable, dict[str, Array]] = {}
+
+    def recorder(self, inputs: Sequence[Array]) -> Observer | None:
+        if not self._names:
+            return None
+        orders = self._seen[arrays_digest(inputs)] = {}
+
+        def record(value: Value, array: Array) -> None:
+            if value.name in self._names:
+                orders[value.name] = array.copy()
+
+        return record
+
+    def replayer(self, inputs: Sequence[Array]) -> Observer | None:
+        if not self._names:
+            return None
+        orders = self._seen[arrays_digest(inputs)]
+        return lambda value, array: orders.get(value.name)
+
+
+def _sorts(node: Node) -> bool:
+    """Whether it ranks all of an axis for the order alone, as `merge-tokens` does."""
+    is_whole = node.op == "topk" and node["k"] == node["input"].shape[node["dim"]]
+    return is_whole and not node.outputs[0].users
