@@ -13,6 +13,7 @@ measured in several processes at once, and latency afterwards, on an idle machin
 
 import argparse
 import contextlib
+import importlib
 import json
 import os
 import resource
@@ -142,6 +143,7 @@ def build_ours(model, calibration, targets, folder):
 def build_peer(module, example, calibration_batches, folder):
     fp32, int8 = folder / f"{PEER}-fp32", folder / f"{PEER}-int8"
     nncf_openvino.convert(module, example, None, fp32)
+    importlib.import_module("nncf")  # As ours is, before the clock starts.
     start = cpu_seconds()
     with contextlib.redirect_stdout(sys.stderr):  # Its progress bars would break the table.
         nncf_openvino.quantize(fp32, calibration_batches, int8)

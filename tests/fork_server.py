@@ -131,6 +131,9 @@ class Fork:
             self._reports.close()
         return self.returncode
 
+    def poll(self):
+        return None if self.returncode is None and not self._reports.poll() else self.wait()
+
     def send_signal(self, number):
         if self.returncode is None and not self._reports.poll():
             with contextlib.suppress(ProcessLookupError):

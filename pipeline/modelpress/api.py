@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from modelpress.budgets.budget import Budget, is_cheap
 from modelpress.budgets.judge import Judge, Judgement, first_tokens
 from modelpress.budgets.options import Bound, BudgetOptions
+from modelpress.budgets.token_orders import TOKEN_ORDER
 from modelpress.builds.build import Build
 from modelpress.builds.packages.package import Package, write_package
 from modelpress.builds.timing import interleave
@@ -28,7 +29,7 @@ from modelpress.ir.graph import Block, Graph, Node, Value, map_values, values_in
 from modelpress.ir.storage import load_graph, save_graph
 from modelpress.ir.types import Array, Dim, ModuleCall, QuantizedWeight, TensorType
 from modelpress.ops.builder import Builder
-from modelpress.ops.devices import torch_device
+from modelpress.ops.devices import exact_float32, torch_device
 from modelpress.ops.dims import element_count
 from modelpress.ops.executor import Executor, execute, run_node
 from modelpress.ops.inference import Inference
@@ -114,6 +115,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "IMAGE_FORMATS",
+    "TOKEN_ORDER",
     "AbstractModel",
     "Answers",
     "Array",
@@ -218,6 +220,7 @@ __all__ = [
     "describe",
     "echo",
     "element_count",
+    "exact_float32",
     "example_of",
     "execute",
     "first_tokens",

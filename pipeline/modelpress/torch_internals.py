@@ -85,7 +85,8 @@ def int8_layer(
     Without a geometry it is a linear layer. It is packed for an input of that size.
     """
     onednn, zeros = torch.ops.onednn, torch.zeros(len(scales), dtype=torch.int64)
-    result = 1.0, 0, None if dtype == torch.uint8 else dtype, "none", [], ""
+    args: tuple[Any, ...]
+    result: tuple[Any, ...] = 1.0, 0, None if dtype == torch.uint8 else dtype, "none", [], ""
     if not geometry:
         packed = onednn.qlinear_prepack(weight, list(size))
         args = 1.0, zero_point, packed, scales, zeros, bias, *result
@@ -98,6 +99,8 @@ def int8_layer(
 
 def int8_product(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     """Of two int8 matrices, in int32. It is fast only with AVX-512 VNNI."""
+    if 1 in (*first.shape, *second.shape):  # It misreads the strides of a single row.
+        return first.int() @ second.int()
     return torch._int_mm(first, second)
 
 

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from modelpress.api import StageError, Worker
+from modelpress.builds.kept_workers import KeptWorkers
 from tests.fork_server import can_fork
 
 SERVED = """
@@ -16,6 +17,9 @@ import os, sys
 class Served:
     def where(self):
         return os.getcwd(), os.environ["GITHUB_STEP_SUMMARY"], os.getpgid(0)
+
+    def tidy(self):
+        pass
 
     def leave(self, code):
         print("last words", flush=True)
@@ -66,3 +70,19 @@ def test_what_libraries_read_as_they_load_needs_a_new_interpreter(project):
     assert not can_fork(os.environ | {"ONEDNN_MAX_CPU_ISA": "SSE41"})
     project.write("site/modelpress/__init__.py", "")
     assert not can_fork(os.environ)
+
+
+def test_a_kept_worker_that_was_killed_is_replaced(worker, tmp_path):
+    def start(threads):
+        return Worker("it", "served:Served")
+
+    kept = KeptWorkers()
+    kept.keeps = True
+    with kept.take(tmp_path, 1, lambda threads: worker):
+        pass
+    os.kill(worker.pid, signal.SIGKILL)
+    while worker.is_alive:
+        time.sleep(0.01)
+    with kept.take(tmp_path, 1, start) as other:
+        assert other.call("where")[2] != worker.pid
+    kept.close()

@@ -62,7 +62,7 @@ class Budget:
 
     def measure(self, graph: Graph) -> Judgement:
         """The bounded metrics, and the task's label-free one."""
-        error = self.judge.error(graph, self._metrics, self._functions)
+        error = self.judge.error(graph, self._metrics, self._functions, same_merges=self.is_default)
         names = {self._task.fidelity.name, *self.bounds}
         return error._replace(figures={k: v for k, v in error.figures.items() if k in names})
 

@@ -111,9 +111,13 @@ class Judge:
         metrics: Sequence[Metric] = (),
         functions: Mapping[str, MetricFunction] | None = None,
         samples: int | None = None,
+        same_merges: bool = False,
     ) -> Judgement:
-        """Simulate it on the split, or on about so many `samples` of that."""
-        simulate, distance = self._simulation(candidate), 0.0
+        """Simulate it on the split, or on about so many `samples` of that.
+
+        With `same_merges`, it merges the tokens that the float graph does, as no build would.
+        """
+        simulate, distance = self._simulation(candidate, same_merges), 0.0
         tally, answers, source = Tally([self.task.fidelity, *metrics]), Answers(), Answers()
         labelled = any(metric.needs_labels for metric in metrics)
         results: list[list[Array]] = []
@@ -143,11 +147,14 @@ class Judge:
     def _exact(self, inputs: Sequence[Array]) -> list[Array]:
         return self._run_exact(inputs, self._orders.recorder(inputs))
 
-    def _simulation(self, graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
+    def _simulation(
+        self, graph: Graph, same_merges: bool
+    ) -> Callable[[Sequence[Array]], list[Array]]:
         """A decoder's weights are widened a layer at a time, to spare memory a third set."""
         if self.task.decoding is None or graph.scheme is None or graph.scheme.static:
             simulate = IntegerInference(simulated(graph, dynamic=True), self._device)
-            return lambda inputs: simulate(inputs, self._orders.replayer(inputs))
+            replayer = self._orders.replayer
+            return (lambda inputs: simulate(inputs, replayer(inputs))) if same_merges else simulate
         graph = graph.copy()
         if graph.scheme and graph.scheme.activations:
             layers = list(filter(is_quantized, graph.nodes))

@@ -6,15 +6,19 @@ results lie further apart than rounding moves them, which would hide what a cand
 
 from collections.abc import Hashable, Sequence
 
-from modelpress.ir.graph import Graph, Node, Value
+from modelpress.ir.graph import Graph, Value
 from modelpress.ir.types import Array
 from modelpress.ops.executor import Observer
 from modelpress.sources.samples import arrays_digest
 
+TOKEN_ORDER = "merged_tokens.order"
+"""How the names of the indices start by which a stage ranks tokens to merge."""
+
 
 class TokenOrders:
     def __init__(self, graph: Graph) -> None:
-        self._names = {node.outputs[1].name for node in graph.nodes if graph.lossy and _sorts(node)}
+        made = (value.name for node in graph.nodes if node.op == "topk" for value in node.outputs)
+        self._names = {name for name in made if name.startswith(TOKEN_ORDER)}
         self._seen: dict[Hashable, dict[str, Array]] = {}
 
     def recorder(self, inputs: Sequence[Array]) -> Observer | None:
@@ -33,9 +37,3 @@ class TokenOrders:
             return None
         orders = self._seen[arrays_digest(inputs)]
         return lambda value, array: orders.get(value.name)
-
-
-def _sorts(node: Node) -> bool:
-    """Whether it ranks all of an axis for the order alone, as `merge-tokens` does."""
-    is_whole = node.op == "topk" and node["k"] == node["input"].shape[node["dim"]]
-    return is_whole and not node.outputs[0].users

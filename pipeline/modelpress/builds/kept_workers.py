@@ -30,8 +30,8 @@ class KeptWorkers:
     ) -> Worker:
         threads = threads or (usable_cores() if usable_cores() <= FEW_CORES else None)
         theirs, worker = self._idle.pop(folder, (None, None))
-        if worker is not None and (theirs != threads or not psutil.pid_exists(worker.pid)):
-            worker.close()  # Its last user may have done so twice.
+        if worker is not None and (theirs != threads or not worker.is_alive):
+            worker.close()
             worker = None
         if worker is None:
             worker = start(threads)

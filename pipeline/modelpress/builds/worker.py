@@ -51,6 +51,11 @@ class Worker:
         """The id of the process."""
         return self._process.pid
 
+    @property
+    def is_alive(self) -> bool:
+        """Whether the process still runs, or is paused."""
+        return self._process.poll() is None
+
     def call(self, method: str, *args: Any) -> Any:
         """Call a method of the object and return its result. Both ways, values are pickled."""
         return self._exchange((method, args))

@@ -4,7 +4,7 @@ import contextlib
 
 import torch
 
-from modelpress.api import Context, Graph, torch_device
+from modelpress.api import Context, Graph, exact_float32, torch_device
 from modelpress_plugins.compression.distill import DistillOptions
 from modelpress_plugins.compression.distill.objective import Objective
 from modelpress_plugins.compression.distill.training import Training
@@ -16,7 +16,8 @@ def run(graph: Graph, options: DistillOptions, context: Context) -> Graph:
     device = torch_device(options.device)
     rate = options.learning_rate or (FLOAT_RATE if graph.scheme is None else QUANTIZED_RATE)
     # Kernels that make tensors, such as `arange`, make them on the default device.
-    with torch.enable_grad(), contextlib.nullcontext() if device.type == "cpu" else device:
+    as_default = contextlib.nullcontext() if device.type == "cpu" else device
+    with torch.enable_grad(), as_default, exact_float32(device):
         objective = Objective(graph, options, device, context)
         training = Training(objective, options, rate, context)
         training.run()

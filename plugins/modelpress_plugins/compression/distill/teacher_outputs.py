@@ -44,7 +44,8 @@ class TrainingBatches:
     def read(self, index: int) -> TrainingBatch:
         if index in self._kept:
             return self._kept[index]
-        read = self._samples.batch(self._batches[index])
+        with torch.device("cpu"):  # The user's code must not get training's default device.
+            read = self._samples.batch(self._batches[index])
         arrays, labels = read.inputs, self._task.training_labels(read)
         is_numeric = labels is not None and labels.dtype.kind in "biuf"
         shares = [(1.0, torch.tensor(labels, device=self._device))] if is_numeric else []

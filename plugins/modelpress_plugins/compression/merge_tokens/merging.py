@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from modelpress.api import Builder, Graph, Node, Value, remove_dead_code
+from modelpress.api import TOKEN_ORDER, Builder, Graph, Node, Value, remove_dead_code
 from modelpress_plugins.compression.merge_tokens.blocks import Block
 from modelpress_plugins.compression.merge_tokens.token_axes import ATTENTION, TokenAxes
 
@@ -91,6 +91,7 @@ class _Merger:
         directions = self._directions(keys)
         errors = self._errors(self._attended(attention, keys, old), directions)
         _, order = self._builder.ops("topk", input=errors, k=self._count, dim=1, largest=True)
+        order.name = self._builder.graph.new_value(TOKEN_ORDER, order.type).name
         rows = self._as_rows(order)
         parts = self._slice(rows, 0, count), self._slice(rows, count, None)
         kept, gone = self._take(self._stream, parts)

@@ -1,6 +1,6 @@
 """The `prune` stage."""
 
-from modelpress.api import Context, Graph, InputError, count_macs
+from modelpress.api import Context, Graph, InputError, count_macs, exact_float32
 from modelpress_plugins.compression.prune import PruneOptions
 from modelpress_plugins.compression.prune.blocks import without_blocks
 from modelpress_plugins.compression.prune.budgeted import within_budget
@@ -15,11 +15,12 @@ def run(graph: Graph, options: PruneOptions, context: Context) -> Graph:
         )
     job = Job(graph, options, context)
     goal = job.goal()
-    removed = job.blocks_to_remove(goal)
-    if options.bounds:
-        pruned, removed = within_budget(job, removed)
-    else:
-        pruned = job.narrowed(without_blocks(graph, removed) if removed else graph, goal)
+    with exact_float32(job.device):
+        removed = job.blocks_to_remove(goal)
+        if options.bounds:
+            pruned, removed = within_budget(job, removed)
+        else:
+            pruned = job.narrowed(without_blocks(graph, removed) if removed else graph, goal)
     macs = count_macs(graph), count_macs(pruned)
     if macs[0] == macs[1]:
         cause = (

@@ -5,6 +5,8 @@ import torch
 from modelpress.api import cpu_name, int8_saturates, torch_internals
 
 _BLOCK = 512
+_MOST_ROWS = 1 << 16
+"""Sums of so many int8 products fit in int32."""
 _FEWEST_ELEMENTS = 1 << 16
 """A smaller operand does not repay the kernel that oneDNN compiles for each size."""
 
@@ -12,7 +14,8 @@ _FEWEST_ELEMENTS = 1 << 16
 def add_gram(lower: torch.Tensor, rows: torch.Tensor, exact: bool) -> None:
     """Add rowsᵀ rows to the blocks on and below the diagonal, for each group in the first axis."""
     if not exact and _is_large(rows) and "avx512_vnni" in cpu_name() and not int8_saturates():
-        _add_gram_of_rounded(lower[0], rows[0])
+        for part in rows[0].split(_MOST_ROWS):
+            _add_gram_of_rounded(lower[0], part)
         return
     columns = rows.mT.contiguous()
     for start in range(0, columns.shape[1], _BLOCK):

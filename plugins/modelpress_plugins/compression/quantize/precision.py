@@ -152,7 +152,7 @@ class _Search:
         groups, samples = self._ranking_plan(names)
         for group in self._context.track(groups, "ranking layers", len(groups)):
             alone = _with_precisions(self._graph, computing, self.weights - {*group})
-            figures = judge.error(alone, samples=samples).figures
+            figures = judge.error(alone, samples=samples, same_merges=True).figures
             for name in group:
                 self._errors[name] = figures["spread_error"] / math.sqrt(len(group))
                 squares[name] = min(self._errors[name], 1e3) ** 2

@@ -168,7 +168,7 @@ class Refinement:
                     value.range = methods[name](histograms[value.name])
         share = CLIPPING_MUST_LEAVE if self.options.ranges == "best" else 1.0
         if share < 1 and self.judge and len(self.judge.split) > 2 * GLANCE_SAMPLES:
-            glance = functools.partial(self.judge.error, samples=GLANCE_SAMPLES)
+            glance = functools.partial(self.judge.error, samples=GLANCE_SAMPLES, same_merges=True)
             most = GLANCE_MUST_LEAVE * glance(self.best).distance
             candidates = {name: x for name, x in candidates.items() if glance(x).distance < most}
 
@@ -191,7 +191,8 @@ class Refinement:
         """Take the closest candidate if it beats the best so far, and say which it was."""
         graphs = dict(candidates) if self.error else {present: self.best, **candidates}
         assert self.judge is not None
-        found = list(map(self.judge.error, self.context.track(graphs.values(), what, len(graphs))))
+        each = self.context.track(graphs.values(), what, len(graphs))
+        found = [self.judge.error(graph, same_merges=True) for graph in each]
         errors = {present: self.error or found[0], **dict(zip(graphs, found, strict=True))}
         log.debug("held-out error by %s: %s", what, errors)
         eligible = [name for name in candidates if convinces(errors[name], errors[present])]

@@ -13,6 +13,8 @@ from torch.nn import functional
 
 import modelpress
 from modelpress.api import (
+    Budget,
+    BudgetOptions,
     Context,
     InputError,
     Judge,
@@ -219,11 +221,25 @@ def test_merged_int8_builds_pass_validation(project):
     assert builds["openvino"]["precision"] == "int8"
 
 
-def test_a_judge_does_not_count_which_of_two_tokens_goes(merged):
+def test_only_the_default_budget_ignores_which_tokens_go(merged):
     other = merged.copy()
     for node in other.nodes:
         if node.op == "topk":
             node.update(largest=False)
     split, inputs = split_of(IMAGES[:4], fixed_batch=1), [IMAGES[:1]]
     assert not np.allclose(execute(other, inputs)[0], execute(merged, inputs)[0], atol=1e-3)
-    assert Judge(merged, split, split, Context(Path()).task).error(other).distance < 1e-4
+    judge = Judge(merged, split, split, Context(Path()).task)
+    default, own = (Budget(BudgetOptions(**x), judge, print) for x in ({}, {"max_kl": 1}))
+    assert default.measure(other).distance < 1e-4 < 1e-2 < own.measure(other).distance
+
+
+def test_a_models_own_ranking_is_never_held_fixed():
+    class Ranking(nn.Module):
+        def forward(self, x):
+            return x.flatten(1)[:, :10].topk(10).indices.float()
+
+    graph, split = graph_of(Ranking()), split_of(IMAGES[:4], fixed_batch=1)
+    graph.lossy, other = True, graph.copy()
+    next(node for node in other.nodes if node.op == "topk").update(largest=False)
+    judge = Judge(graph, split, split, Context(Path()).task)
+    assert judge.error(other, same_merges=True).distance > 1

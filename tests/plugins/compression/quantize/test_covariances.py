@@ -12,7 +12,7 @@ from modelpress_plugins.compression.quantize.smoothing import smoothed
 
 
 @pytest.mark.parametrize(("exact", "bound"), [(True, 1e-5), (False, 2e-3)])
-@pytest.mark.parametrize(("groups", "width"), [(1, 1100), (3, 40)])
+@pytest.mark.parametrize(("groups", "width"), [(1, 1100), (1, 513), (3, 40)])
 def test_a_covariance_holds_however_unlike_its_columns_are(groups, width, exact, bound):
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((1500, groups, width)).clip(0) * 10 ** rng.uniform(-4, 4, width)
@@ -25,7 +25,13 @@ def test_a_covariance_holds_however_unlike_its_columns_are(groups, width, exact,
     assert np.abs(errors).max() < bound
 
 
-@pytest.mark.parametrize(("groups", "width"), [(1, 1100), (1, 512), (4, 9)])
+def test_many_rows_at_once_do_not_overflow():
+    covariance = Covariance(4, exact=False)
+    covariance.add_rows(torch.ones(140_000, 4))
+    np.testing.assert_allclose(covariance.take(), 140_000, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("groups", "width"), [(1, 1100), (1, 513), (1, 512), (4, 9)])
 def test_the_factor_is_numpys(groups, width):
     rows = np.random.default_rng(0).standard_normal((groups, 2 * width, width))
     matrices = rows.mT @ rows

@@ -24,7 +24,6 @@ LARGEST_AVERAGE = 4096
 ATTENTION = "scaled_dot_product_attention"
 ONLY_FLOAT32 = (ATTENTION, "layer_norm")
 """On bfloat16 their steps would refuse, and with them the whole segment."""
-_MASK_MAKERS = ("where", "expand", "slice", "clamp")
 
 Found = tuple[PrimitiveOp, list[Value]] | None
 """The step and its operands."""
@@ -103,7 +102,8 @@ def _attention(node: Node) -> Found:
     if not query[:2] == key[:2] == value[:2] or scores > attention.MOST_SCORES:
         return None
     # A mask is checked before the segment runs, so the segment must not make it.
-    if mask and (mask.rank != 4 or (mask.producer and mask.producer.op not in _MASK_MAKERS)):
+    maker = mask and mask.producer
+    if (mask and mask.rank != 4) or (maker and (_from_layer(mask) or primitive_op_of(maker))):
         return None
     return partial(attention.attention, scale=node["scale"]), [*heads, *[mask] * bool(mask)]
 

@@ -69,3 +69,20 @@ def test_blocks_run_as_one_segment_unless_a_row_is_masked_whole(
         segments.clear()
         assert np.isclose(made.run(x, hidden)[0], reference(x, hidden)[0], atol=1e-4).mean() > 0.97
         assert (len(segments) > 2) == is_masked_whole
+
+
+@pytest.mark.parametrize("finish", [lambda x: x, torch.tanh, lambda x: x.clamp(-1, 1)])
+def test_a_mask_that_a_layer_makes(finish, make, noise):
+    class Biased(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.projections = nn.ModuleList(nn.Linear(32, 32) for _ in range(3))
+            self.bias = nn.Linear(5, 9)
+
+        def forward(self, x, places):
+            heads = [layer(x).unflatten(2, (4, 8)).transpose(1, 2) for layer in self.projections]
+            bias = self.bias(places)
+            return attend(*heads, finish(bias)), bias
+
+    made, inputs = make(Biased(), (1, 9, 32), (1, 4, 9, 5)), (noise(1, 9, 32), noise(1, 4, 9, 5))
+    np.testing.assert_allclose(made.run(*inputs)[0], made.eager(*inputs)[0], atol=1e-5)
