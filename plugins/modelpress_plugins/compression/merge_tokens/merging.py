@@ -2,8 +2,9 @@
 
 Merging a token errs by about the attention that it gets, times its distance from the token that
 takes it in. Those go for which that is least. Each is averaged into the kept ones whose keys are
-most like its own, weighted by how many patches each holds. Later attention adds the logarithm of
-that number to its scores, so that a merged token counts as all its patches would.
+most like its own, and their lengths are averaged apart, since a mean of vectors is shorter than
+they are. Later attention adds the logarithm of how many patches a token holds to its scores, so
+that it counts as they all would.
 """
 
 import math
@@ -89,25 +90,45 @@ class _Merger:
     def merge(self, attention: Node, old: _Weights | None, count: int) -> tuple[Value, _Weights]:
         op, keys = self._op, self._by_token(attention["key"])
         directions = self._directions(keys)
-        errors = self._errors(self._attended(attention, keys, old), directions)
+        attended = self._attended(attention, keys, old)
+        errors = self._errors(attended, directions)
         _, order = self._builder.ops("topk", input=errors, k=self._count, dim=1, largest=True)
         order.name = self._builder.graph.new_value(TOKEN_ORDER, order.type).name
         rows = self._as_rows(order)
         parts = self._slice(rows, 0, count), self._slice(rows, count, None)
-        kept, gone = self._take(self._stream, parts)
         shares = self._shares(count, *self._take(directions, parts))
-        held = self._constant(1)
+        pulls = op("unsqueeze", input=op("add", input=attended, other=self._constant(1e-6)), dim=2)
+        held, given = self._constant(1), shares
         if old is not None:
+            pulls = op("mul", input=pulls, other=old.patches)
             held, given = self._take(old.patches, parts)
-            shares = op("mul", input=shares, other=given)
-        shares = op("permute", input=shares, dims=[0, 2, 1])
-        patches = op("add", input=op("sum", input=shares, dims=[2], keepdim=True), other=held)
-        own = op("mul", input=kept, other=op("div", input=held, other=patches))
-        others = op("matmul", input=op("div", input=shares, other=patches), other=gone)
+            given = op("mul", input=shares, other=given)
+        patches = op("add", input=self._received(given)[1], other=held)
+        result = self._averaged(shares, op("sqrt", input=pulls), parts)
         logarithms = op("log", input=patches)
         mask = op("unsqueeze", input=op("permute", input=logarithms, dims=[0, 2, 1]), dim=1)
         mask = op("clamp", input=mask, min=0.0, max=None)  # So targets see that it hides nothing.
-        return op("add", input=own, other=others), _Weights(count, patches, logarithms, mask)
+        return result, _Weights(count, patches, logarithms, mask)
+
+    def _averaged(self, shares: Value, pulls: Value, parts: tuple[Value, Value]) -> Value:
+        """A token's pull is the geometric mean of its attention and its number of patches."""
+        op, (own, theirs) = self._op, self._take(pulls, parts)
+        others, received = self._received(op("mul", input=shares, other=theirs))
+        total = op("add", input=received, other=own)
+        own, others = (op("div", input=x, other=total) for x in (own, others))
+
+        def mean(value: Value) -> Value:
+            kept, gone = self._take(value, parts)
+            added = op("matmul", input=others, other=gone)
+            return op("add", input=op("mul", input=kept, other=own), other=added)
+
+        tokens, lengths = mean(self._stream), mean(self._lengths(self._stream))
+        return op("mul", input=tokens, other=op("div", input=lengths, other=self._lengths(tokens)))
+
+    def _received(self, given: Value) -> tuple[Value, Value]:
+        """[batch, gone, kept] as [batch, kept, gone], and its sum for each kept token."""
+        by_taker = self._op("permute", input=given, dims=[0, 2, 1])
+        return by_taker, self._op("sum", input=by_taker, dims=[2], keepdim=True)
 
     def _attended(self, attention: Node, keys: Value, old: _Weights | None) -> Value:
         """By the class token or else by the mean query, averaged over the heads."""
@@ -146,9 +167,12 @@ class _Merger:
     def _directions(self, keys: Value) -> Value:
         op, width = self._op, math.prod(self._builder.graph.captured_shape(keys.shape[2:]))
         rows = op("reshape", input=keys, shape=[-1, self._count, width])
+        return op("div", input=rows, other=self._lengths(rows))
+
+    def _lengths(self, rows: Value) -> Value:
+        op = self._op
         squares = op("sum", input=op("mul", input=rows, other=rows), dims=[2], keepdim=True)
-        lengths = op("sqrt", input=op("add", input=squares, other=self._constant(1e-12)))
-        return op("div", input=rows, other=lengths)
+        return op("sqrt", input=op("add", input=squares, other=self._constant(1e-12)))
 
     def _shares(self, count: int, kept: Value, gone: Value) -> Value:
         """[batch, gone, kept]. The protected tokens get none."""

@@ -104,7 +104,10 @@ class _Search:
         schedule, _ = self.best_at(max(CHOOSING_SHARE, self._least))
         # Counts are rounded, so neighbouring strengths can be one.
         distinct = {tuple(schedule.counts(n).items()): n for n in (0, *STRENGTHS)}
-        strengths = list(distinct.values())
+        # Merging a few tokens costs more products than it saves.
+        strengths = [
+            n for counts, n in distinct.items() if not counts or self._share(schedule, n) < 1
+        ]
         measured = functools.cache(lambda n: budget.measure(self.graph_of(schedule, n)))
         end = bisect.bisect(strengths, False, 1, key=lambda n: not budget.is_met(measured(n), 1))
         self._context.facts |= budget.facts(measured(strengths[end - 1]))

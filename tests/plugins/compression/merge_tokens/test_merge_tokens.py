@@ -87,12 +87,15 @@ def merged_by_hand(module, image, counts):
             errors = attended * (1.0001 - (keys @ keys[1:].T - 2 * (1 - leads)).amax(1))
             order = [0, *(errors[1:].argsort(descending=True) + 1).tolist()]
             kept = order[:count]
-            sums, held = x[kept] * patches[kept, None], patches[kept]
+            pulls = (attended * patches).sqrt()
+            pulled = torch.cat([x, x.norm(dim=1, keepdim=True), x[:, :1] ** 0], 1) * pulls[:, None]
+            sums, held = pulled[kept], patches[kept]
             for token in order[count:]:
-                shares = patches[token] * (SHARPNESS * keys[kept[1:]] @ keys[token]).softmax(0)
-                sums[1:] += shares[:, None] * x[token]
-                held[1:] += shares
-            x, patches = sums / held[:, None], held
+                shares = (SHARPNESS * keys[kept[1:]] @ keys[token]).softmax(0)
+                sums[1:] += shares[:, None] * pulled[token]
+                held[1:] += shares * patches[token]
+            lengths = sums[:, -2:-1] / sums[:, -1:]
+            x, patches = functional.normalize(sums[:, :-2], dim=1) * lengths, held
         x = x + block.mlp(block.norm2(x))
     x = module.norm(x)
     pooled = x[0] if module.global_pool == "token" else patches[1:] @ x[1:] / patches[1:].sum()
