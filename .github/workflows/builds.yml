@@ -28,6 +28,9 @@ jobs:
         with:
           python-version: "3.11"
 
+      - name: Make room for the cache and the builds
+        if: ${{ runner.environment == 'github-hosted' }}
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Install
         run: make install
       - name: Install the data that recipes/fashion-prune.yaml reads
@@ -116,7 +119,7 @@ jobs:
         id: trim
         if: ${{ !cancelled() && steps.build.outcome != 'skipped' }}
         run: |
-          .venv/bin/deploy cache --max-gb 3
+          .venv/bin/deploy cache --max-gb 7
           rm -rf artifacts/.mlflow/mlartifacts/*/artifacts/build
       - name: Save the stage cache and the downloaded models
         if: ${{ !cancelled() && steps.trim.outcome == 'success' }}

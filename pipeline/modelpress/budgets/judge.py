@@ -2,23 +2,17 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelpress.budgets.token_orders import TokenOrders
+from modelpress.budgets.simulations import Simulations
 from modelpress.errors import StageError
 from modelpress.host.metrics import Metric
-from modelpress.ir.graph import Graph, Node, Value
+from modelpress.ir.graph import Graph
 from modelpress.ir.types import Array
-from modelpress.ops.executor import Executor
-from modelpress.ops.inference import Inference
-from modelpress.ops.integer_inference import IntegerInference
-from modelpress.passes.quantizers import insert_dynamic_quantizers, is_quantized
-from modelpress.passes.simulation import simulated
 from modelpress.sources.samples import Batch, Split
 from modelpress.sources.spread.error import Spread
 from modelpress.sources.tally import Tally
@@ -88,8 +82,7 @@ class Judge:
         """The samples."""
         self.task = task
         """The model's."""
-        self._device, self._run_exact = device, Inference(graph.copy(), device)
-        self._orders = TokenOrders(graph)
+        self._simulations = Simulations(graph, task.decoding is not None, device)
         self._room = REMEMBERED_BYTES
         self.remembered = self._remember(split)
         """The first batches, each with the float graph's outputs."""
@@ -117,7 +110,7 @@ class Judge:
 
         With `same_merges`, it merges the tokens that the float graph does, as no build would.
         """
-        simulate, distance = self._simulation(candidate, same_merges), 0.0
+        simulate, distance = self._simulations.of(candidate, same_merges), 0.0
         tally, answers, source = Tally([self.task.fidelity, *metrics]), Answers(), Answers()
         labelled = any(metric.needs_labels for metric in metrics)
         results: list[list[Array]] = []
@@ -144,25 +137,6 @@ class Judge:
         figures |= {name: function(arguments) for name, function in (functions or {}).items()}
         return Judgement(distance, figures, tally.standard_errors())
 
-    def _exact(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._run_exact(inputs, self._orders.recorder(inputs))
-
-    def _simulation(
-        self, graph: Graph, same_merges: bool
-    ) -> Callable[[Sequence[Array]], list[Array]]:
-        """A decoder's weights are widened a layer at a time, to spare memory a third set."""
-        if self.task.decoding is None or graph.scheme is None or graph.scheme.static:
-            simulate = IntegerInference(simulated(graph, dynamic=True), self._device)
-            replayer = self._orders.replayer
-            return (lambda inputs: simulate(inputs, replayer(inputs))) if same_merges else simulate
-        graph = graph.copy()
-        if graph.scheme and graph.scheme.activations:
-            layers = list(filter(is_quantized, graph.nodes))
-            insert_dynamic_quantizers(layers, graph.scheme.activations)
-        executor = Executor(graph, self._device)
-        run = functools.partial(executor, edit=lambda node, live: _dequantized(node, self._device))
-        return lambda inputs: [output.numpy(force=True) for output in run(inputs)]
-
     def _compared(self, outputs: Sequence[Array], source: Sequence[Array]) -> list[Array]:
         if self.task.decoding is not None:
             outputs, source = list(map(_thinned, outputs)), list(map(_thinned, source))
@@ -188,7 +162,7 @@ class Judge:
     def _remember(self, split: Split) -> list[FloatRun]:
         runs = []
         for batch in split.batches() if self._room > 0 else ():
-            runs.append(run := FloatRun(batch, self._exact(batch.inputs)))
+            runs.append(run := FloatRun(batch, self._simulations.exact(batch.inputs)))
             self._room -= sum(array.nbytes for array in (*run.inputs, *run.source))
             if self._room <= 0:
                 break
@@ -205,21 +179,11 @@ class Judge:
         for number, batch in enumerate(rest.batches()):
             source = self._later.get(number) if is_whole else None
             if source is None:
-                source = self._exact(batch.inputs)
+                source = self._simulations.exact(batch.inputs)
                 if is_whole and self._later_room > 0:
                     self._later[number] = source
                     self._later_room -= sum(array.nbytes for array in source)
             yield FloatRun(batch, source)
-
-
-def _dequantized(node: Node, device: Any) -> dict[Value, Any]:
-    import torch
-
-    return {
-        v: torch.as_tensor(v.quantized.dequantize(), device=device)
-        for v in node.inputs
-        if v.quantized
-    }
 
 
 def _thinned(array: Array) -> Array:

@@ -21,6 +21,9 @@ class TokenOrders:
         self._names = {name for name in made if name.startswith(TOKEN_ORDER)}
         self._seen: dict[Hashable, dict[str, Array]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
     def recorder(self, inputs: Sequence[Array]) -> Observer | None:
         if not self._names:
             return None
@@ -32,8 +35,6 @@ class TokenOrders:
 
         return record
 
-    def replayer(self, inputs: Sequence[Array]) -> Observer | None:
-        if not self._names:
-            return None
+    def replayer(self, inputs: Sequence[Array]) -> Observer:
         orders = self._seen[arrays_digest(inputs)]
         return lambda value, array: orders.get(value.name)

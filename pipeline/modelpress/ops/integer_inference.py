@@ -52,10 +52,15 @@ class _IntegerRun(PackedRun):
             if _is_integer_layer(node, x.steps.shape):
                 return [self._compute(node, x)]
         if _is_quantizer(node):
-            scale, zero_point = _grid(node)
-            steps = (self.read(node["input"]) / scale).round_().add_(zero_point)
-            steps = steps.clamp_(0, node["quant_max"] - node["quant_min"])
-            return [_Rounded(steps.byte(), scale, zero_point)]
+            return [_rounded(self.read(node["input"]) / node["scale"], node)]
+        if node.op == "add" and not self.observe and (quantizer := _quantizer_after(node)):
+            a, b = (self.live.get(node[name]) for name in ("input", "other"))
+            if (
+                isinstance(a, _Rounded)
+                and isinstance(b, _Rounded)
+                and a.steps.shape == b.steps.shape
+            ):
+                return [_rounded_sum(a, b, quantizer)]
         return super().step(step)
 
     def _compute(self, node: Node, x: _Rounded) -> Any:
@@ -90,6 +95,21 @@ def _real(item: Any) -> Any:
     return (real.sub_(item.zero_point) if item.zero_point else real).mul_(item.scale)
 
 
+def _rounded(steps: Any, quantizer: Node, offset: float = 0.0) -> _Rounded:
+    """`steps` + `offset` is the value over the quantizer's scale. It is overwritten."""
+    scale, zero_point = _grid(quantizer)
+    steps = steps.add_(offset).round_() if offset else steps.round_()
+    steps = steps.add_(zero_point) if zero_point else steps
+    last = quantizer["quant_max"] - quantizer["quant_min"]
+    return _Rounded(steps.clamp_(0, last).byte(), scale, zero_point)
+
+
+def _rounded_sum(a: _Rounded, b: _Rounded, quantizer: Node) -> _Rounded:
+    first, second = (x.scale / quantizer["scale"] for x in (a, b))
+    steps = a.steps.float().mul_(first).add_(b.steps.float(), alpha=second)
+    return _rounded(steps, quantizer, -first * a.zero_point - second * b.zero_point)
+
+
 def _is_quantizer(node: Node) -> bool:
     """Whether it rounds float32 to a grid that holds zero, and that uint8 holds."""
     if node.op != "fake_quantize" or node.output.dtype != "float32" or not node.output.rank:
@@ -111,9 +131,9 @@ def _within(steps: Any, quantizer: Node) -> Any:
     return steps if last == 255 else steps.clamp(max=last)
 
 
-def _quantizer_after(layer: Node) -> Node | None:
+def _quantizer_after(node: Node) -> Node | None:
     """The one that alone reads its result, perhaps after a ReLU that saturation does as well."""
-    user = layer.output.sole_user
+    user = node.output.sole_user
     if rectifies := user is not None and user.op == "relu":
         user = user.output.sole_user
     if user is None or not _is_quantizer(user) or (rectifies and _grid(user)[1]):

@@ -34,15 +34,22 @@ class ChannelRanges:
     def __init__(self, groups: Sequence[ScaleGroup]) -> None:
         self._axes = {value: group.axis(value) for group in groups for value in group.values}
         self.by_name: dict[str, Array] = {}
+        self._latest: tuple[Value | None, Array] = None, np.zeros(0)
 
     def widen(self, value: Value, array: Array) -> Array | None:
         """Return this array's own, if it is one of those values."""
         if value not in self._axes or not array.size:
             return None
-        low, high = _extremes(array, self._axes[value])
+        node, (before, extremes), axis = value.producer, self._latest, self._axes[value]
+        is_rectified = node and node.op == "relu" and node["input"] is before
+        if is_rectified and before and self._axes[before] == axis:
+            low, high = np.maximum(extremes, 0)
+        else:
+            low, high = _extremes(array, axis)
+        self._latest = value, np.stack([low, high])
         known = self.by_name.get(value.name, (low, high))
         self.by_name[value.name] = np.stack([np.fmin(low, known[0]), np.fmax(high, known[1])])
-        return np.stack([low, high])
+        return self._latest[1]
 
 
 def _extremes(array: Array, axis: int) -> tuple[Array, Array]:

@@ -1,9 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from modelpress.api import Context
+from modelpress.api import Context, Judge
 from modelpress.testing import import_graph, model_of, run_stage, split_of
 from modelpress_plugins.compression.quantize.calibration import Calibration
 from modelpress_plugins.compression.quantize.covariances import Covariance
@@ -73,3 +75,26 @@ def test_a_stage_gives_the_same_integers_after_another_has_calibrated(tmp_path):
     first, second = (Context(tmp_path, splits={"calibration": split}) for _ in range(2))
     integers(first, smoothing=0.9)
     np.testing.assert_equal(integers(first, scheme="ncnn"), integers(second, scheme="ncnn"))
+
+
+@pytest.mark.parametrize("change", ["range", "integers", "scale", "bias", "storage_only", "float"])
+def test_a_judge_takes_no_candidate_for_an_earlier_one(change, tmp_path):
+    graph, split = network()
+    context = Context(tmp_path, splits={"calibration": split})
+    first = run_stage("quantize", graph, context, budget=None)
+    second, (judge, fresh) = first.copy(), [Judge(graph, split, split, context.task) for _ in "ab"]
+    layer = second.nodes[0]
+    weight, changes = layer["weight"], {"storage_only": True}
+    changes |= {"integers": -weight.quantized.integers, "scale": weight.quantized.scale * 2}
+    if change == "range":
+        layer["input"].range = (-1.0, 1.0)
+    elif change == "bias":
+        layer["bias"].data = layer["bias"].data + 1
+    elif change == "float":
+        weight.quantized = None
+    else:
+        weight.quantized = dataclasses.replace(weight.quantized, **{change: changes[change]})
+    assert judge.error(first).distance == judge.error(first.copy()).distance
+    assert (
+        judge.error(first).distance != judge.error(second).distance == fresh.error(second).distance
+    )
