@@ -15,12 +15,9 @@ stages:
   - {uses: merge-tokens, id: merged, from: fp32, macs: 0.58}
   - {uses: quantize, id: merged-int8}
   - {uses: openvino, id: openvino-merged, int8_attention: true}
-  - {uses: validate, from: [onnx-fp32, mkldnn-fp32, onnx-int8, openvino-int8]}
-  # Merging is meant to lose a little, and loses most on the sample photos, which show no class.
-  - {uses: validate, id: validate-merged, from: openvino-merged, max_spread_error: 0.8}
+  - uses: validate
   - uses: evaluate
   - uses: benchmark
 gates:
-  - {metric: kl, max: 0.1, builds: [onnx-fp32, mkldnn-fp32, onnx-int8, openvino-int8]}
-  - {metric: kl, max: 0.15, builds: [openvino-merged]}
+  - {metric: kl, max: 0.1}
   - {metric: top1_drop, max: 1.0, optional: true}

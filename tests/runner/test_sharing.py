@@ -98,11 +98,12 @@ def test_a_second_scheme_runs_no_calibration_and_gets_the_same_graph(tmp_path):
         context = Context(tmp_path, splits={"calibration": split}, shared=results)
         context.progress = lambda items, doing, total: passes.append(doing) or iter(items)
         save_graph(run_stage("quantize", graph, context, scheme=scheme, smoothing=False), folder)
-        return folder_digests(folder), {"calibrating", "gathering statistics"} & set(passes)
+        return folder_digests(folder), {x for x in passes if x.startswith(("calib", "gathering"))}
 
     alone, passes = quantized("ncnn", SharedResults())
     quantized("affine", results := SharedResults())
-    assert len(passes) == 2 and quantized("ncnn", results) == (alone, set())
+    assert passes == {"calibrating", "gathering histograms"}
+    assert quantized("ncnn", results) == (alone, set())
 
 
 @pytest.mark.skipif(usable_cores() > 4, reason="benchmark then has other threads")
