@@ -179,3 +179,25 @@ def test_time_is_given_by_module_path(resnet, noise):
     times = profile(build.folder, build.info, [noise(*SHAPE)], 1)
     assert times.keys() >= {"stem.0", "stem.3", "same.0", "same.3", "shortcut.0", "head.2"}
     assert min(times.values()) > 0
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+@pytest.mark.parametrize("outputs", [1, 64])
+def test_one_long_row_and_a_residual_on_several_threads(precision, outputs, make, noise):
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.wide, self.shortcut = nn.Linear(3072, outputs), nn.Linear(8, outputs)
+
+        def forward(self, x, y):
+            return self.wide(x) + self.shortcut(y).tanh()
+
+    made = make(Residual(), (1, 3072), (1, 8), precision=precision)
+    inputs = noise(1, 3072), noise(1, 8)
+    expected = (made.eager if precision == "fp32" else made.simulate)(*inputs)[0]
+    for threads in (2, 8):
+        run = modelpress.load(made.build.folder, threads)
+        for _ in range(5):
+            np.testing.assert_allclose(
+                run(*inputs)[0], expected, atol=1e-4 if precision == "fp32" else 0.03
+            )

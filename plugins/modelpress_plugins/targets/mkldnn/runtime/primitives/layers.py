@@ -97,7 +97,10 @@ class PrimitiveLayer(Packed):
             other = self._spec(other.shape, other.dtype)
             if not self._fits(other, result):
                 raise Refused(f"{post.binary} cannot take {other} with a result of {result}")
-            if other == result and post.binary == "add" and (post.in_place or self._affine):
+            # oneDNN 3.12 overruns a buffer in a float product of one row with a sum.
+            is_row = not self._axes and math.prod(result.shape[:-1]) == 1
+            sums = self._affine or (post.in_place and not is_row)
+            if other == result and post.binary == "add" and sums:
                 attributes.sum(other_scale)
                 operands[Dnnl.ARG_DST] = other
             else:
